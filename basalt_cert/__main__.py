@@ -1,0 +1,3 @@
+from basalt_cert.cli import main
+
+main()

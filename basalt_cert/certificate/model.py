@@ -1,0 +1,170 @@
+"""The predicate of a certificate, format version 1.
+
+Stored certificates must open in every later release: add fields with defaults, and never change one.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct, field
+
+from basalt_cert.devices.model import Device
+from basalt_cert.numerics.declarations import Declaration
+
+Verdict: TypeAlias = Literal["pass", "fail", "error", "uncalibrated", "unsupported", "not_run"]
+Role: TypeAlias = Literal["baseline", "bad", "good"]
+
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "uncalibrated", "pass", "not_run", "unsupported")
+USER_KERNELS = "User kernels"
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=WORST_FIRST.index, default="not_run")
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Sparse(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """For records that come by the hundred."""
+
+
+class Value(Sparse, frozen=True):
+    decimal: str
+    hex: str
+    bits: str = ""
+
+
+class Witness(Sparse, frozen=True, kw_only=True):
+    case: str
+    fault: str
+    detail: str
+    cell: tuple[int, ...] = ()
+    observed: Value | None = None
+    expected: Value | None = None
+    bound: str = ""
+    boundary: str = ""
+    shrunk_from: str = ""
+    after_case: str = ""  # for an inconsistency: the case that gave the other answer
+    calls_before: int = 0  # for faults that need a warm process
+
+
+class Check(Sparse, frozen=True, kw_only=True):
+    op: str
+    dtype: str
+    verdict: Verdict
+    diagnosis: str
+    cases: int = 0  # that were run and judged
+    failed: int = 0
+    declined: int = 0
+    vacuous: int = 0  # left out, since zeros would have passed them
+    withheld: int = 0  # left out, since they could stray outside our memory on a GPU
+    relied_on: tuple[str, ...] = ()  # the weaker declarations without which it would have failed
+    worst_ratio: float | Literal["inf"] | None = None  # residual over bound
+    inputs_digest: str = ""
+    outputs_digest: str = ""
+    fixed_inputs_digest: str = ""
+    fixed_outputs_digest: str = ""
+    observed: dict[str, str] = field(default_factory=dict)
+    witness: Witness | None = None
+
+
+class CalibrationKernel(Sparse, frozen=True, kw_only=True):
+    role: Role
+    name: str
+    device: str
+    smoke: Verdict
+    contract: Verdict
+    mechanism: str = ""
+    digest: str = ""  # of a user's own file
+    case: str = ""  # the first that it failed
+
+
+class Calibration(Record, frozen=True):
+    baseline: Verdict = "not_run"
+    bad: Verdict = "not_run"
+    good: Verdict = "not_run"
+    calibrated: bool = False
+    note: str = ""
+    kernels: tuple[CalibrationKernel, ...] = ()
+
+
+class ContractResult(Record, frozen=True):
+    id: str
+    verdict: Verdict
+    calibration: Calibration
+    checks: tuple[Check, ...]
+
+
+class StackRecord(Record, frozen=True):
+    name: str
+    origin: Literal["portable", "library", "user"]
+    digest: str = ""  # of the stack file, or of the portable kernels' source
+    versions: dict[str, str] = field(default_factory=dict)
+    declarations: tuple[Declaration, ...] = ()
+
+
+class Run(Record, frozen=True):
+    vendor: str  # the maker of the silicon
+    device: Device
+    stack: StackRecord
+    contracts: tuple[ContractResult, ...]
+
+    @property
+    def scored_under(self) -> str:
+        return USER_KERNELS if self.stack.origin == "user" else self.vendor
+
+    @property
+    def title(self) -> str:
+        return f"{self.stack.name} on {self.device.id}"
+
+    def checks(self) -> Iterator[tuple[str, Check]]:
+        return ((contract.id, check) for contract in self.contracts for check in contract.checks)
+
+
+class Score(Record, frozen=True):
+    name: str
+    pass_percent: float | None
+    strict_percent: float | None
+    coverage_percent: float
+    counts: dict[str, int]
+
+
+class VendorScore(Score, frozen=True, kw_only=True):
+    portable_only: bool  # none of the vendor's libraries ran, only kcert's kernels through its compiler
+    parts: tuple[Score, ...]
+
+
+class ContractRecord(Record, frozen=True):
+    id: str
+    version: int
+    title: str
+    promise: str
+    bound: str
+    digest: str
+    shipped: bool
+
+
+class Environment(Record, frozen=True):
+    system: str
+    versions: dict[str, str]  # of what judged; each stack lists its own
+    variables: dict[str, str]
+
+
+class Predicate(Record, frozen=True):
+    kcert: str
+    created: str
+    seconds: float
+    level: str
+    seed: int
+    complete: bool
+    partial_because: tuple[str, ...]
+    vendors: tuple[VendorScore, ...]
+    environment: Environment
+    contracts: tuple[ContractRecord, ...]
+    profiles: dict[str, str]
+    runs: tuple[Run, ...]
+    audits: tuple[dict[str, Any], ...] = ()
+    proofs: tuple[dict[str, Any], ...] = ()
+    public_key: str = ""

@@ -1,0 +1,61 @@
+"""The `kcert` command. Each module parses, calls the library and prints.
+
+They import the library inside their commands, so that `--help` loads neither NumPy nor a driver.
+"""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from basalt_cert.cli import contracts, devices, keys, replay, run, show, verify
+from basalt_cert.cli.common import Exit
+from basalt_cert.errors import AlteredError, InputError, KcertError
+from basalt_cert.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 it holds, 1 a violation, 2 bad usage or input, 3 no conclusion.",
+)
+for command in (devices.devices, run.run, replay.replay, verify.verify, show.show):
+    app.command()(command)
+app.add_typer(contracts.app, name="contracts")
+app.add_typer(keys.app, name="keys")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kcert {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def kcert(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Certify that a device's ML kernels compute what they claim."""
+
+
+def main() -> None:
+    # Schedulers and closed terminals end us with these. Unwind as for Ctrl-C, so that no worker is left.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="kcert")
+    except KcertError as error:
+        from basalt_cert.render.console import say
+
+        say(f"kcert: {error}", "red", stderr=True)
+        statuses = {InputError: Exit.BAD_INPUT, AlteredError: Exit.VIOLATION}
+        sys.exit(statuses.get(type(error), Exit.NO_CONCLUSION))

@@ -1,0 +1,28 @@
+from basalt_cert.cli.common import AsJson, print_json
+
+
+def devices(as_json: AsJson = False) -> None:
+    """List the devices, their vendors and their stacks."""
+    from msgspec.structs import asdict
+
+    from basalt_cert.devices.profiles import vendor_of
+    from basalt_cert.render.catalogue import print_devices
+    from basalt_cert.runner.discover import discover
+    from basalt_cert.runner.worker import Worker
+    from basalt_cert.stacks.catalogue import usable_stacks
+
+    with Worker() as worker:
+        inventory = discover(worker)
+    listed = [
+        {
+            "number": None if device.problem else number,
+            **asdict(device),
+            "vendor": vendor_of(device),
+            "stacks": [] if device.problem else usable_stacks(device),
+        }
+        for number, device in enumerate(inventory.usable + inventory.unusable)
+    ]
+    if as_json:
+        print_json({"devices": listed})
+    else:
+        print_devices(listed)

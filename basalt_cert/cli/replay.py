@@ -1,0 +1,42 @@
+from typing import Annotated
+
+import typer
+
+from basalt_cert.cli.common import AsJson, CertificateFile, Exit, OwnContracts, Timeout, print_json
+
+
+def replay(
+    certificate: CertificateFile,
+    case: Annotated[str, typer.Argument(metavar="CASE", help="A case's ID, or the start of a witness's.")],
+    stack: Annotated[
+        str | None, typer.Option(metavar="NAME[:MODE]|FILE.py", help="Run it on this stack instead.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="N|NAME", help="Run it on this device instead.")
+    ] = None,
+    contracts: OwnContracts = None,
+    timeout: Timeout = 30,
+    as_json: AsJson = False,
+) -> None:
+    """Run one case of a certificate again."""
+    from basalt_cert.certificate.store import read_certificate
+    from basalt_cert.render.console import say
+    from basalt_cert.render.terminal import print_problem
+    from basalt_cert.runner import replay as replaying
+
+    predicate = read_certificate(certificate).predicate
+    target = replaying.find_target(predicate, case, stack, contracts)
+    again = replaying.replay(predicate, target, device, timeout)
+    if as_json:
+        print_json(again)
+    else:
+        print_problem(
+            again.verdict, f"{again.case}  {again.stack} on {again.device}", again.diagnosis, again.witness
+        )
+        if again.recorded and again.verdict == "pass":
+            say("      The certificate's failure does not show here.")
+        elif again.recorded and again.witness and again.recorded.detail == again.witness.detail:
+            say("      This is what the certificate recorded.")
+        for note in again.notes:
+            say(f"      {note}", "yellow")
+    raise typer.Exit({"pass": Exit.HOLDS, "fail": Exit.VIOLATION}.get(again.verdict, Exit.NO_CONCLUSION))

@@ -1,0 +1,206 @@
+"""Reading and validating contract files. Every error names the file and the key."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from string import Formatter
+
+import numpy as np
+from msgspec.structs import replace
+
+from basalt_cert.contract.expression import parse
+from basalt_cert.contract.model import BOUND_VARIABLES, SIGNATURE_VARIABLES, Contract, SizeList, Terms
+from basalt_cert.contract.plan import cases_of, checks_of, size_range
+from basalt_cert.errors import InputError, unknown
+from basalt_cert.files import read_text, read_toml, write_new
+from basalt_cert.home import shipped_dir
+from basalt_cert.kernels.faults import FAULTS
+from basalt_cert.numerics.formats import FLOAT32, format_name
+from basalt_cert.numerics.ops import OPS
+from basalt_cert.numerics.probes import PROBES
+
+_AXES = sorted({name for op in OPS.values() for name in (*op.friendly, *op.roles)})
+
+
+def contract_id(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}", text):
+        raise InputError(f"{text!r} is no contract ID: use up to 40 letters, digits, '-', '_' and '.'")
+    return text.upper()
+
+
+def start_contract(name: str, folder: Path) -> Path:
+    path = folder / f"{contract_id(name)}.toml"
+    starter = read_text(Path(__file__).with_name("starter.toml")).replace("X-NEW-01", contract_id(name))
+    if not write_new(path, starter.encode()):
+        raise InputError(f"{path}: exists already, and is left as it is")
+    return path
+
+
+def contract_files(path: Path) -> list[Path]:
+    """The file itself, or the TOML files in a folder."""
+    if not path.is_dir():
+        return [path]
+    found = sorted(p for p in path.iterdir() if p.suffix.lower() == ".toml" and not p.name.startswith("."))
+    if not found:
+        raise InputError(f"{path}: no .toml file in this folder")
+    return found
+
+
+def load_contracts(path: Path) -> list[Contract]:
+    by_id: dict[str, Contract] = {}
+    for contract in map(load_contract, contract_files(path)):
+        if contract.id in by_id:
+            raise InputError(
+                f"{contract.path}: id: {contract.id} is also the ID of {by_id[contract.id].path}"
+            )
+        by_id[contract.id] = contract
+    return list(by_id.values())
+
+
+def shipped_contracts() -> list[Contract]:
+    """The twelve classes in their usual order. The test suite checks their plans, so start-up need not."""
+    families = ("PRC", "ORD", "CMP", "EXC")
+    contracts = map(_read, contract_files(shipped_dir("contracts")))
+    return sorted(contracts, key=lambda c: ([*families, c.id[2:5]].index(c.id[2:5]), c.id))
+
+
+def load_suite(own: Path | None = None) -> list[Contract]:
+    """The shipped contracts and the user's own. One with a shipped contract's ID takes its place."""
+    contracts = shipped_contracts() + (load_contracts(own) if own else [])
+    return list({contract.id: contract for contract in contracts}.values())
+
+
+def select(suite: Sequence[Contract], patterns: Iterable[str]) -> list[Contract]:
+    chosen: set[str] = set()
+    for pattern in patterns:
+        matches = {contract.id for contract in suite if fnmatchcase(contract.id, pattern.strip().upper())}
+        if not matches:
+            raise InputError(unknown("contract", pattern, [contract.id for contract in suite]))
+        chosen |= matches
+    return [contract for contract in suite if not chosen or contract.id in chosen]
+
+
+def load_contract(path: Path) -> Contract:
+    contract = _read(path)
+    with _at(path, "precondition.dtypes"):
+        checks = checks_of(contract)
+        if not checks:
+            raise InputError("no op in scope takes any of these")
+    with _at(path, "protocol"):
+        for op, dtype in checks:
+            if not cases_of(contract, op, dtype, "thorough", seed=1):
+                raise InputError(f"none of the probes applies to {op}; see `kcert contracts probes`")
+    return contract
+
+
+@contextmanager
+def _at(path: Path, key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {key}: {error}") from error
+
+
+def _read(path: Path) -> Contract:
+    terms, digest = read_toml(path, Terms)
+    with _at(path, "id"):
+        terms = replace(terms, id=contract_id(terms.id))
+    with _at(path, "scope.ops"):
+        _require_known("op", terms.scope.ops, OPS)
+        terms = replace(terms, scope=replace(terms.scope, ops=tuple(dict.fromkeys(terms.scope.ops))))
+    with _at(path, "precondition.dtypes"):
+        dtypes = tuple(dict.fromkeys(map(format_name, terms.precondition.dtypes)))
+        terms = replace(terms, precondition=replace(terms.precondition, dtypes=dtypes))
+    with _at(path, "postcondition.relation"):
+        _check_relation(terms)
+    with _at(path, "tolerance.bound"):
+        _check_bound(terms.tolerance.bound)
+    _check_protocol(path, terms)
+    _check_signatures(path, terms)
+    _check_calibration(path, terms)
+    return Contract(terms, path, digest)
+
+
+def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(unknown(kind, name, known))
+
+
+def _check_relation(terms: Terms) -> None:
+    relation = terms.postcondition.relation
+    for op in (OPS[name] for name in terms.scope.ops):
+        fits = {"scaled": op.homogeneous, "reordered": op.summed, "ranks_agree": "P" in op.result}
+        if not fits.get(relation, True):
+            raise InputError(f"{relation!r} does not apply to {op.name}")
+
+
+def _check_bound(text: str) -> None:
+    sample = dict.fromkeys(BOUND_VARIABLES, np.ones(2)) | {"K": 8, "dtype": FLOAT32, "accumulator": FLOAT32}
+    bound = parse(text, BOUND_VARIABLES)
+    try:
+        value = np.asarray(bound.evaluate(sample), np.float64)
+    except (TypeError, AttributeError, ValueError) as error:
+        raise InputError("mixes numbers and formats: write u(dtype) for a format's roundoff") from error
+    if not (value >= 0).all():
+        raise InputError("must be zero or more")
+
+
+def _check_protocol(path: Path, terms: Terms) -> None:
+    def check_sizes(key: str, sizes: dict[str, SizeList]) -> None:
+        for axis, values in sizes.items():
+            with _at(path, f"{key}.{axis}"):
+                _require_known("axis", [axis], _AXES)
+                if not any(axis in OPS[op].friendly or axis in OPS[op].roles for op in terms.scope.ops):
+                    raise InputError("no op in scope has this axis")
+                for value in values:
+                    size_range(value)
+
+    check_sizes("precondition.sizes", terms.precondition.sizes)
+    with _at(path, "protocol.probes"):
+        _require_known("probe", terms.protocol.probes, PROBES)
+    for number, sweep in enumerate(terms.protocol.sweep):
+        key = f"protocol.sweep[{number}]"
+        check_sizes(f"{key}.sizes", sweep.sizes)
+        with _at(path, f"{key}.probes"):
+            _require_known("probe", sweep.probes, PROBES)
+        with _at(path, f"{key}.ops"):
+            _require_known("op in scope", sweep.ops, terms.scope.ops)
+
+
+def _check_signatures(path: Path, terms: Terms) -> None:
+    for number, signature in enumerate(terms.signature):
+        with _at(path, f"signature[{number}].when"):
+            try:
+                bool(signature.condition.evaluate(SIGNATURE_VARIABLES))
+            except (TypeError, AttributeError, ValueError) as error:
+                raise InputError("mixes numbers, formats and text") from error
+        with _at(path, f"signature[{number}].says"):
+            try:
+                fields = [field for field in Formatter().parse(signature.says) if field[1] is not None]
+            except ValueError as error:
+                raise InputError(f"{error}; write {{{{ or }}}} for a brace") from error
+            for _, name, spec, conversion in fields:
+                _require_known("name", [str(name)], SIGNATURE_VARIABLES)
+                if spec or conversion:
+                    raise InputError(f"write plain {{{name}}}, with no format")
+
+
+def _check_calibration(path: Path, terms: Terms) -> None:
+    def require_file(name: str) -> None:
+        if not (path.parent / name).is_file():
+            raise InputError(f"there is no stack file {path.parent / name}")
+
+    with _at(path, "calibration.bad"):
+        for name in terms.calibration.bad:
+            if name.lower().endswith(".py"):
+                require_file(name)
+                continue
+            _require_known("Bad kernel", [name], FAULTS)
+            if FAULTS[name].op not in terms.scope.ops:
+                raise InputError(f"{name} is a faulty {FAULTS[name].op}, which is not in scope.ops")
+    if terms.calibration.good:
+        with _at(path, "calibration.good"):
+            require_file(terms.calibration.good)

@@ -1,0 +1,130 @@
+"""A contract as its TOML file states it: the eight parts, then its calibration."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from basalt_cert.contract.expression import Expression, parse
+
+Level: TypeAlias = Literal["quick", "standard", "thorough"]
+Layout: TypeAlias = Literal["dense", "transposed", "strided", "padded", "offset"]
+Relation: TypeAlias = Literal[
+    "close", "scaled", "reordered", "repeatable", "ranks_agree", "fused", "scheduled"
+]
+SideEffect: TypeAlias = Literal["inputs", "guard_bands"]
+
+LEVELS: tuple[Level, ...] = ("quick", "standard", "thorough")
+
+Text: TypeAlias = Annotated[str, Meta(min_length=1, max_length=4000)]
+Names: TypeAlias = Annotated[tuple[str, ...], Meta(min_length=1)]
+# Whole numbers, or ranges such as "129..256".
+SizeList: TypeAlias = Annotated[tuple[int | str, ...], Meta(min_length=1)]
+
+BOUND_VARIABLES = ("reference", "roundoff", "rounding", "underflow", "magnitude", "K", "dtype", "accumulator")
+SIGNATURE_VARIABLES = {  # with a sample of each, on which the loader tries a signature
+    "op": "matmul",
+    "dtype": "float32",
+    "probe": "normal",
+    "layout": "dense",
+    "fault": "value",
+    "observed": 1.0,
+    "expected": 2.0,
+    "bound": 0.5,
+    "tiny": 2.0**-126,
+    "accumulator_bits": 11,
+    "declared_bits": 24,
+    "input_bits": 11,
+    "declared_input_bits": 24,
+}
+
+
+class Part(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Scope(Part, frozen=True):
+    ops: Names
+
+
+class Precondition(Part, frozen=True):
+    dtypes: Names
+    sizes: dict[str, SizeList] = {}  # noqa: RUF012 (msgspec copies it)
+    layouts: Annotated[tuple[Layout, ...], Meta(min_length=1)] = ("dense",)
+
+
+class Postcondition(Part, frozen=True):
+    relation: Relation
+    promise: str = ""
+    untouched: tuple[SideEffect, ...] = ()
+
+
+class Tolerance(Part, frozen=True):
+    bound: Text
+    derivation: Text
+
+
+class Oracle(Part, frozen=True):
+    kind: Literal["float64", "exact"]
+
+
+class Sweep(Part, frozen=True):
+    """More cases. What it leaves out is as in the scope, the precondition and the protocol."""
+
+    probes: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    sizes: dict[str, SizeList] = {}  # noqa: RUF012
+    layouts: tuple[Layout, ...] = ()
+    level: Level = "standard"
+    fresh: Annotated[int, Meta(ge=0, le=1000)] = 0
+
+
+class Protocol(Part, frozen=True):
+    probes: Names
+    repeats: Annotated[int, Meta(ge=2, le=10_000)] = 100
+    scales: Annotated[tuple[Annotated[int, Meta(ge=-120, le=120)], ...], Meta(min_length=1)] = (-8, 8)
+    sweep: tuple[Sweep, ...] = ()
+
+
+class Signature(Part, frozen=True):
+    when: Text
+    says: Text
+
+    @property
+    def condition(self) -> Expression:
+        return parse(self.when, tuple(SIGNATURE_VARIABLES))
+
+
+class Calibration(Part, frozen=True):
+    bad: Names
+    good: str = ""
+
+
+class Terms(Part, frozen=True):
+    id: str
+    version: Annotated[int, Meta(ge=1, le=1_000_000)]
+    title: Text
+    scope: Scope
+    precondition: Precondition
+    postcondition: Postcondition
+    tolerance: Tolerance
+    oracle: Oracle
+    protocol: Protocol
+    signature: Annotated[tuple[Signature, ...], Meta(min_length=1)]
+    calibration: Calibration
+
+
+@dataclass(frozen=True)
+class Contract:
+    terms: Terms
+    path: Path
+    digest: str
+
+    @property
+    def id(self) -> str:
+        return self.terms.id
+
+    @property
+    def bound(self) -> Expression:
+        return parse(self.terms.tolerance.bound, BOUND_VARIABLES)

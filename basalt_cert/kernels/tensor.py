@@ -1,0 +1,61 @@
+"""A strided tensor in a device buffer, as the kernels' `View` describes it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from basalt_cert.devices.model import Runtime
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
+
+GUARD = 256  # elements on either side of a buffer
+_FORMAT_CODES = {name: code for code, name in enumerate(DTYPES + FP8_DTYPES)}
+_VIEW = np.dtype([("words", np.int64, (10,))])
+
+
+@dataclass(frozen=True)
+class Tensor:
+    buffer: Any
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return storage(self.dtype).itemsize
+
+    def kernel_args(self) -> tuple[Any, Array]:
+        unused = 4 - len(self.shape)
+        head = (_FORMAT_CODES.get(self.dtype, -1), self.offset)
+        words = (*head, *self.shape, *[1] * unused, *self.strides, *[0] * unused)
+        # An array of one record, which both CuPy and PyOpenCL pass by value.
+        return self.buffer, np.array(words, np.int64).view(_VIEW)
+
+
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _poison(count: int, itemsize: int) -> Array:
+    """A NaN that no arithmetic makes and no input guard holds, so that any stray store changes it."""
+    return np.full(count, 256**itemsize - 3, f"u{itemsize}")
+
+
+def poisoned(runtime: Runtime, shape: tuple[int, ...], dtype: str) -> Tensor:
+    """A dense result between guard bands. A cell that is never written reads as NaN."""
+    buffer = runtime.upload(_poison(math.prod(shape) + 2 * GUARD, storage(dtype).itemsize))
+    return Tensor(buffer, dtype, shape, dense_strides(shape), GUARD)
+
+
+def read_result(runtime: Runtime, tensor: Tensor) -> tuple[Array, bool]:
+    """The values of a `poisoned` tensor, and whether its guard bands are intact."""
+    raw = runtime.download(tensor.buffer).view(f"u{tensor.itemsize}")
+    band = _poison(GUARD, tensor.itemsize).tobytes()
+    intact = raw[:GUARD].tobytes() == band == raw[-GUARD:].tobytes()
+    return raw[GUARD:-GUARD].view(storage(tensor.dtype)).reshape(tensor.shape), intact

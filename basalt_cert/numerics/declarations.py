@@ -1,0 +1,128 @@
+"""What a stack may declare about itself, and the model of its arithmetic that follows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+
+from basalt_cert.errors import InputError, unknown
+from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, Format, format_name, gamma
+
+CHOICES = {
+    "accumulator": tuple(FORMATS),
+    "input_precision": ("float32", "tf32", "float16", "bfloat16"),
+    "subnormals": ("preserve", "flush"),
+    "determinism": ("run_to_run", "bitwise", "none"),
+    "algorithm": ("direct", "transform"),
+    "nan": ("propagate", "mask", "raise"),
+    "out_of_bounds": ("raise", "clamp", "wrap", "zero", "nan", "drop", "undefined"),
+    "fp8_overflow": ("saturate", "nan", "inf"),
+    "masked_row": ("zero", "nan", "mean"),
+}
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """The declarations in force for one op and dtype."""
+
+    accumulator: str = "float32"
+    input_precision: str = "float32"
+    subnormals: str = "preserve"
+    determinism: str = "run_to_run"
+    algorithm: str = "direct"
+    nan: str = "propagate"
+    out_of_bounds: str = "raise"
+    fp8_overflow: str | None = None
+    masked_row: str | None = None
+
+    def strict(self) -> "Behaviour":
+        """The same, less every declaration that is weaker than the default."""
+        return Behaviour(
+            determinism="bitwise" if self.determinism == "bitwise" else "run_to_run",
+            fp8_overflow=self.fp8_overflow,
+            masked_row=self.masked_row,
+        )
+
+
+class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One declared value, with where it was declared. No ops or dtypes means all of them."""
+
+    key: str
+    value: str
+    source: str
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+
+    def covers(self, op: str, dtype: str) -> bool:
+        return (not self.ops or op in self.ops) and (not self.dtypes or dtype in self.dtypes)
+
+
+def declared_value(key: str, value: object) -> str:
+    """The proper spelling of `value`, if `key` may take it."""
+    if key not in CHOICES:
+        raise InputError(unknown("declaration", key, CHOICES))
+    if key in ("accumulator", "input_precision"):
+        return format_name(str(value), CHOICES[key])
+    if str(value).lower() not in CHOICES[key]:
+        raise InputError(unknown(f"value of {key}", str(value), CHOICES[key]))
+    return str(value).lower()
+
+
+def behaviour_of(declarations: Iterable[Declaration], op: str, dtype: str) -> Behaviour:
+    """The more specific declaration wins, and of two equally specific ones the later."""
+    in_force = sorted(
+        (d for d in declarations if d.covers(op, dtype)), key=lambda d: (bool(d.ops), bool(d.dtypes))
+    )
+    return replace(Behaviour(), **{d.key: d.value for d in in_force})
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How much an honest kernel may round, given the format of its inputs and its declarations."""
+
+    inputs: Format
+    behaviour: Behaviour
+
+    @property
+    def accumulator(self) -> Format:
+        # A float64 oracle cannot hold a float64 accumulator to its word, so float32 is the most we ask.
+        return min(FORMATS[self.behaviour.accumulator], FLOAT32, key=lambda f: f.bits)
+
+    @property
+    def operands(self) -> Format:
+        """The precision at which inputs enter the arithmetic."""
+        return min(self.inputs, FORMATS[self.behaviour.input_precision], key=lambda f: f.bits)
+
+    @property
+    def flushes(self) -> bool:
+        return self.behaviour.subnormals == "flush"
+
+    @property
+    def step(self) -> float:
+        """Relative error of one elementwise step, which may be rounded to the inputs' own format."""
+        narrowed = 2 * self.operands.u if self.operands != self.inputs else 0
+        return max(self.inputs.u, self.accumulator.u, narrowed)
+
+    @property
+    def floor(self) -> float:
+        """Absolute error of one elementwise step that underflows."""
+        formats = (self.inputs, self.accumulator)
+        return max(f.tiny if self.flushes else f.least for f in formats)
+
+    def summing(self, additions: float) -> float:
+        """Relative error of that many additions. Matrix units truncate, so narrow inputs are charged 2u."""
+        return gamma(additions, self.accumulator.u * (1 if self.operands == FLOAT32 else 2))
+
+    def function(self, ulps_float32: int, ulps_half: int) -> float:
+        """Relative error of a math function, from OpenCL's limits for float and for half."""
+        return 2 * self.inputs.u * (ulps_float32 if self.inputs == FLOAT32 else ulps_half)
+
+    def slack(self, x: Array) -> Array:
+        """How far the declarations let each input move before it is used."""
+        moved = np.zeros(x.shape)
+        if self.operands != self.inputs:
+            moved = np.where(np.isfinite(x) & (self.operands.round(x) != x), self.operands.ulp(x), 0)
+        if self.flushes:
+            moved = np.where(self.inputs.is_subnormal(x), np.maximum(np.abs(x), moved), moved)
+        return moved

@@ -1,0 +1,121 @@
+"""Floating-point formats and the arithmetic of their spacing."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from basalt_cert.errors import InputError, unknown
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    bits: int  # significant bits, the hidden one included
+    min_exponent: int  # of the smallest normal number
+    largest: float
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return storage(self.name)
+
+    @property
+    def u(self) -> float:
+        """Unit roundoff: the relative error of one rounding to nearest."""
+        return 2.0**-self.bits
+
+    @property
+    def tiny(self) -> float:
+        """The smallest normal number."""
+        return 2.0**self.min_exponent
+
+    @property
+    def least(self) -> float:
+        """The smallest subnormal number."""
+        return 2.0 ** (self.min_exponent - self.bits + 1)
+
+    @property
+    def overflow(self) -> float:
+        """Values from here on round past the largest number."""
+        return self.largest + float(self.ulp(np.asarray(self.largest))) / 2
+
+    def ulp(self, x: Array) -> Array:
+        _, exponent = np.frexp(np.maximum(np.abs(x), self.tiny))
+        return np.asarray(np.ldexp(1.0, exponent - self.bits))
+
+    def round(self, x: Array) -> Array:
+        """Nearest, ties to even, in one step and with no limit on the exponent above."""
+        ulp = self.ulp(x)
+        return np.asarray(np.rint(x / ulp) * ulp)
+
+    def is_subnormal(self, x: Array) -> Array:
+        return np.asarray((x != 0) & (np.abs(x) < self.tiny))
+
+    def store(self, x: Array) -> Array:
+        # Through float32 on purpose: libraries differ on whether they round a double once or twice.
+        with np.errstate(all="ignore"):
+            return np.asarray(x, np.float32).astype(self.dtype)
+
+
+FLOAT64 = Format("float64", 53, -1022, float(np.finfo(np.float64).max))
+FLOAT32 = Format("float32", 24, -126, (2 - 2.0**-23) * 2.0**127)
+TF32 = Format("tf32", 11, -126, (2 - 2.0**-10) * 2.0**127)
+FLOAT16 = Format("float16", 11, -14, 65504.0)
+BFLOAT16 = Format("bfloat16", 8, -126, (2 - 2.0**-7) * 2.0**127)
+E4M3 = Format("float8_e4m3fn", 4, -6, 448.0)
+E5M2 = Format("float8_e5m2", 3, -14, 57344.0)
+
+FORMATS = {f.name: f for f in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16, E4M3, E5M2)}
+DTYPES = (FLOAT32.name, FLOAT16.name, BFLOAT16.name)
+FP8_DTYPES = (E4M3.name, E5M2.name)
+
+_SPELLINGS = {
+    **dict.fromkeys(("fp64", "f64", "double"), FLOAT64.name),
+    **dict.fromkeys(("fp32", "f32", "float", "single"), FLOAT32.name),
+    **dict.fromkeys(("fp16", "f16", "half"), FLOAT16.name),
+    **dict.fromkeys(("e4m3", "fp8_e4m3", "float8_e4m3"), E4M3.name),
+    **dict.fromkeys(("e5m2", "fp8_e5m2"), E5M2.name),
+    "bf16": BFLOAT16.name,
+    "tensorfloat32": TF32.name,
+}
+
+
+def format_name(spelling: str, among: tuple[str, ...] = DTYPES + FP8_DTYPES) -> str:
+    """The proper name for any usual spelling of a format."""
+    plain = spelling.strip().lower().rpartition(".")[2]
+    name = _SPELLINGS.get(plain, plain)
+    if name not in among:
+        raise InputError(unknown("dtype", spelling, among))
+    return name
+
+
+def storage(name: str) -> np.dtype[Any]:
+    """The NumPy dtype of that name, those of `ml_dtypes` included."""
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name, name))
+    return dtype
+
+
+def wide(x: Array) -> Array:
+    return x.astype(np.float64)
+
+
+def bits_of(x: Array) -> Array:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def quantum(x: Array) -> float:
+    """The largest power of two that divides every finite value, given at most 24 significant bits."""
+    fraction, exponent = np.frexp(x[np.isfinite(x) & (x != 0)])
+    if not fraction.size:
+        return 1.0
+    whole = (fraction * 2**24).astype(np.int32)
+    return float(np.ldexp((whole & -whole).astype(np.float64), exponent - 24).min())
+
+
+def gamma(n: float, u: float) -> float:
+    """The worst relative error of `n` roundings in a row: (1 + u)^n - 1."""
+    return float(np.expm1(min(n * np.log1p(u), 100.0)))

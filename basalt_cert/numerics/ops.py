@@ -1,0 +1,198 @@
+"""The catalogue of ops: their operands, axes and oracles."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, FP8_DTYPES, Format
+from basalt_cert.numerics.oracles import indexing, moments, pointwise, softmax, sums
+from basalt_cert.numerics.oracles.reference import Reference
+
+Args: TypeAlias = tuple[Any, ...]
+Sizes: TypeAlias = Mapping[str, int]
+
+MAX_RANKS = 8
+MASKS = ("none", "causal", "random")
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    axes: str = ""  # one letter an axis
+    lanes: str = ""  # the axis along which its slices never meet in a sum
+    kind: Literal["real", "index", "mask", "eps", "rows", "dtype"] = "real"
+
+    def shape(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(sizes[axis] for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    oracle: Callable[..., Reference]
+    operands: tuple[Operand, ...]
+    result: str
+    friendly: Sizes  # every axis, at the size that the smoke test uses
+    roles: Mapping[str, str]  # the axes that a contract means by K, rows and width
+    summed: str = ""  # the axis that may be reordered
+    batch: str = ""  # an axis along which results are independent
+    homogeneous: Mapping[str, int] = field(default_factory=dict)  # operand -> degree
+    dtypes: tuple[str, ...] = DTYPES
+
+    @property
+    def reals(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.operands if operand.kind == "real")
+
+    def takes(self, kind: str) -> bool:
+        return any(operand.kind == kind for operand in self.operands)
+
+    def operand(self, name: str) -> Operand:
+        return next(operand for operand in self.operands if operand.name == name)
+
+    def variants(self, dtype: str) -> tuple[str, ...]:
+        """What else tells its cases apart: the kind of mask, or the format cast to."""
+        if self.takes("mask"):
+            return MASKS
+        if self.takes("dtype"):
+            return (dtype,) if dtype in FP8_DTYPES else tuple(d for d in DTYPES if d != dtype)
+        return ("",)
+
+    def input_format(self, dtype: str) -> Format:
+        """The fp8 checks of `cast` are of casts from float32 to that format."""
+        return FLOAT32 if self.takes("dtype") and dtype in FP8_DTYPES else FORMATS[dtype]
+
+    def result_format(self, dtype: str, variant: str) -> Format:
+        return FORMATS[variant if self.takes("dtype") else dtype]
+
+    def fit(self, sizes: Sizes) -> dict[str, int]:
+        """The nearest sizes that make sense: a window inside its image, and at most eight ranks."""
+        limits = {"h": sizes.get("H", 0), "w": sizes.get("W", 0), "P": MAX_RANKS}
+        return {axis: min(sizes[axis], limits.get(axis, sizes[axis])) for axis in self.friendly}
+
+    def sizes_of(self, args: Sequence[Any]) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for operand, arg in zip(self.operands, args, strict=True):
+            if operand.kind == "rows":
+                sizes["R"] = arg
+            elif operand.axes and arg is not None:
+                sizes.update(zip(operand.axes, arg.shape, strict=True))
+        return sizes
+
+    def result_shape(self, sizes: Sizes) -> tuple[int, ...]:
+        if "h" in sizes:
+            sizes = {**sizes, "Y": sizes["H"] - sizes["h"] + 1, "X": sizes["W"] - sizes["w"] + 1}
+        return tuple(sizes[axis] for axis in self.result)
+
+    def elements(self, sizes: Sizes) -> int:
+        """The size of the largest array that judging a case needs, unfolded windows included."""
+        shapes = [self.result_shape(sizes), *(operand.shape(sizes) for operand in self.operands)]
+        unfolded = {"h": "BCHWhw", "T": "HST"}
+        shapes += [tuple(sizes[a] for a in axes) for axis, axes in unfolded.items() if axis in sizes]
+        return max(map(math.prod, shapes))
+
+
+_X = Operand("x", "RN", "R")
+_WEIGHT, _BIAS, _EPS = Operand("weight", "N"), Operand("bias", "N"), Operand("eps", kind="eps")
+_A, _B = Operand("a", "MK", "M"), Operand("b", "KN", "N")
+_INDEX = Operand("index", "I", kind="index")
+
+
+def _rowwise(
+    oracle: Callable[..., Reference],
+    result: str,
+    *others: Operand,
+    homogeneous: Mapping[str, int] | None = None,
+    dtypes: tuple[str, ...] = DTYPES,
+) -> Op:
+    sizes, roles = {"R": 4, "N": 32}, {"K": "N", "rows": "R"}
+    return Op(
+        oracle.__name__, oracle, (_X, *others), result, sizes, roles, "N", "R", homogeneous or {}, dtypes
+    )
+
+
+def _product(oracle: Callable[..., Reference], *others: Operand, homogeneous: Mapping[str, int]) -> Op:
+    sizes, roles = {"M": 8, "K": 16, "N": 8}, {"K": "K", "rows": "M", "width": "N"}
+    return Op(oracle.__name__, oracle, (_A, _B, *others), "MN", sizes, roles, "K", "M", homogeneous)
+
+
+_CATALOGUE = (
+    _product(sums.matmul, homogeneous={"a": 1, "b": 1}),
+    _product(pointwise.linear_gelu, _BIAS, homogeneous={}),
+    Op(
+        "conv2d",
+        sums.conv2d,
+        (Operand("x", "BCHW", "B"), Operand("w", "OChw", "O")),
+        "BOYX",
+        friendly={"B": 2, "C": 4, "H": 3, "W": 4, "O": 4, "h": 2, "w": 3},
+        roles={"K": "C", "rows": "B", "width": "O"},
+        summed="C",
+        batch="B",
+        homogeneous={"x": 1, "w": 1},
+    ),
+    Op(
+        "attention",
+        softmax.attention,
+        (
+            Operand("q", "HSD", "S"),
+            Operand("k", "HTD", "H"),
+            Operand("v", "HTD", "D"),
+            Operand("mask", "ST", kind="mask"),
+        ),
+        "HSD",
+        friendly={"H": 2, "S": 8, "T": 16, "D": 8},
+        roles={"K": "T", "rows": "S", "width": "D"},
+        summed="T",
+        batch="S",
+        homogeneous={"v": 1},
+    ),
+    _rowwise(sums.reduce_sum, "R", homogeneous={"x": 1}),
+    _rowwise(pointwise.reduce_max, "R", homogeneous={"x": 1}),
+    _rowwise(moments.variance, "R", homogeneous={"x": 2}),
+    _rowwise(softmax.logsumexp, "R"),
+    _rowwise(sums.cumsum, "RN", homogeneous={"x": 1}),
+    _rowwise(softmax.softmax, "RN"),
+    _rowwise(pointwise.relu, "RN", homogeneous={"x": 1}),
+    _rowwise(pointwise.gelu, "RN"),
+    _rowwise(pointwise.exp, "RN"),
+    _rowwise(moments.layernorm, "RN", _WEIGHT, _BIAS, _EPS),
+    _rowwise(moments.rmsnorm, "RN", _WEIGHT, _EPS, homogeneous={"weight": 1}),
+    _rowwise(
+        pointwise.cast, "RN", Operand("dtype", kind="dtype"), homogeneous={"x": 1}, dtypes=DTYPES + FP8_DTYPES
+    ),
+    _rowwise(indexing.transpose, "NR", homogeneous={"x": 1}),
+    Op(
+        "gather",
+        indexing.gather,
+        (Operand("table", "RN", "R"), _INDEX),
+        "IN",
+        friendly={"R": 16, "N": 8, "I": 8},
+        roles={"K": "R", "rows": "I", "width": "N"},
+        batch="I",
+        homogeneous={"table": 1},
+    ),
+    Op(
+        "scatter_add",
+        indexing.scatter_add,
+        (Operand("values", "IN", "N"), _INDEX, Operand("rows", kind="rows")),
+        "RN",
+        friendly={"I": 16, "N": 8, "R": 4},
+        roles={"K": "I", "rows": "R", "width": "N"},
+        summed="I",
+        batch="N",
+        homogeneous={"values": 1},
+    ),
+    Op(
+        "all_reduce",
+        sums.all_reduce,
+        (Operand("shards", "PN", "N"),),
+        "PN",
+        friendly={"P": 4, "N": 32},
+        roles={"K": "N", "rows": "P"},
+        summed="P",
+        batch="N",
+        homogeneous={"shards": 1},
+    ),
+)
+
+OPS = {op.name: op for op in _CATALOGUE}

@@ -1,0 +1,92 @@
+"""Devices and contracts in the terminal."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.table import Table
+
+from basalt_cert.contract.model import Contract
+from basalt_cert.contract.plan import cases_of, checks_of
+from basalt_cert.numerics.ops import OPS
+from basalt_cert.numerics.probes import PROBES
+from basalt_cert.render.console import console, indented, row, table, text
+
+
+def print_devices(devices: Sequence[Mapping[str, Any]]) -> None:
+    out, grid = console(), table("#", "Device", "Name", "Vendor", "Driver", "Stacks")
+    for d in devices:
+        if not d["problem"]:
+            row(grid, d["number"], d["id"], d["name"], d["vendor"], d["driver"], ", ".join(d["stacks"]))
+    out.print(grid)
+    for d in devices:
+        if d["problem"]:
+            out.print()
+            out.print(text(f"Not usable: {d['id']} ({d['name']})", "yellow"))
+            out.print(indented(text(d["problem"]), 2))
+
+
+def print_contracts(contracts: Sequence[Contract]) -> None:
+    grid = table("ID", "Title", "Checks", "Promise", right=("Checks",))
+    grid.columns[0].no_wrap = True
+    for contract in contracts:
+        row(
+            grid,
+            contract.id,
+            contract.terms.title,
+            len(checks_of(contract)),
+            contract.terms.postcondition.promise,
+        )
+    console().print(grid)
+
+
+def print_contract(contract: Contract) -> None:
+    terms, checks = contract.terms, checks_of(contract)
+    probes = dict.fromkeys(
+        [*terms.protocol.probes, *(p for sweep in terms.protocol.sweep for p in sweep.probes)]
+    )
+    cases = sum(len(cases_of(contract, *pair, "standard", seed=1)) for pair in checks)
+    parts = {
+        "Identifier": f"{contract.id}, version {terms.version}: {terms.title}",
+        "Scope": ", ".join(terms.scope.ops),
+        "Precondition": ", ".join(terms.precondition.dtypes),
+        "Postcondition": f"{terms.postcondition.relation}. {terms.postcondition.promise}",
+        "Tolerance": terms.tolerance.bound,
+        "": " ".join(terms.tolerance.derivation.split()),
+        "Oracle": terms.oracle.kind,
+        "Protocol": f"{', '.join(probes)}; {cases:,} cases in {len(checks)} checks at the standard level",
+        "Signatures": " ".join(signature.says for signature in terms.signature),
+        "Bad kernels": ", ".join(terms.calibration.bad),
+        "Digest": contract.digest,
+        "File": str(contract.path),
+    }
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold")
+    grid.add_column(overflow="fold")
+    for name, content in parts.items():
+        row(grid, name, content)
+    console().print(grid)
+
+
+def probe_summaries() -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "ops": [op for op in OPS if op in by_op],
+            "summary": next(filter(None, (inspect.getdoc(probe.fill) for probe in by_op.values())), ""),
+        }
+        for name, by_op in sorted(PROBES.items())
+    ]
+
+
+def print_probes() -> None:
+    grid = table("Probe", "Inputs", "Ops")
+    grid.columns[0].no_wrap = True
+    for probe in probe_summaries():
+        row(
+            grid,
+            probe["name"],
+            probe["summary"],
+            "all" if len(probe["ops"]) == len(OPS) else ", ".join(probe["ops"]),
+        )
+    console().print(grid)

@@ -1,0 +1,1 @@
+"""Runs contracts on stacks: the worker, the judge, calibration, shrinking and replay."""

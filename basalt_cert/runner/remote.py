@@ -1,0 +1,61 @@
+"""A stack that lives in a worker, seen from outside."""
+
+from collections import Counter
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from basalt_cert.contract.model import Layout
+from basalt_cert.devices.model import Device
+from basalt_cert.errors import DeviceError, InputError
+from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
+from basalt_cert.numerics.ops import Args
+from basalt_cert.runner.messages import Call, Load, Loaded, Outcome, Packed
+from basalt_cert.runner.worker import Worker
+from basalt_cert.stacks.model import StackSpec
+
+CALL_SECONDS = 30.0
+LOAD_SECONDS = 120.0  # A framework's first import from a cold disk is slow.
+
+_slots = count()
+
+
+class RemoteStack:
+    def __init__(
+        self, worker: Worker, spec: StackSpec, device: Device, seconds: float = CALL_SECONDS
+    ) -> None:
+        self.spec, self.device = spec, device
+        self.calls: Counter[str] = Counter()  # by op, in the present process
+        self._worker, self._seconds, self._slot = worker, seconds, next(_slots)
+        self.info = self._load()
+        self.declarations: tuple[Declaration, ...] = ()  # Calibration ignores them; a subject sets them.
+
+    def offers(self, op: str, dtype: str) -> bool:
+        return (op, dtype) in self.info.checks
+
+    def behaviour(self, op: str, dtype: str) -> Behaviour:
+        return behaviour_of(self.declarations, op, dtype)
+
+    def _load(self) -> Loaded:
+        limit = LOAD_SECONDS * self._seconds / CALL_SECONDS
+        info = self._worker.ask(Load(self._slot, self.spec, self.device), Loaded, max(limit, 10))
+        self._generation = self._worker.generation
+        self.calls.clear()
+        return info
+
+    def call(self, op: str, args: Args, result_dtype: str, layout: Layout = "dense", **how: Any) -> Outcome:
+        self._worker.start()
+        if self._generation != self._worker.generation:
+            try:
+                self._load()
+            except InputError as error:  # It loaded before, so this is no longer bad usage.
+                raise DeviceError(str(error)) from error
+        packed = tuple(Packed.of(arg) if isinstance(arg, np.ndarray) else arg for arg in args)
+        self.calls[op] += 1
+        outcome = self._worker.ask(
+            Call(self._slot, op, packed, result_dtype, layout, **how), Outcome, self._seconds
+        )
+        if outcome.spoiled:
+            self._worker.stop()
+        return outcome

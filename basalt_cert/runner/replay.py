@@ -1,0 +1,141 @@
+"""Runs one case of a certificate again."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from basalt_cert.certificate.model import Predicate, Run, Verdict, Witness
+from basalt_cert.contract.case import Case, parse_case
+from basalt_cert.contract.loader import load_contract, load_suite
+from basalt_cert.contract.model import Contract
+from basalt_cert.errors import InputError, unknown
+from basalt_cert.runner import ledger
+from basalt_cert.runner.explain import diagnose, witness
+from basalt_cert.runner.privacy import scrub
+from basalt_cert.runner.remote import CALL_SECONDS, RemoteStack
+from basalt_cert.runner.subjects import Subject, open_stack, stack_record
+from basalt_cert.runner.tally import Tally, run_cases
+from basalt_cert.runner.discover import inventory_for
+from basalt_cert.runner.worker import Worker
+from basalt_cert.stacks.catalogue import FILE, parse_stack
+from basalt_cert.stacks.model import StackSpec
+
+MAX_WARM_UP_CALLS = 20_000
+
+
+@dataclass(frozen=True)
+class Replayed:
+    case: str
+    stack: str
+    device: str
+    verdict: Verdict
+    diagnosis: str
+    witness: Witness | None
+    recorded: Witness | None
+    notes: tuple[str, ...]  # what differs from the certificate's run
+
+
+@dataclass(frozen=True)
+class Target:
+    """A case, with all that is needed to run it again."""
+
+    case: Case
+    contract: Contract
+    run: Run
+    recorded: Witness | None
+    spec: StackSpec
+
+
+def find_target(predicate: Predicate, case_id: str, stack: str | None, contracts: Path | None) -> Target:
+    run, recorded = _find(predicate, case_id, stack)
+    case = parse_case(recorded.case if recorded else case_id)
+    spec = parse_stack(stack) if stack and stack != run.stack.name else _recorded_stack(run, stack)
+    return Target(case, _contract(predicate, case.contract, contracts), run, recorded, spec)
+
+
+def _find(predicate: Predicate, case_id: str, stack: str | None) -> tuple[Run, Witness | None]:
+    """A witness may be named by a start of its ID, such as C-PRC-01/cumsum/float16."""
+    runs = [run for run in predicate.runs if stack and run.stack.name == Path(stack).name] or predicate.runs
+    if not runs:
+        raise InputError("the certificate holds no run")
+    start = case_id.strip().rstrip("/….").lower() + "/"
+    found = [
+        (run, check.witness)
+        for run in runs
+        for _, check in run.checks()
+        if check.witness and f"{check.witness.case.lower()}/".startswith(start)
+    ]
+    if len({w.case for _, w in found}) > 1 and start.count("/") < 3:
+        raise InputError(f"{case_id!r} fits {len(found)} witnesses; add the op and the dtype")
+    return found[0] if found else (runs[0], None)
+
+
+def _recorded_stack(run: Run, given: str | None) -> StackSpec:
+    if run.stack.origin != "user":
+        if run.stack.name.lower().endswith(".py"):
+            raise InputError(f"the certificate calls {run.stack.name} a library; give the file with --stack")
+        return parse_stack(run.stack.name)
+    if given and Path(given).is_file():
+        return parse_stack(given)
+    if path := ledger.recall(run.stack.digest):
+        return StackSpec(FILE, path=str(path))
+    raise InputError(f"{run.stack.name} has not been run on this machine; give the file with --stack")
+
+
+def _contract(predicate: Predicate, wanted: str, own: Path | None) -> Contract:
+    recorded = next((c for c in predicate.contracts if c.id == wanted), None)
+    if recorded is None:
+        raise InputError(unknown("contract", wanted, [c.id for c in predicate.contracts]))
+    if not own and not recorded.shipped:
+        if path := ledger.recall(recorded.digest):
+            return load_contract(path)
+        raise InputError(f"{wanted} is not a contract that kcert ships; give its folder with --contracts")
+    suite = {contract.id: contract for contract in load_suite(own)}
+    if wanted not in suite:
+        raise InputError(unknown("contract", wanted, suite))
+    return suite[wanted]
+
+
+def replay(
+    predicate: Predicate, target: Target, device: str | None, seconds: float = CALL_SECONDS
+) -> Replayed:
+    case, contract, run = target.case, target.contract, target.run
+    with Worker() as worker:
+        wanted = device or run.device.id
+        stack = open_stack(worker, Subject(target.spec, inventory_for(wanted, worker).pick(wanted)), seconds)
+        record = stack_record(target.spec, stack)
+        if not stack.offers(case.op.name, case.dtype):
+            raise InputError(f"{record.name} offers no {case.op.name} in {case.dtype}")
+        tally = _until_it_fails(target, stack)
+        if tally.failure:
+            diagnosis = diagnose(contract, tally.failure, stack)
+        else:
+            diagnosis = scrub(str(tally.error[1])) if tally.error else ""
+    differences = {
+        "The device is not the one in the certificate.": stack.device.name != run.device.name,
+        "The stack has changed since the certificate was made.": record != run.stack,
+        "The contract has changed since.": contract.digest not in {c.digest for c in predicate.contracts},
+        **{
+            f"The certificate's run had {name}={value}.": scrub(os.environ.get(name, "")) != value
+            for name, value in predicate.environment.variables.items()
+        },
+    }
+    notes = tuple(note for note, applies in differences.items() if applies)
+    found = witness(tally.failure) if tally.failure else None
+    return Replayed(
+        case.id, record.name, stack.device.id, tally.verdict, diagnosis, found, target.recorded, notes
+    )
+
+
+def _until_it_fails(target: Target, stack: RemoteStack) -> Tally:
+    """Some faults wait for many calls, so a witness is tried until the process is as warm as it was."""
+    recorded, op = target.recorded, target.case.op.name
+    cases = [parse_case(recorded.after_case)] if recorded and recorded.after_case else []
+    warm = min(recorded.calls_before, MAX_WARM_UP_CALLS) if recorded else 0
+    deadline = time.monotonic() + CALL_SECONDS
+    while True:
+        before = stack.calls[op]
+        tally = run_cases(target.contract, [*cases, target.case], stack, stray=bool(recorded))
+        if tally.verdict != "pass" or before >= warm or time.monotonic() > deadline:
+            return tally

@@ -1,0 +1,15 @@
+"""The choices that hold for a whole run."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from basalt_cert.contract.model import Level
+from basalt_cert.runner.remote import CALL_SECONDS
+
+
+@dataclass(frozen=True)
+class Settings:
+    level: Level = "standard"
+    seed: int = field(default_factory=lambda: secrets.randbits(32))
+    call_seconds: float = CALL_SECONDS
+    stray: bool = False  # run on a GPU the probes that may leave our memory

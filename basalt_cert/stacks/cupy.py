@@ -1,0 +1,63 @@
+"""CuPy's own ops, and so cuBLAS and CUB."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+from cupyx.scipy import special
+
+from basalt_cert.devices.cuda import library_versions
+from basalt_cert.devices.model import Device
+from basalt_cert.errors import InputError
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
+from basalt_cert.stacks.model import MalformedResult, Memory, Stack, StackSpec, Window, require_type
+from basalt_cert.stacks.numpy import array_ops
+
+
+class CupyMemory(Memory):
+    def __init__(self, device: Device) -> None:
+        self._index = device.index
+        cupy.cuda.Device(device.index).use()
+
+    def upload(self, flat: Array) -> Any:
+        return cupy.asarray(flat.view(np.uint8))
+
+    def overwrite(self, buffer: Any, flat: Array) -> bool:
+        buffer.set(flat.view(np.uint8))
+        return True
+
+    def view(self, buffer: Any, window: Window) -> Any:
+        dtype = storage(window.dtype)
+        strides = tuple(stride * dtype.itemsize for stride in window.strides)
+        return cupy.ndarray(window.shape, dtype, buffer.data + window.offset * dtype.itemsize, strides)
+
+    def download(self, buffer: Any) -> Array:
+        return np.asarray(buffer.get())
+
+    def read(self, result: Any) -> tuple[Array, bool]:
+        require_type(result, cupy.ndarray)
+        if result.device.id != self._index:
+            raise MalformedResult(f"returned an array on cuda:{result.device.id}, not on cuda:{self._index}")
+        # This waits for the current stream alone, as the caller's next kernel would.
+        return result.get(), True
+
+    def check_health(self) -> None:
+        cupy.cuda.runtime.deviceSynchronize()
+
+
+def load(spec: StackSpec, device: Device) -> Stack:
+    ops = {
+        **array_ops(cupy),
+        "softmax": lambda x: special.softmax(x, axis=-1),
+        "logsumexp": lambda x: special.logsumexp(x, axis=-1),
+    }
+    # CuPy has no fp8, its `add.at` refuses bfloat16, and its guide warns of gaps for that type in cupyx.
+    lacks = {("cast", dtype) for dtype in FP8_DTYPES}
+    lacks |= {(op, "bfloat16") for op in ("scatter_add", "softmax", "logsumexp")}
+    return Stack(CupyMemory(device), ops, DTYPES, library_versions(), lacks=frozenset(lacks))
+
+
+def memory_on(device: Device) -> Memory:
+    if device.backend != "cuda":
+        raise InputError(f"CuPy arrays need a CUDA device, and {device.id} is not one; see `kcert devices`")
+    return CupyMemory(device)
