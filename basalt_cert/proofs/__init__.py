@@ -1,0 +1,1 @@
+"""Provers: permutations, PTX equivalence and NKI kernels. They need no device."""

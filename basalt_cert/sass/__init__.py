@@ -1,0 +1,1 @@
+"""Audits the scheduling control bits of NVIDIA machine code."""
