@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast, get_args
 
 from basalt_cert.contract.model import Layout
@@ -30,7 +31,7 @@ class Case:
     option: str = ""
     seed: int | None = None  # None for a fixed case, whose inputs are the same in every run
 
-    @property
+    @cached_property
     def id(self) -> str:
         shape = [f"{axis}={size}" for axis, size in self.sizes.items()]
         seed = "fixed" if self.seed is None else self.seed

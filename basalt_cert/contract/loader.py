@@ -166,6 +166,8 @@ def _check_protocol(path: Path, terms: Terms) -> None:
         check_sizes(f"{key}.sizes", sweep.sizes)
         with _at(path, f"{key}.probes"):
             _require_known("probe", sweep.probes, PROBES)
+        with _at(path, f"{key}.dtypes"):
+            _require_known("dtype in the precondition", map(format_name, sweep.dtypes), terms.precondition.dtypes)
         with _at(path, f"{key}.ops"):
             _require_known("op in scope", sweep.ops, terms.scope.ops)
 

@@ -74,6 +74,7 @@ class Sweep(Part, frozen=True):
 
     probes: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
     sizes: dict[str, SizeList] = {}  # noqa: RUF012
     layouts: tuple[Layout, ...] = ()
     level: Level = "standard"

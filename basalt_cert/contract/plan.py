@@ -8,6 +8,7 @@ from basalt_cert.contract.case import MAX_ELEMENTS, Case
 from basalt_cert.contract.model import LEVELS, Contract, Level, SizeList, Sweep
 from basalt_cert.errors import InputError
 from basalt_cert.numerics.draws import Draws
+from basalt_cert.numerics.formats import format_name
 from basalt_cert.numerics.ops import OPS, Op
 from basalt_cert.numerics.probes import PROBES
 
@@ -26,7 +27,9 @@ def cases_of(contract: Contract, op: str, dtype: str, level: Level, seed: int) -
     planned = (
         case
         for sweep in sweeps
-        if LEVELS.index(sweep.level) <= LEVELS.index(level) and (not sweep.ops or op in sweep.ops)
+        if LEVELS.index(sweep.level) <= LEVELS.index(level)
+        and (not sweep.ops or op in sweep.ops)
+        and (not sweep.dtypes or dtype in map(format_name, sweep.dtypes))
         for case in _sweep_cases(contract, sweep, OPS[op], dtype, seed)
     )
     cases = list(islice(planned, MAX_CASES + 1))

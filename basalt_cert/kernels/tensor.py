@@ -42,20 +42,19 @@ def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _poison(count: int, itemsize: int) -> Array:
+def _poison(itemsize: int) -> bytes:
     """A NaN that no arithmetic makes and no input guard holds, so that any stray store changes it."""
-    return np.full(count, 256**itemsize - 3, f"u{itemsize}")
+    return (-3).to_bytes(itemsize, "little", signed=True)
 
 
 def poisoned(runtime: Runtime, shape: tuple[int, ...], dtype: str) -> Tensor:
     """A dense result between guard bands. A cell that is never written reads as NaN."""
-    buffer = runtime.upload(_poison(math.prod(shape) + 2 * GUARD, storage(dtype).itemsize))
+    buffer = runtime.upload(np.frombuffer(_poison(storage(dtype).itemsize) * (math.prod(shape) + 2 * GUARD), np.uint8))
     return Tensor(buffer, dtype, shape, dense_strides(shape), GUARD)
 
 
 def read_result(runtime: Runtime, tensor: Tensor) -> tuple[Array, bool]:
     """The values of a `poisoned` tensor, and whether its guard bands are intact."""
     raw = runtime.download(tensor.buffer).view(f"u{tensor.itemsize}")
-    band = _poison(GUARD, tensor.itemsize).tobytes()
-    intact = raw[:GUARD].tobytes() == band == raw[-GUARD:].tobytes()
+    intact = raw[:GUARD].tobytes() == _poison(tensor.itemsize) * GUARD == raw[-GUARD:].tobytes()
     return raw[GUARD:-GUARD].view(storage(tensor.dtype)).reshape(tensor.shape), intact

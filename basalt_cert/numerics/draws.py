@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 class Draws:
     def __init__(self, label: str) -> None:
-        self._philox = np.random.Philox(key=int.from_bytes(hashlib.sha256(label.encode()).digest()[:16]))
+        self._philox = np.random.Philox(int.from_bytes(hashlib.sha256(label.encode()).digest()[:16]))
 
     def words(self, shape: Shape) -> Array:
         return np.asarray(self._philox.random_raw(math.prod(shape))).reshape(shape)
@@ -29,11 +29,13 @@ class Draws:
         return np.asarray((self.words(shape) >> np.uint64(11)) * 2.0**-53 * (high - low) + low)
 
     def normal(self, shape: Shape) -> Array:
-        """Bell-shaped with mean 0 and variance 1: the sum of three uniforms, so within +-3."""
-        return self.uniform(shape, -1, 1) + self.uniform(shape, -1, 1) + self.uniform(shape, -1, 1)
+        """Bell-shaped with mean 0 and variance 1: the sum of three uniforms cut from one word, so within +-3."""
+        words = self.words(shape).view(np.int64)
+        total = (words >> 32) + ((words << 32 >> 48) + (words << 48 >> 48) << 16)
+        return np.asarray(total * 2.0**-31)
 
     def signs(self, shape: Shape) -> Array:
-        return self.integers(shape, 0, 2) * 2.0 - 1
+        return np.copysign(1.0, self.words(shape).view(np.int64))
 
     def order(self, shape: Shape) -> Array:
         """An independent permutation along the last axis of each row."""

@@ -1,6 +1,8 @@
 """Floating-point formats and the arithmetic of their spacing."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 from basalt_cert.errors import InputError, unknown
 
 Array: TypeAlias = NDArray[Any]
+
+_EXPONENT_BITS = 0x7FF << 52
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,9 @@ class Format:
         return self.largest + float(self.ulp(np.asarray(self.largest))) / 2
 
     def ulp(self, x: Array) -> Array:
-        _, exponent = np.frexp(np.maximum(np.abs(x), self.tiny))
-        return np.asarray(np.ldexp(1.0, exponent - self.bits))
+        # Clearing the sign and the fraction of a double leaves the power of two below it.
+        power = (np.asarray(x, np.float64).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        return np.asarray(np.minimum(np.maximum(power, self.tiny), 2.0**1023) * 2.0 ** (1 - self.bits))
 
     def round(self, x: Array) -> Array:
         """Nearest, ties to even, in one step and with no limit on the exponent above."""
@@ -57,8 +62,7 @@ class Format:
 
     def store(self, x: Array) -> Array:
         # Through float32 on purpose: libraries differ on whether they round a double once or twice.
-        with np.errstate(all="ignore"):
-            return np.asarray(x, np.float32).astype(self.dtype)
+        return np.asarray(x, np.float32).astype(self.dtype, copy=False)
 
 
 FLOAT64 = Format("float64", 53, -1022, float(np.finfo(np.float64).max))
@@ -93,10 +97,17 @@ def format_name(spelling: str, among: tuple[str, ...] = DTYPES + FP8_DTYPES) -> 
     return name
 
 
+@cache
 def storage(name: str) -> np.dtype[Any]:
     """The NumPy dtype of that name, those of `ml_dtypes` included."""
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name, name))
     return dtype
+
+
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy works out afresh, and slowly, each time."""
+    return dtype.name
 
 
 def wide(x: Array) -> Array:
@@ -108,14 +119,14 @@ def bits_of(x: Array) -> Array:
 
 
 def quantum(x: Array) -> float:
-    """The largest power of two that divides every finite value, given at most 24 significant bits."""
-    fraction, exponent = np.frexp(x[np.isfinite(x) & (x != 0)])
-    if not fraction.size:
-        return 1.0
-    whole = (fraction * 2**24).astype(np.int32)
-    return float(np.ldexp((whole & -whole).astype(np.float64), exponent - 24).min())
+    """The largest power of two that divides every finite value."""
+    words = np.abs(x).view(np.int64)
+    # Clearing the lowest set bit takes off that bit's value; where the fraction is zero, the value is all of it.
+    cleared = np.where(words << 12, words & (words - 1), 0).view(np.float64)
+    grains = words.view(np.float64) - cleared
+    return float(grains.min(where=grains > 0, initial=2.0**200))
 
 
 def gamma(n: float, u: float) -> float:
     """The worst relative error of `n` roundings in a row: (1 + u)^n - 1."""
-    return float(np.expm1(min(n * np.log1p(u), 100.0)))
+    return math.expm1(min(n * math.log1p(u), 100.0))

@@ -124,7 +124,7 @@ _CATALOGUE = (
         sums.conv2d,
         (Operand("x", "BCHW", "B"), Operand("w", "OChw", "O")),
         "BOYX",
-        friendly={"B": 2, "C": 4, "H": 3, "W": 4, "O": 4, "h": 2, "w": 3},
+        friendly={"B": 2, "C": 4, "H": 2, "W": 3, "O": 4, "h": 2, "w": 2},
         roles={"K": "C", "rows": "B", "width": "O"},
         summed="C",
         batch="B",

@@ -6,7 +6,7 @@ import numpy as np
 
 from basalt_cert.contract.model import Layout
 from basalt_cert.kernels.tensor import GUARD, dense_strides
-from basalt_cert.numerics.formats import Array, bits_of
+from basalt_cert.numerics.formats import Array, bits_of, name_of
 from basalt_cert.numerics.probes.indices import FAR_ROWS
 from basalt_cert.stacks.model import Window
 
@@ -51,8 +51,8 @@ def lay_out(values: Array, layout: Layout, indexed: bool) -> Arena:
     guard = GUARD * (1 + reach // GUARD + bool(reach))
     offset = guard + (layout == "offset")
     # All ones is NaN in every float format. A stray index or mask entry should at least be a valid one.
-    fill = {"int64": 0, "bool": 1}.get(values.dtype.name, 0xFF)
+    fill = {"int64": 0, "bool": 1}.get(name_of(values.dtype), 0xFF)
     flat = np.full((offset + span + guard) * values.itemsize, fill, np.uint8).view(values.dtype)
-    arena = Arena(flat, Window(values.dtype.name, values.shape, strides, offset))
+    arena = Arena(flat, Window(name_of(values.dtype), values.shape, strides, offset))
     arena.cells(flat)[...] = bits_of(values)
     return arena

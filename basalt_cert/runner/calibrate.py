@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from basalt_cert.certificate.model import Calibration, CalibrationKernel, Role, Verdict, worst
-from basalt_cert.contract.case import Case
-from basalt_cert.contract.model import Contract
+from basalt_cert.contract.case import Case, parse_case
+from basalt_cert.contract.model import Contract, Level
 from basalt_cert.contract.plan import cases_of, checks_of
 from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import Device
@@ -57,7 +57,7 @@ class Calibrator:
             # Good on the host tells a faulty device from an unfair contract. If the device cannot run Good,
             # its failing Bad shows nothing, so those are tried on the host too.
             device_sound = good == "pass" and all("error" not in (k.smoke, k.contract) for k in kernels)
-            on_host = self._trio(contract, self._host, good_only=device_sound)
+            on_host = self._trio(contract, self._host, _catches(kernels) if device_sound else None)
             kernels = (*kernels, *on_host)
             judged_by = kernels if device_sound else on_host
             note = (
@@ -100,7 +100,7 @@ class Calibrator:
         return self._stack(StackSpec("good"), device)
 
     def _trio(
-        self, contract: Contract, device: Device, good_only: bool = False
+        self, contract: Contract, device: Device, caught_on_device: Sequence[Case] | None = None
     ) -> tuple[CalibrationKernel, ...]:
         bad_stacks = [
             self._stack(StackSpec("bad", name), device)
@@ -110,12 +110,14 @@ class Calibrator:
         ]
         aimed_at = [self._pairs(contract, stack) for stack in bad_stacks]
         pairs = list(dict.fromkeys(pair for each in aimed_at for pair in each))
-        good = self._measure(contract, "good", self._good(contract, device, pairs), pairs)
-        if good_only:
-            return (good,)
-        baseline = self._measure(contract, "baseline", self._stack(StackSpec("baseline"), device), pairs)
-        bad = (self._measure(contract, "bad", *each) for each in zip(bad_stacks, aimed_at, strict=True))
-        return (baseline, *bad, good)
+        good = self._good(contract, device, pairs)
+        level = self._settings.level
+        if caught_on_device is not None:
+            return (self._measure(contract, "good", good, pairs, "quick", caught_on_device),)
+        baseline = self._measure(contract, "baseline", self._stack(StackSpec("baseline"), device), pairs, level)
+        bad = [self._measure(contract, "bad", *each, level) for each in zip(bad_stacks, aimed_at, strict=True)]
+        # Good must meet the very cases that caught Bad. Any other case is put to it before it accuses anyone.
+        return (baseline, *bad, self._measure(contract, "good", good, pairs, "quick", _catches(bad)))
 
     def _pairs(self, contract: Contract, bad: RemoteStack) -> list[Pair]:
         offered = [pair for pair in checks_of(contract) if bad.offers(*pair)]
@@ -127,13 +129,13 @@ class Calibrator:
             return offered
         return [pair for pair in offered if pair[1] == FLOAT32.name] or offered
 
-    def _measure(
-        self, contract: Contract, role: Role, stack: RemoteStack, pairs: Sequence[Pair]
+    def _measure(self, contract: Contract, role: Role, stack: RemoteStack, pairs: Sequence[Pair], level: Level, also: Sequence[Case] = ()
     ) -> CalibrationKernel:
         smoke = worst(smoke_test(stack, *pair) for pair in pairs)
         verdicts: list[Verdict] = []
         for pair in pairs:
-            cases = cases_of(contract, *pair, self._settings.level, self._settings.seed)
+            cases = cases_of(contract, *pair, level, self._settings.seed)
+            cases += [case for case in also if (case.op.name, case.dtype) == pair]
             tally = run_cases(contract, cases, stack, stop_early=True)
             verdicts.append(tally.verdict)
             if tally.failure:
@@ -148,6 +150,10 @@ class Calibrator:
             digest=text_digest(read_text(Path(stack.spec.path))) if stack.spec.path else "",
             case=tally.failure.case.id if tally.failure else "",
         )
+
+
+def _catches(kernels: Sequence[CalibrationKernel]) -> list[Case]:
+    return [parse_case(kernel.case) for kernel in kernels if kernel.role == "bad" and kernel.case]
 
 
 def _name(stack: RemoteStack) -> str:

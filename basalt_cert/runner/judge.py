@@ -24,6 +24,8 @@ class Expectation:
         reference, observed = self.reference, wide(result)
         expected = reference.value
         residual = np.abs(observed - expected)
+        if reference.bits is None and not residual.any():
+            return np.asarray(residual)
         if not np.isfinite(residual).all():
             residual = self._special_residuals(observed, residual)
         if self.behaviour.subnormals == "flush":
@@ -77,4 +79,4 @@ def bounded(contract: Contract, case: Case, reference: Reference, behaviour: Beh
     }
     bound = np.asarray(contract.bound.evaluate(variables), np.float64)
     # A bound that is negative or NaN allows nothing, so that Good fails and the contract is uncalibrated.
-    return Expectation(reference, np.broadcast_to(np.fmax(bound, 0), value.shape), format, behaviour)
+    return Expectation(reference, np.fmax(bound, np.zeros(value.shape)), format, behaviour)

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from basalt_cert.contract.model import Layout
 from basalt_cert.devices.model import Device
 from basalt_cert.numerics.declarations import Declaration
-from basalt_cert.numerics.formats import Array, storage
+from basalt_cert.numerics.formats import Array, name_of, storage
 from basalt_cert.stacks.model import StackSpec
 
 _LENGTH = struct.Struct("<Q")
@@ -27,7 +27,7 @@ class Packed(Struct, frozen=True):
 
     @classmethod
     def of(cls, array: Array) -> "Packed":
-        return cls(array.dtype.name, array.shape, array.tobytes())
+        return cls(name_of(array.dtype), array.shape, array.tobytes())
 
     def array(self) -> Array:
         return np.frombuffer(self.data, storage(self.dtype)).reshape(self.shape)

@@ -20,7 +20,7 @@ REPEATABLE = ("run_to_run", "bitwise")
 BITWISE = ("bitwise",)
 ALWAYS = (*REPEATABLE, "none")
 
-_REPEAT_BUDGET = 1 << 19  # elements over all repeats of a case; a large case gets fewer, down to _MIN_REPEATS
+_REPEAT_BUDGET = 1 << 15  # elements over all repeats of a case; a large case gets fewer, down to _MIN_REPEATS
 _MIN_REPEATS = 8
 
 

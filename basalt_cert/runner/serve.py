@@ -16,8 +16,10 @@ import numpy as np
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, InputError, KcertError, describe
 from basalt_cert.kernels.device_good import self_test
+from basalt_cert.numerics.formats import storage
 from basalt_cert.numerics.ops import OPS
 from basalt_cert.runner.arena import Arena, lay_out
+from basalt_cert.runner.lanes import tune_allocator
 from basalt_cert.runner.messages import (
     Call,
     Devices,
@@ -66,7 +68,7 @@ class Bench:
         try:
             result = self.stack.ops[call.op](*args, **options)
             values, guards_intact = self.stack.memory.read(result)
-            if values.dtype.name != call.result_dtype:
+            if values.dtype != storage(call.result_dtype):
                 raise MalformedResult(f"returned {values.dtype.name}, not {call.result_dtype}")
         except NotImplementedError as error:
             return Outcome("declined", text=str(error)[:200])
@@ -151,6 +153,7 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    tune_allocator()
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     decoder: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self, TypeVar, cast
@@ -19,6 +20,7 @@ from basalt_cert.runner.messages import Reply, Request, Trouble, receive, send
 
 R = TypeVar("R")
 
+_PIPE_BYTES = 1 << 18  # Most calls then cross in one write.
 _REPLIES: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 # The package's own folder goes last on the path, and the working folder not at all (-P).
 _BOOT = "import sys; sys.path.append(sys.argv.pop()); from basalt_cert.runner.serve import serve; serve()"
@@ -33,7 +35,6 @@ def _environment() -> dict[str, str]:
         "POCL_CACHE_DIR": str(cache_dir("pocl")),
         "CUPY_CACHE_DIR": str(cache_dir("cupy")),
         "PYOPENCL_NO_CACHE": "1",  # Drivers keep their own.
-        "PYTHONDONTWRITEBYTECODE": "1",  # Leave nothing beside a user's files.
     }
     # PoCL links with `ld`, and a scheduler's health check may give us no PATH.
     path = os.pathsep.join(filter(None, [os.environ.get("PATH"), os.defpath]))
@@ -48,6 +49,8 @@ class Worker:
         self._deadline = float("inf")
         self._hung = False
         self._closed = threading.Event()
+        # Linux ends the worker with the thread that started it, so that thread must last.
+        self._parent_thread = ThreadPoolExecutor(1)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -64,14 +67,16 @@ class Worker:
             self._log.seek(0)
             command = [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2])]
             # In a session of its own, so that Ctrl-C reaches kcert alone and we can kill its children too.
-            self._process = subprocess.Popen(
+            self._process = self._parent_thread.submit(
+                subprocess.Popen,
                 command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env=_environment(),
+                pipesize=_PIPE_BYTES,
                 start_new_session=True,
-            )
+            ).result()
             self.generation += 1
         return self._process
 
@@ -106,6 +111,7 @@ class Worker:
     def close(self) -> None:
         self._closed.set()
         self.stop()
+        self._parent_thread.shutdown(wait=False)
         self._log.close()
 
     def _watch(self) -> None:

@@ -34,4 +34,5 @@ def exactly(value: Array, bits: Array | None = None) -> Reference:
 
 def finite(x: Array) -> Array:
     """`x` with zero for NaN and Inf, so that a special value does not spoil other cells' bounds."""
-    return np.where(np.isfinite(x), x, 0.0)
+    ordinary = np.isfinite(x)
+    return x if ordinary.all() else np.where(ordinary, x, 0.0)

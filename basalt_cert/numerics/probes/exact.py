@@ -100,14 +100,15 @@ def ones(draft: Draft) -> Values:
 def accumulator(draft: Draft) -> Values:
     """Small terms shuffled among a large one and its negative. The option is the bits that this needs."""
     lanes, length = draft.lanes(carrier(draft))
-    terms = np.zeros((lanes, length))
-    terms[:, :33] = 2.0 ** (11 - int(draft.option or ACCUMULATOR_BITS))
+    count = min(length, 33)
+    few = np.full((lanes, count), 2.0 ** (11 - int(draft.option or ACCUMULATOR_BITS)))
     if length > 2:
-        terms[:, :2] = 2.0**10, -(2.0**10)
-    shuffled = draft.draws.shuffled(terms)
-    if length > 2:  # One lane has the large terms at its two ends, so that no order of summation is lucky.
-        shuffled[0] = np.roll(terms[0], -1)[::-1]
-    return as_terms(draft, shuffled)
+        few[:, 0], few[:, -1] = 2.0**10, -(2.0**10)
+    # The first lane keeps the large terms at its two ends, so that no order of summation is lucky.
+    few[1:] = draft.draws.shuffled(few[1:])
+    terms = np.zeros((lanes, length))
+    terms[:, np.arange(count) * (length - 1) // max(count - 1, 1)] = few
+    return as_terms(draft, terms)
 
 
 @probe("exact.input_width", PRODUCTS + SUMS, lambda op: [operand.name for operand in op.reals])

@@ -125,7 +125,7 @@ def _mask(draft: Draft, queries: int, keys: int) -> Array | None:
 def _stored(value: Any, operand: Operand, format: Format, chosen: Probe) -> Any:
     if operand.kind != "real" or value.dtype == format.dtype:
         return value
-    if not chosen.subnormal:
+    if not chosen.subnormal and (subnormal := format.is_subnormal(value)).any():
         # Keep a device that flushes subnormals from failing contracts that are about something else.
-        value = np.where(format.is_subnormal(value), np.copysign(format.tiny, value), value)
+        value = np.where(subnormal, np.copysign(format.tiny, value), value)
     return np.ascontiguousarray(format.store(value))
