@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from basalt_cert.cli import contracts, devices, keys, prove, replay, run, show, verify
+from basalt_cert.cli import audit, contracts, devices, keys, prove, replay, run, show, verify
 from basalt_cert.cli.common import Exit
 from basalt_cert.errors import AlteredError, InputError, KcertError
 from basalt_cert.version import __version__
@@ -22,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 it holds, 1 a violation, 2 bad usage or input, 3 no conclusion.",
 )
-for command in (devices.devices, run.run, replay.replay, verify.verify, show.show, prove.prove):
+for command in (devices.devices, run.run, replay.replay, verify.verify, show.show, audit.audit, prove.prove):
     app.command()(command)
 app.add_typer(contracts.app, name="contracts")
 app.add_typer(keys.app, name="keys")

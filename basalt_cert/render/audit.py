@@ -1,0 +1,68 @@
+"""Audit results on a terminal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from basalt_cert.render.console import console, row, say, table, text
+from basalt_cert.sass.model import FileAudit, Finding, Repair
+
+_STYLES = {"clean": "green", "hazards": "bold red", "corrupt": "red", "no_code": "dim"}
+_SHOWN = 10  # Findings, problems and names for each file. The JSON has them all.
+
+
+def print_audits(audits: Sequence[FileAudit]) -> None:
+    if not audits:
+        say("No NVIDIA machine code was found, so nothing was audited.", "yellow")
+        return
+    for audit in audits:
+        _print_details(audit)
+    numbers = ("Kernels", "Instructions", "Unchecked", "Errors", "Warnings")
+    summary = table("File", "Verdict", "sm", *numbers, right=numbers)
+    names = [Path(audit.path).name for audit in audits]
+    are_distinct = len(set(names)) == len(names)
+    for name, audit in zip(names, audits, strict=True):
+        counts = audit.kernels, audit.instructions, audit.unchecked, audit.errors, audit.warnings
+        row(
+            summary,
+            name if are_distinct else audit.path,
+            text(audit.verdict, _STYLES.get(audit.verdict, "yellow")),
+            " ".join(arch.removeprefix("sm_") for arch in audit.architectures),
+            *(f"{count:,}" for count in counts),
+        )
+    console().print(summary)
+
+
+def _print_details(audit: FileAudit) -> None:
+    findings = sorted(audit.findings, key=lambda finding: finding.severity)
+    for finding in findings[:_SHOWN]:
+        _print_finding(audit.path, finding)
+    for problem in audit.problems[:_SHOWN]:
+        say(f"{audit.path}: {problem}", "red", stderr=True)
+    if hidden := len(findings[_SHOWN:]) + len(audit.problems[_SHOWN:]):
+        say(f"{audit.path}: {hidden:,} more; --json lists them all")
+    if names := [f"{name} ({count:,})" for name, count in audit.unchecked_names.items()]:
+        more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
+        say(f"{audit.path}: not modelled, so unchecked: {', '.join(names[:_SHOWN])}{more}", "yellow")
+    if audit.verdict == "not_run":
+        say(f"{audit.path}: the time ran out; `kcert audit` on it goes on from there", "yellow")
+
+
+def _print_finding(path: str, finding: Finding) -> None:
+    style = "bold red" if finding.severity == "error" else "yellow"
+    say(f"{finding.severity.upper()}  {finding.kind}  {finding.arch}  {finding.kernel}", style)
+    say(f"      {finding.message}{f' ({finding.source})' if finding.source else ''}.")
+    if finding.earlier_offset is not None:
+        say(f"      {finding.earlier_offset:#06x}  {finding.earlier_instruction}")
+    say(f"      {finding.offset:#06x}  {finding.instruction}")
+    say(f"      in {', '.join(filter(None, (path, finding.place)))}", "dim")
+    say("")
+
+
+def print_repair(repair: Repair) -> None:
+    for change in repair.changes:
+        say(f"{change.kernel} {change.offset:#06x}: {change.description}")
+    say(f"Issue cycles added: {repair.added_cycles:,}. Waits added: {repair.added_waits:,}.")
+    if repair.changes:
+        say(
+            "The copy is checked by the audit's model only; test it on a GPU before you rely on it.", "yellow"
+        )

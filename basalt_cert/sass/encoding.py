@@ -1,0 +1,154 @@
+"""The bits of an instruction word, sm_75 to sm_121.
+
+A word's *form* is what is left without its registers, immediates, guard and control bits. Millions of
+words share a few thousand forms, so only the forms are disassembled: each as a probe word whose register
+slots hold markers, which shows in the text where each operand is kept.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Words = NDArray[np.uint64]  # Two columns: bits 0-63 and 64-127.
+
+SCOREBOARDS = 6
+NO_SCOREBOARD = 7
+GUARD_SHIFT = 12
+LONGEST_STALL = 15
+LONGEST_YIELDING_STALL = 11
+
+_MARKERS = {16: 8, 24: 16, 32: 24, 40: 32, 48: 40, 64: 48}  # By the first bit of the slot.
+_SLOTS = {marker: shift for shift, marker in _MARKERS.items()}
+_MODIFIER_BITS = 33  # Bits 72-104.
+_KEPT_SHIFT = 12 + _MODIFIER_BITS
+_BASE_OPCODE = 0x1FF  # The three bits above select the kinds of operand.
+_SHOW_DESCRIPTOR = 1 << 101
+
+# Fields outside bits 72-104 that belong to the form, as (first bit, width), by base opcode.
+_KEPT = {
+    (64, 8): (0x00C, 0x08C, 0x01C, 0x09C, 0x01D, 0x01E, 0x033, 0x034, 0x180, 0x181),  # A further predicate.
+    (32, 8): (0x003, 0x004, 0x083, 0x084),  # The predicates that P2R and R2P move.
+    (53, 11): (0x1F0, 0x1F1, 0x1F2, 0x1F3),  # The shape of a warpgroup product.
+}
+# Until sm_100 a uniform register takes six bits, and memory instructions use the other two.
+_KEPT_BEFORE_SM_100 = {(70, 2): (0x18A, 0x18E, 0x1A6, 0x1A7, 0x1A8, 0x1AE, 0x1B0)}
+# These are decoded with no markers: CCTL, BRA, DEPBAR and WARPGROUP.
+_LITERAL = {(24, 16): (0x18F,), (24, 10): (0x147,), (32, 16): (0x11A,), (40, 16): (0x1C5,)}
+_WITH_DESCRIPTOR = (0x980, 0x981, 0x985, 0x986, 0x98A, 0x98E, 0x9A8, 0xFAE)
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """Bits of the upper half of a word."""
+
+    shift: int
+    width: int
+
+    def of(self, words: Words) -> NDArray[np.uint8]:
+        return (words[:, 1] >> self.shift).astype(np.uint8) & ((1 << self.width) - 1)
+
+    def get(self, words: Words, index: int) -> int:
+        return int(words[index, 1]) >> self.shift & ((1 << self.width) - 1)
+
+    def set(self, words: Words, index: int, value: int) -> None:
+        words[index, 1] ^= np.uint64((self.get(words, index) ^ value) << self.shift)
+
+
+STALL = Field(41, 4)
+YIELD = Field(45, 1)
+WRITE_SCOREBOARD = Field(46, 3)
+READ_SCOREBOARD = Field(49, 3)
+WAITS = Field(52, 6)
+REUSE = Field(58, 4)
+_PLAIN_CONTROL = (2 << STALL.shift | 7 << WRITE_SCOREBOARD.shift | 7 << READ_SCOREBOARD.shift) << 64
+
+
+def as_words(code: bytes | bytearray | memoryview) -> Words:
+    return np.frombuffer(code, "<u8").reshape(-1, 2)
+
+
+def word_at(words: Words, index: int) -> int:
+    return int(words[index, 0]) | int(words[index, 1]) << 64
+
+
+def with_plain_control(word: int) -> int:
+    """nvdisasm refuses a word whose control bits are illegal."""
+    return word & (1 << 64 + STALL.shift) - 1 | _PLAIN_CONTROL
+
+
+def set_stall(words: Words, index: int, cycles: int) -> None:
+    """The yield bit, and the reuse flags that need it, are illegal beside a long stall or a drain."""
+    STALL.set(words, index, cycles)
+    if not 0 < cycles <= LONGEST_YIELDING_STALL:
+        YIELD.set(words, index, 0)
+        REUSE.set(words, index, 0)
+
+
+def illegal_stalls(words: Words) -> NDArray[np.bool_]:
+    stalls = STALL.of(words)
+    return (YIELD.of(words) == 1) & ((stalls == 0) | (stalls > LONGEST_YIELDING_STALL))
+
+
+def illegal_scoreboards(words: Words) -> NDArray[np.bool_]:
+    return np.logical_or(WRITE_SCOREBOARD.of(words) == SCOREBOARDS, READ_SCOREBOARD.of(words) == SCOREBOARDS)
+
+
+def zero_register(file: str, arch: int) -> int:
+    """The number that means no register. It is also the mask of the field."""
+    return 7 if file.endswith("P") else 63 if file == "UR" and arch < 100 else 255
+
+
+def branch_distances(words: Words, arch: int) -> NDArray[np.int64]:
+    """In bytes, from the end of each instruction."""
+    upper = (words[:, 1] << 46).view(np.int64) >> 16 | (words[:, 0] >> 34).view(np.int64)
+    return 4 * (upper << 8 | (words[:, 0] >> 16 & 0xFF).view(np.int64) if arch >= 90 else upper)
+
+
+@cache
+def _kept_fields(arch: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    shifts, masks = np.zeros((2, _BASE_OPCODE + 1), np.uint64)
+    for (shift, width), opcodes in (_KEPT | _LITERAL | (_KEPT_BEFORE_SM_100 if arch < 100 else {})).items():
+        shifts[list(opcodes)], masks[list(opcodes)] = shift, (1 << width) - 1
+    return shifts, masks
+
+
+def form_keys(words: Words, arch: int) -> NDArray[np.uint64]:
+    low, high = words[:, 0], words[:, 1]
+    keys: NDArray[np.uint64] = low & 0xFFF | (high >> 8 & (1 << _MODIFIER_BITS) - 1) << 12
+    shifts, masks = _kept_fields(arch)
+    opcodes = (low & _BASE_OPCODE).view(np.int64)
+    rows = np.flatnonzero((masks != 0)[opcodes])
+    shift, mask = shifts[opcodes[rows]], masks[opcodes[rows]]
+    keys[rows] |= (words[rows, shift >> 6] >> (shift & 63) & mask) << _KEPT_SHIFT
+    return keys
+
+
+def _is_literal(key: int) -> bool:
+    return any(key & _BASE_OPCODE in opcodes for opcodes in _LITERAL.values())
+
+
+def probe_word(key: int, arch: int) -> int:
+    shift, mask = (int(column[key & _BASE_OPCODE]) for column in _kept_fields(arch))
+    markers = 0 if _is_literal(key) else sum(marker << slot for slot, marker in _MARKERS.items())
+    word = key & 0xFFF | (key >> 12 & (1 << _MODIFIER_BITS) - 1) << 72 | 1 << GUARD_SHIFT | _PLAIN_CONTROL
+    if 80 <= arch < 90 and key & 0xFFF in _WITH_DESCRIPTOR:
+        word |= _SHOW_DESCRIPTOR  # The descriptor is read in any case, but printed only with this bit.
+    return word | markers & ~(mask << shift) | key >> _KEPT_SHIFT << shift
+
+
+def slot_of(key: int, printed: int) -> tuple[int, int] | None:
+    """For a register printed for a probe: the first bit of its slot, and how far past the slot's it is."""
+    slot = None if _is_literal(key) else _SLOTS.get(printed & ~7)
+    return None if slot is None else (slot, printed & 7)
+
+
+def is_control_transfer(key: int) -> bool:
+    return 0x141 <= key & _BASE_OPCODE <= 0x15C
+
+
+def moved_predicates(key: int) -> list[int]:
+    """Of P2R or R2P: those in its mask, or all seven where the mask is not an immediate."""
+    mask = key >> _KEPT_SHIFT if key & 0xE00 == 0x800 else 0x7F
+    return [bit for bit in range(7) if mask >> bit & 1]

@@ -1,0 +1,64 @@
+"""NVIDIA's disassembler, asked about loose instruction words."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from basalt_cert.errors import KcertError
+from basalt_cert.sass.cubin import WORD_BYTES
+
+_LINE = re.compile(r"^\s*/\*([0-9a-f]+)\*/\s+(.*?)\s*;", re.MULTILINE)
+_REFUSED_ADDRESS = re.compile(r"at address 0x([0-9a-f]+)")
+_MAX_LAUNCHES = 6
+_TIMEOUT_SECONDS = 120
+
+
+@cache
+def executable() -> Path:
+    """The wheel's copy first: it knows every architecture that has a table."""
+    name = "nvdisasm.exe" if os.name == "nt" else "nvdisasm"
+    found = [path for entry in sys.path if entry for path in Path(entry).glob(f"nvidia/*/bin/{name}")]
+    found += [Path(root, "bin", name) for key in ("CUDA_PATH", "CUDA_HOME") if (root := os.environ.get(key))]
+    found += map(Path, filter(None, [shutil.which(name)]))
+    for path in found:
+        if os.access(path, os.X_OK):
+            return path
+    raise KcertError("nvdisasm was not found; install nvidia-cuda-nvdisasm, or set CUDA_PATH")
+
+
+def disassemble(words: Sequence[int], target: str) -> dict[int, str]:
+    """The text of each word. Those that nvdisasm refuses are left out."""
+    remaining = list(words)
+    for _ in range(_MAX_LAUNCHES):
+        if not remaining:
+            break
+        run = _run(remaining, target)
+        if not run.returncode:
+            return {remaining[int(at, 16) // WORD_BYTES]: text for at, text in _LINE.findall(run.stdout)}
+        # One illegal word suppresses the whole listing, so drop the ones named and ask again.
+        refused = {int(at, 16) // WORD_BYTES for at in _REFUSED_ADDRESS.findall(run.stderr)}
+        if not refused and "--binary" in run.stderr:
+            raise KcertError(f"{executable()} does not know {target}; install a newer nvidia-cuda-nvdisasm")
+        if not refused:
+            break
+        remaining = [word for index, word in enumerate(remaining) if index not in refused]
+    return {}
+
+
+def _run(words: Sequence[int], target: str) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryDirectory(prefix="kcert-sass-") as folder:
+        path = Path(folder, "words.bin")
+        path.write_bytes(b"".join(word.to_bytes(WORD_BYTES, "little") for word in words))
+        command = [str(executable()), "--no-dataflow", "--binary", target, str(path)]
+        try:
+            return subprocess.run(
+                command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_SECONDS
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise KcertError(f"{executable()} could not be run: {error}") from error
