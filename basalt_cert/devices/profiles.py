@@ -29,12 +29,29 @@ class Cited(Struct, frozen=True, forbid_unknown_fields=True):
     backends: tuple[str, ...] = ()
 
 
+class TileLimits(Struct, frozen=True, forbid_unknown_fields=True):
+    """What one core of a tiled accelerator can hold and multiply. Sizes in bytes are per partition."""
+
+    partitions: int
+    sbuf_bytes: int
+    psum_bytes: int
+    psum_banks: int
+    stationary_free: int
+    moving_free: int
+    vector_transpose: int
+    bn_stats_free: int
+    index_bits: int
+    generation: int
+    source: Annotated[str, Meta(min_length=12)]
+
+
 class ProfileFile(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     makers: tuple[str, ...] = ()  # words by which drivers name this maker of silicon
     stacks: tuple[str, ...] = ()  # the stacks of a framework
     environment: tuple[str, ...] = ()  # variables that change the arithmetic
     declaration: tuple[Cited, ...] = ()
+    limits: dict[str, TileLimits] = {}  # by target, for the NKI prover
 
 
 @dataclass(frozen=True)
@@ -92,5 +109,5 @@ def cited_declarations(device: Device, stack: str) -> list[Declaration]:
         for profile in profiles_for(device, stack)
         for cited in profile.says.declaration
         if {stack, stack.partition(":")[0]} & set(cited.stacks)
-        and (not cited.backends or device.backend in cited.backends)
+        and (not cited.backends or device.id.partition(":")[0] in cited.backends)
     ]

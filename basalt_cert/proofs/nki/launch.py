@@ -1,0 +1,80 @@
+"""`nki.jit` and the launch of a kernel over a grid of programs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from basalt_cert.proofs.nki.machine import Shape, Tensor, current
+from basalt_cert.proofs.nki.scalars import on_device
+from basalt_cert.proofs.nki.shapes import show
+from basalt_cert.proofs.nki.stops import Unmodelled
+from basalt_cert.proofs.nki.terms import Int, every
+from basalt_cert.proofs.nki.tiles import as_shape
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    function: Callable[..., Any]
+    grid: Shape = ()
+
+    def get(self, grid: Any) -> "Kernel":
+        """`kernel[grid]`."""
+        return replace(self, grid=as_shape(grid))
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        machine = current()
+        if machine.is_importing:
+            raise Unmodelled("the result of a kernel that runs on import is not modelled")
+        if not self.grid:
+            return self.function(*args, **named)
+        if machine.program:
+            raise Unmodelled("a launch inside a launch is not modelled")
+        machine.require(
+            every(*(count > 0 for count in self.grid)),
+            "unwritten_output",
+            lambda: f"The launch grid {show(self.grid)} is empty, so no output is written.",
+        )
+        machine.shared.clear()
+        try:
+            return self._programs((), lambda: self.function(*args, **named))
+        finally:
+            machine.program = ()
+
+    def _programs(self, ids: tuple[Int, ...], body: Callable[[], Any]) -> Any:
+        machine = current()
+        if len(ids) == len(self.grid):
+            machine.program = tuple(zip(map(on_device, ids), self.grid, strict=True))
+            machine.shared_taken.clear()
+            return _common_to_all(body())
+        result, site, count = None, ("grid", len(ids)), self.grid[len(ids)]
+        if (one_by_one := machine.iterations(site, count)) is None:
+            with machine.any_iteration(site, count) as i:
+                result = self._programs((*ids, i), body)
+        for i in one_by_one or ():
+            result = self._programs((*ids, i), body)
+        return result
+
+
+def _common_to_all(result: Any) -> Any:
+    shared = {tensor.storage for made in current().shared.values() for tensor in made}
+    for tensor in tensors_in(result):
+        if tensor.storage.memory == "HBM" and not (
+            tensor.is_whole and (tensor.storage in shared or tensor.storage.is_argument)
+        ):
+            raise Unmodelled(
+                "a grid of programs that returns anything but whole shared tensors is not modelled"
+            )
+    return result
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, dict):
+        value = tuple(value.values())
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [tensor for part in value for tensor in tensors_in(part)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def jit(function: Any = None, **_options: Any) -> Any:
+    """Also stands for the other decorators, whose options only steer the compiler."""
+    return jit if function is None else function if isinstance(function, Kernel) else Kernel(function)

@@ -1,0 +1,191 @@
+"""Correct kernels of our own, their seeded mutants, and plain enumeration to judge the prover by."""
+
+import ast
+import itertools
+import json
+import math
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from basalt_cert.proofs.nki.concrete import Concrete
+from basalt_cert.proofs.nki.prove import prove
+from basalt_cert.proofs.nki.search import run_concretely
+from basalt_cert.proofs.nki.spec import read_spec
+from basalt_cert.proofs.nki.stops import Exhausted, Undecided, Unmodelled, Violation
+
+KERNELS = Path(__file__).parent / "kernels"
+MILLION = 2**20
+MATRICES = ["bfloat16[K, M]", "bfloat16[K, N]"]
+MATRIX = ["float32[R, C]"]
+
+Ranges = dict[str, tuple[int, ...]]
+
+
+class Subject(NamedTuple):
+    kernel: str
+    args: list[Any]
+    small: Ranges
+    large: Ranges | None  # None where the proof needs enumeration
+
+
+SUBJECTS = [
+    Subject(
+        "matmul.py:tiled",
+        MATRICES,
+        {"M": (128, 384, 128), "N": (512, 1024, 512), "K": (128, 384, 128)},
+        {"M": (128, MILLION, 128), "N": (512, MILLION, 512), "K": (128, MILLION, 128)},
+    ),
+    Subject(
+        "matmul.py:ragged",
+        MATRICES,
+        {"M": (127, 129), "N": (511, 513), "K": (1, 257, 128)},
+        {"M": (1, MILLION), "N": (1, MILLION), "K": (1, MILLION)},
+    ),
+    Subject("rows.py:softmax", MATRIX, {"R": (1, 257, 32), "C": (1, 3)}, {"R": (1, MILLION), "C": (1, 4096)}),
+    Subject(
+        "rows.py:row_sums",
+        MATRIX,
+        {"R": (127, 129), "C": (1, 129, 32)},
+        {"R": (1, MILLION), "C": (1, MILLION)},
+    ),
+    Subject(
+        "rows.py:masked_matmul",
+        MATRICES,
+        {"M": (15, 17), "N": (1, 2), "K": (31, 33)},
+        {"M": (1, MILLION), "N": (1, 512), "K": (1, MILLION)},
+    ),
+    Subject(
+        "rows.py:window_max",
+        [*MATRIX, "size"],
+        {"R": (1, 2), "C": (4, 9), "size": (1, 4)},
+        {"R": (1, 128), "C": (64, 8192), "size": (1, 64)},
+    ),
+    Subject("rows.py:interleave", MATRIX, {"R": (1, 3), "C": (1, 6)}, {"R": (1, 128), "C": (1, 8192)}),
+    Subject(
+        "rows.py:launched",
+        MATRIX,
+        {"R": (4, 16, 4), "C": (8, 24, 8)},
+        {"R": (4, MILLION, 4), "C": (8, MILLION, 8)},
+    ),
+    Subject(
+        "loops.py:running_max", MATRIX, {"R": (1, 2), "C": (4, 32, 4)}, {"R": (1, 128), "C": (1, MILLION)}
+    ),
+    Subject(
+        "loops.py:prefetched", MATRIX, {"R": (1, 2), "C": (4, 20, 4)}, {"R": (1, 128), "C": (4, 32768, 4)}
+    ),
+    Subject(
+        "loops.py:flattened",
+        MATRIX,
+        {"R": (4, 12, 4), "C": (8, 24, 8)},
+        {"R": (4, 32768, 4), "C": (8, 32768, 8)},
+    ),
+    Subject(
+        "loops.py:with_tail",
+        ["float32[R, 4]", "size"],
+        {"R": (1, 9), "size": (1, 4)},
+        {"R": (1, MILLION), "size": (1, 128)},
+    ),
+    Subject("loops.py:triangle", ["float32[R, R]"], {"R": (4, 20, 4)}, {"R": (4, MILLION, 4)}),
+    Subject("loops.py:double_buffered", ["float32[R, 24]"], {"R": (1, 5)}, {"R": (1, MILLION)}),
+    Subject("loops.py:halving", ["float32[R, 4]"], {"R": (1, 12)}, None),
+]
+
+
+def proof_file(folder: Path, kernel: str, args: list[Any], ranges: Ranges, extra: str = "") -> Path:
+    lines = ['kind = "nki"', f"kernel = {json.dumps(kernel)}", f"args = {json.dumps(args)}", extra]
+    for name, limits in ranges.items():
+        lines += [
+            f"ranges.{name}.{key} = {n}" for key, n in zip(("min", "max", "step"), limits, strict=False)
+        ]
+    path = folder / "proof.toml"
+    path.write_text("\n".join(lines), encoding="utf-8")
+    return path
+
+
+class Answer(NamedTuple):
+    verdict: str
+    smallest: dict[str, int] | None = None
+
+
+def by_prover(path: Path) -> Answer:
+    proof = prove(path, 60)
+    return Answer(proof.verdict, proof.findings[0].witness if proof.verdict == "refuted" else None)
+
+
+def by_enumeration(path: Path) -> Answer:
+    """Every input in turn, with no solver and no summary of a loop."""
+    spec, verdict = read_spec(path), "unknown"
+    for values in itertools.product(*spec.ranges.values()):
+        point = dict(zip(spec.ranges, values, strict=True))
+        try:
+            stop = run_concretely(spec, point, Concrete(spec.limits, math.inf))
+        except Unmodelled:
+            return Answer("refused")
+        except (Exhausted, Undecided):
+            return Answer("unknown")
+        if isinstance(stop, Violation):
+            return Answer("refuted", point)
+        if stop is None:
+            verdict = "proved"
+    return Answer(verdict)
+
+
+_OTHER_OPERATORS = {
+    ast.Add: [ast.Sub],
+    ast.Sub: [ast.Add],
+    ast.Mult: [ast.Add],
+    ast.FloorDiv: [ast.Mod],
+    ast.Mod: [ast.FloorDiv],
+    ast.BitAnd: [ast.BitOr],
+    ast.Lt: [ast.LtE, ast.Gt],
+    ast.Gt: [ast.GtE, ast.Lt],
+    ast.GtE: [ast.Gt, ast.Eq],
+    ast.Eq: [ast.NotEq, ast.GtE],
+}
+_OTHER_NAMES = {"zeros": "ndarray", "ceil": "floor", "sbuf": "psum", "psum": "sbuf", "min": "max"}
+
+
+def _variants(node: ast.AST) -> Iterator[str]:
+    """Slips that a programmer could make in `node`."""
+    text = ast.unparse(node)
+    match node:
+        case ast.Constant(int(number)):
+            yield from (str(n) for n in {number + 1, number - 1, number * 2} - {number})
+        case ast.BinOp(left, op, right):
+            yield from (f"({text} + 1)", f"({text} - 1)", f"({ast.unparse(left)})")
+            for other in _OTHER_OPERATORS.get(type(op), []):
+                yield f"({ast.unparse(ast.BinOp(left, other(), right))})"
+        case ast.Compare(left, [op], rights):
+            for other in _OTHER_OPERATORS.get(type(op), []):
+                yield ast.unparse(ast.Compare(left, [other()], rights))
+        case ast.Call(function, args, keywords) if keywords and keywords[-1].arg == "mask":
+            yield ast.unparse(ast.Call(function, args, keywords[:-1]))
+        case ast.Attribute(owner, name) if name in _OTHER_NAMES:
+            yield f"{ast.unparse(owner)}.{_OTHER_NAMES[name]}"
+        case ast.Expr(ast.Call()) | ast.AugAssign() | ast.Assign([ast.Subscript()]) | ast.Assert():
+            yield "pass"
+
+
+def mutants(seed: int) -> Iterator[tuple[Subject, str, str]]:
+    """All mutants, each once, in a seeded order: the subject, its file's new text, and the change."""
+    found = []
+    for subject in SUBJECTS:
+        file, name = subject.kernel.split(":")
+        lines = (KERNELS / file).read_text(encoding="utf-8").splitlines()
+        functions = {n.name: n for n in ast.parse("\n".join(lines)).body if isinstance(n, ast.FunctionDef)}
+        called = {n.id for n in ast.walk(functions[name]) if isinstance(n, ast.Name)} & set(functions)
+        for node in (n for function in sorted({name, *called}) for n in ast.walk(functions[function])):
+            if isinstance(node, ast.expr | ast.stmt) and node.lineno == node.end_lineno:
+                found += [(subject, lines, node, variant) for variant in _variants(node)]
+    random.Random(seed).shuffle(found)
+    for subject, lines, node, variant in found:
+        line = lines[node.lineno - 1]
+        changed = line[: node.col_offset] + variant + line[node.end_col_offset :]
+        yield subject, "\n".join([*lines[: node.lineno - 1], changed, *lines[node.lineno :]]), changed.strip()
+
+
+def write_mutant(folder: Path, subject: Subject, text: str) -> Path:
+    (folder / subject.kernel.split(":")[0]).write_text(text, encoding="utf-8")
+    return proof_file(folder, subject.kernel, subject.args, subject.small)
