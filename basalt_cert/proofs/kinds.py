@@ -1,5 +1,7 @@
 """The kinds of proof file, and the module that proves each."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, Protocol, cast
@@ -31,8 +33,14 @@ def read_kind(path: Path) -> tuple[str, str]:
 
 
 def prover(kind: str, path: Path) -> Prover:
-    try:
+    with needing_extras(path):
         return cast(Prover, import_module(f"basalt_cert.proofs.{_MODULES[kind]}"))
+
+
+@contextmanager
+def needing_extras(path: Path) -> Iterator[None]:
+    try:
+        yield
     except ModuleNotFoundError as error:
         if error.name in _OPTIONAL:
             raise missing(_OPTIONAL[error.name], path) from error

@@ -1,0 +1,1 @@
+"""Equivalence of GPU kernels: parse PTX, run it on symbols, and decide whether the outputs are equal."""

@@ -1,0 +1,109 @@
+"""Decides whether two terms are equal, or a condition can hold: by a proof, by a witness, or not at all."""
+
+import hashlib
+import marshal
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+
+from basalt_cert.proofs.ptx.constants import Meaning
+from basalt_cert.proofs.ptx.infinities import finite
+from basalt_cert.proofs.ptx.normal import Normaliser
+from basalt_cert.proofs.ptx.solver import Query
+from basalt_cert.proofs.ptx.stops import Deadline, Undecided
+from basalt_cert.proofs.ptx.terms import FLOATS, PARTIAL, Input, Term, constant, make, subterms
+from basalt_cert.proofs.ptx.witness import Contrast, Sample, standard_samples, threshold_samples
+
+_SMALL_PRODUCT, _LARGE_PRODUCT = 1_000, 300_000
+_SOLVER_SECONDS = 20
+
+
+class Decider:
+    """Each question returns a witness, returns None once it has proved that there is none, or is Undecided."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self.samples = standard_samples()
+        self.queries = 0  # questions that went to the solver
+        self.reused = 0  # cells that were renamings of a proved one
+        self.meanings: dict[Term, Meaning] = {}
+        self._deadline = deadline
+        self._quick = [Normaliser(_SMALL_PRODUCT, reads, deadline) for reads in (False, True)]
+        self._thorough = [Normaliser(_LARGE_PRODUCT, reads, deadline) for reads in (False, True)]
+        self._proved_shapes: set[bytes] = set()
+        self._last_size, self._last_work = 0, 1
+
+    def difference(self, a: Term, b: Term) -> Sample | None:
+        shape = None
+        # Where cells share most of their terms, as in a softmax, proving the next is cheaper than reading it.
+        if 3 * self._last_work > self._last_size:
+            shape, self._last_size = _shape(a, b)
+            if shape in self._proved_shapes:
+                self.reused += 1
+                return None
+        work, queries = self._work(), self.queries
+        witness = self._difference(a, b)
+        self._last_work = self._work() - work if self.queries == queries else self._last_size + 1
+        if shape and not witness:
+            self._proved_shapes.add(shape)
+        return witness
+
+    def _work(self) -> int:
+        return sum(normaliser.ring.work for normaliser in self._quick + self._thorough)
+
+    def _difference(self, a: Term, b: Term) -> Sample | None:
+        contrast = Contrast(a, b)
+        # Algebra cancels x/x, so look first for a point at which just one side divides by zero.
+        if (a.flags | b.flags) & PARTIAL and (
+            found := next(filter(contrast.only_one_defined, self.samples[:3]), None)
+        ):
+            return found
+        return self._decide(a, b, contrast.differs)
+
+    def occurrence(self, condition: Term) -> Sample | None:
+        return self._decide(condition, constant(0, "pred"), lambda s: s.holds(condition))
+
+    def is_plainly_false(self, condition: Term) -> bool:
+        return self._same_form(self._quick, condition, constant(0, "pred"))
+
+    def _decide(self, a: Term, b: Term, shows: Callable[[Sample], bool]) -> Sample | None:
+        if self._same_form(self._quick, a, b):
+            return None
+        for sample in chain(self.samples, threshold_samples(a, b)):
+            self._deadline.check()
+            if shows(sample):
+                return sample
+        if any(quick.ring.met_limit for quick in self._quick) and self._same_form(self._thorough, a, b):
+            return None
+        self.queries += 1
+        unequal = make("not", "pred", make("eq" if a.kind in FLOATS else "ieq", "pred", finite(a), finite(b)))
+        for normaliser in (*self._quick, None):
+            with suppress(Undecided, OverflowError):
+                model = Query(normaliser).solve(unequal, min(_SOLVER_SECONDS, self._deadline.left / 3))
+                if model is None:
+                    self.meanings |= normaliser.meanings if normaliser else {}
+                    return None
+                if shows(sample := Sample(self.samples[0].draw, values=model)):
+                    return sample
+        raise Undecided
+
+    def _same_form(self, normalisers: list[Normaliser], a: Term, b: Term) -> bool:
+        for index, normaliser in enumerate(normalisers):
+            with suppress(Undecided, OverflowError):
+                if normaliser.equal(finite(a), finite(b)):
+                    self.meanings |= normaliser.meanings
+                    normalisers.insert(0, normalisers.pop(index))  # It will likely suit the next cell too.
+                    return True
+        return False
+
+
+def _shape(a: Term, b: Term) -> tuple[bytes, int]:
+    """A digest that two pairs share only if renaming the variables turns one into the other; and their size."""
+    terms = subterms(a, b)
+    place = {term: index for index, term in enumerate(terms)}
+    rows = [
+        (term.op, term.kind, term.data, [place[arg] for arg in term.args])
+        if term.op != "var"
+        else (term.kind, (term.data.low, term.data.high) if isinstance(term.data, Input) else None)
+        for term in terms
+    ]
+    return hashlib.sha256(marshal.dumps((place[a], place[b], rows), 2)).digest(), len(terms)

@@ -1,0 +1,158 @@
+"""Barriers, shuffles and votes: instructions at which threads wait for each other."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from typing import Any
+
+from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known
+from basalt_cert.proofs.ptx.isa.integers import arithmetic
+from basalt_cert.proofs.ptx.stops import Refused
+from basalt_cert.proofs.ptx.terms import Junk, Value, both, either, junk, negate
+from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Registers, Step, Thread, synchronise
+from basalt_cert.proofs.ptx.values import integer, select
+
+Act = Callable[[list[Thread]], None]
+
+
+def offer_of(thread: Thread) -> Any:
+    assert thread.meeting
+    return thread.meeting.offer
+
+
+@cache
+def _members(warp: int, mask: int, threads: int) -> list[int]:
+    return [index for index in range(warp * WARP, threads)[:WARP] if mask >> index % WARP & 1]
+
+
+def warp_step(op: Op, mask: int | None, offer: Callable[[Thread, Registers], Any], act: Act) -> Step:
+    """Wait for the lanes named in the slot `mask`; or, with no mask, for all lanes at this very instruction."""
+
+    def step(thread: Thread, registers: Registers) -> int:
+        lanes = 0xFFFFFFFF if mask is None else known(registers[mask], "mask of lanes")
+        warp, lane = divmod(thread.now.index, WARP)
+        if not lanes >> lane & 1:
+            raise Refused(f"{thread.now} is not in its own mask of lanes, and PTX leaves the result open")
+        key = (op.written.opcode, warp, lanes, op if mask is None else None)
+        members = _members(warp, lanes, len(thread.seen))
+        thread.meeting = Meeting(key, members, op.where, act, offer=offer(thread, registers))
+        return PAUSE
+
+    return step
+
+
+def _order(threads: list[Thread]) -> None:
+    if threads[0].guard != 1:
+        raise Refused("a barrier is reached only for some data, and that is not modelled")
+    synchronise(threads)
+
+
+def _vote(mode: str, votes: Sequence[Value]) -> Value:
+    if mode == "popc":
+        return reduce(integer("iadd", 32), [select(vote, 1, 0, 32) for vote in votes])
+    if mode == "uni":
+        return either(_vote("all", votes), negate(_vote("any", votes)))
+    return reduce(both if mode in ("all", "and") else either, votes)
+
+
+def _deliver(threads: list[Thread], result: Value) -> None:
+    """For offers that start with the slot of the result."""
+    for thread in threads:
+        thread.registers[offer_of(thread)[0]] = result
+
+
+@instruction("bar barrier")
+def _barrier(op: Op) -> Step:
+    op.allow("cta sync aligned warp red popc and or")
+    if "warp" in op.modifiers:
+        return warp_step(op, op.source(op.operands(1)[0], "b32"), lambda *_: None, _order)
+    mode = op.choice("popc and or") if op.choice("sync red") == "red" else ""
+    operands = op.operands(3 if mode else 1, optional=1)
+    name, *count = (op.source(operand, "u32") for operand in (operands[1:-1] if mode else operands))
+    target = op.target(operands[0], "u32" if mode == "popc" else "pred") if mode else None
+    vote = op.predicate(operands[-1] if mode else "1")
+    is_aligned = op.name == "bar" or "aligned" in op.modifiers
+
+    def act(threads: list[Thread]) -> None:
+        _order(threads)
+        if mode:
+            _deliver(threads, _vote(mode, [offer_of(thread)[1] for thread in threads]))
+
+    def step(thread: Thread, registers: Registers) -> int:
+        key, everyone = ("barrier", known(registers[name], "name"), mode), range(len(thread.seen))
+        expected = known(registers[count[0]], "count of threads") if count else 0
+        offer = target, vote(registers)
+        thread.meeting = Meeting(key, everyone, op.where, act, expected, offer, op if is_aligned else None)
+        return PAUSE
+
+    return step
+
+
+@instruction("shfl")
+def _shuffle(op: Op) -> Step:
+    op.allow("sync up down bfly idx")
+    op.choice("sync")
+    mode, (to, *operands) = op.choice("up down bfly idx"), op.operands(5)
+    value, choice, clamp, mask = (op.source(operand, "b32") for operand in operands)
+    result, *in_range = (
+        op.target(item, type_) for item, type_ in zip(op.vector(to), ("b32", "pred"), strict=False)
+    )
+
+    def offer(thread: Thread, registers: Registers) -> tuple[Value, int, int]:
+        lane, b, c = (
+            thread.now.index % WARP,
+            known(registers[choice], "lane") & 31,
+            known(registers[clamp], "width"),
+        )
+        segment = c >> 8 & 31
+        bound = lane & segment | c & 31 & ~segment
+        source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": lane & segment | b & ~segment}[
+            mode
+        ]
+        is_valid = source >= bound if mode == "up" else source <= bound
+        given = registers[value]
+        for slot in in_range:
+            registers[slot] = int(is_valid)
+        return given, source if is_valid else lane, result
+
+    def act(threads: list[Thread]) -> None:
+        given = {thread.now.index % WARP: offer_of(thread)[0] for thread in threads}
+        for thread in threads:
+            _, source, slot = offer_of(thread)
+            if source in given:
+                thread.registers[slot] = given[source]
+            else:
+                what = f"a shuffle from lane {source}, which takes no part in it"
+                owner = op.layout.owner, thread.now, thread.jumps
+                thread.registers[slot] = junk(Junk(what, owner, op.where), "b32")
+
+    return warp_step(op, mask, offer, act)
+
+
+@instruction("vote")
+def _vote_in_warp(op: Op) -> Step:
+    op.allow("sync all any uni ballot")
+    op.choice("sync")
+    mode, (to, given, mask) = op.choice("all any uni ballot"), op.operands(3)
+    target, vote = op.target(to, "b32" if mode == "ballot" else "pred"), op.predicate(given)
+
+    def act(threads: list[Thread]) -> None:
+        votes = {thread.now.index % WARP: offer_of(thread)[1] for thread in threads}
+        if mode == "ballot":
+            bits = [select(vote, 1 << lane, 0, 32) for lane, vote in votes.items()]
+            _deliver(threads, reduce(integer("or", 32), bits))
+        else:
+            _deliver(threads, _vote(mode, list(votes.values())))
+
+    return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), act)
+
+
+@instruction("redux", on_floats=False)
+def _reduce_in_warp(op: Op) -> Step:
+    op.allow("sync add min max and or xor")
+    combine, (to, given, mask) = arithmetic(op.choice("add min max and or xor"), op.type, 32), op.operands(3)
+    target, source = op.target(to, "b32"), op.source(given, "b32")
+
+    def act(threads: list[Thread]) -> None:
+        _deliver(threads, reduce(combine, [offer_of(thread)[1] for thread in threads]))
+
+    return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), act)

@@ -1,0 +1,99 @@
+"""Float instructions. Over the reals, rounding modes and approximations make no difference."""
+
+from collections.abc import Callable
+
+from basalt_cert.proofs.ptx.evaluate import as_computed
+from basalt_cert.proofs.ptx.isa.decoding import Op, instruction
+from basalt_cert.proofs.ptx.numbers import encode
+from basalt_cert.proofs.ptx.stops import Refused
+from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Value, both, make, negate
+from basalt_cert.proofs.ptx.thread import Step
+from basalt_cert.proofs.ptx.values import as_float, pack, real, split
+
+PRECISION = "rn rz rm rp approx full ftz"
+ORDERINGS = "eq ne lt le gt ge equ neu ltu leu gtu geu num nan"
+
+_ARITY = {"fma": 3, "mad": 3} | dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "copysign"), 2)
+_RENAMED = {"mad": "fma", "ex2": "exp2", "lg2": "log2"}
+_OPPOSITES = {"equ": "ne", "neu": "eq", "ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "nan": "num"}
+
+
+def lanewise(type_: str, function: Callable[..., Value]) -> Callable[..., Value]:
+    """For a type such as `f16x2`, apply `function` to each half."""
+    if not type_.endswith("x2"):
+        return function
+    width = WIDTH[type_[:-2]]
+    return lambda *args: pack(list(map(function, *(split(arg, 2, width) for arg in args))), width)
+
+
+def clamped(op: Op, kind: str, function: Callable[..., Value]) -> Callable[..., Value]:
+    """`function`, followed by the instruction's `.sat` or `.relu`."""
+    if "relu" in op.modifiers:
+        return lambda *args: real("max", kind, function(*args), 0)
+    if "sat" in op.modifiers:
+        one = encode(1, kind)
+        return lambda *args: real("min", kind, real("max", kind, function(*args), 0), one)
+    return function
+
+
+@instruction("add sub mul div fma mad min max copysign", on_floats=True)
+@instruction("neg abs rcp sqrt rsqrt ex2 lg2 sin cos tanh", on_floats=True)
+def _arithmetic(op: Op) -> Step:
+    op.allow(f"{PRECISION} sat relu NaN")
+    kind, arity = op.type.removesuffix("x2"), _ARITY.get(op.name, 1)
+    if op.name in ("min", "max") and len(op.written.operands) == 4:
+        function, arity = lambda a, b, c: real(op.name, kind, real(op.name, kind, a, b), c), 3
+    else:
+        function = _function(_RENAMED.get(op.name, op.name), kind, op.choice("rn rz rm rp", "rn"))
+    return op.compute(lanewise(op.type, clamped(op, kind, function)), op.type, *[op.type] * arity)
+
+
+def _function(name: str, kind: str, mode: str) -> Callable[..., Value]:
+    one, sign = encode(1, kind), 1 << WIDTH[kind] - 1
+    # Adding a constant in this range pushes the fraction out. It is how code rounds on purpose.
+    fraction = FLOATS[kind][1]
+    rounders = range(encode(2**fraction, kind), encode(2 ** (fraction + 1), kind)) if fraction > 10 else ()
+
+    def rounded(*args: Value) -> Value:
+        return as_computed(make("rounded", kind, *[as_float(arg, kind) for arg in args], data=mode))
+
+    def fma(a: Value, b: Value, c: Value) -> Value:
+        return rounded(a, b, c) if type(c) is int and c & ~sign in rounders else real("fma", kind, a, b, c)
+
+    def add(a: Value, b: Value) -> Value:
+        if isinstance(a, int):
+            a, b = b, a
+        return rounded(a, one, b) if type(b) is int and b & ~sign in rounders else real("add", kind, a, b)
+
+    special: dict[str, Callable[..., Value]] = {
+        "fma": fma,
+        "add": add,
+        "sub": lambda a, b: add(a, real("neg", kind, b)),
+        "rcp": lambda a: real("div", kind, one, a),
+        "rsqrt": lambda a: real("div", kind, one, real("sqrt", kind, a)),
+    }
+    return special.get(name, lambda *args: real(name, kind, *args))
+
+
+def compare(ordering: str, kind: str, a: Value, b: Value) -> Value:
+    if ordering in _OPPOSITES:
+        return negate(compare(_OPPOSITES[ordering], kind, a, b))
+    if ordering == "num":
+        return both(compare("eq", kind, a, a), compare("eq", kind, b, b))
+    if ordering == "ne":
+        return both(negate(compare("eq", kind, a, b)), compare("num", kind, a, b))
+    if ordering in ("gt", "ge"):
+        return compare("l" + ordering[1], kind, b, a)
+    term = make(ordering, "pred", as_float(a, kind), as_float(b, kind))
+    return term if term.flags & FREE else as_computed(term)
+
+
+@instruction("testp", on_floats=True)
+def _classify(op: Op) -> Step:
+    op.allow("finite infinite number notanumber")
+    kind = op.type
+    if kind not in FLOATS:
+        raise Refused("this type is not modelled")
+    orderings = {"finite": "lt", "infinite": "eq", "number": "le", "notanumber": "gtu"}
+    ordering, infinity = orderings[op.choice(" ".join(orderings))], encode(float("inf"), kind)
+    return op.compute(lambda a: compare(ordering, kind, real("abs", kind, a), infinity), "pred", kind)

@@ -1,0 +1,80 @@
+"""Where an instruction's names live: registers and literals in numbered slots, variables at addresses."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from basalt_cert.proofs.ptx.memory import MAX_SHARED_VARIABLES, base_address
+from basalt_cert.proofs.ptx.stops import Refused
+from basalt_cert.proofs.ptx.syntax import Function, Scope, Variable
+from basalt_cert.proofs.ptx.terms import Junk, Value, junk
+
+T = TypeVar("T")
+
+_NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
+
+
+@dataclass
+class Layout:
+    owner: str  # the kernel, as messages call it
+    registers: list[Value] = field(default_factory=list)  # what each thread starts with
+    widths: list[int] = field(default_factory=list)
+    slots: dict[Hashable, int] = field(default_factory=dict)
+    addresses: dict[Hashable, tuple[Variable, int]] = field(default_factory=dict)
+
+    def slot(self, key: Hashable, width: int, value: Value) -> int:
+        if key not in self.slots:
+            self.slots[key] = len(self.registers)
+            self.registers.append(value)
+            self.widths.append(width)
+        return self.slots[key]
+
+    def register(self, key: Hashable, name: str, width: int) -> int:
+        unset = junk(Junk(f"the register {name}", (self.owner, key)), "pred" if width == 1 else f"b{width}")
+        return self.slot(key, width, unset)
+
+    def address(self, key: Hashable, variable: Variable) -> int:
+        if variable.space == "shared" and variable.count is None:
+            key = "dynamic shared memory"  # All `extern __shared__` arrays start at one address.
+        if key not in self.addresses:
+            is_shared = variable.space == "shared"
+            number = 1 + sum((other.space == "shared") == is_shared for other, _ in self.addresses.values())
+            if is_shared and number > MAX_SHARED_VARIABLES:
+                raise Refused(f"the kernel has more than {MAX_SHARED_VARIABLES} shared variables")
+            self.addresses[key] = variable, base_address(number, variable.space)
+        return self.addresses[key][1]
+
+
+@dataclass(eq=False)
+class Frame:
+    """The entry, or one call of a function. Calls are inlined, so each has names of its own."""
+
+    function: Function
+    caller: "Frame | None" = None
+    call_scope: Scope = ()
+    arguments: dict[str, str] = field(default_factory=dict)  # the caller's name for each parameter
+    positions: list[int] = field(default_factory=list)  # of each instruction in the program, then of the end
+
+    def label(self, scope: Scope, name: str) -> int | None:
+        found = next(_visible(self.function.labels, scope, name), None)
+        return self.positions[found[1]] if found else None
+
+    def find(self, scope: Scope, name: str) -> tuple[Hashable, Variable] | None:
+        """The declaration that a name refers to, and a key that tells it from all others."""
+        for inner, variable in _visible(self.function.declared, scope, name):
+            # However often a function is called, its shared variables exist once.
+            return (self.function.name if variable.space == "shared" else self, inner, name), variable
+        if numbered := _NUMBERED.fullmatch(name):
+            for inner, family in _visible(self.function.declared, scope, f"{numbered[1]}<"):
+                if int(numbered[2]) < (family.count or 0):
+                    return (self, inner, name), family
+        if self.caller and name in self.arguments:
+            return self.caller.find(self.call_scope, self.arguments[name])
+        return next(((name, given) for given in self.function.parameters if given.name == name), None)
+
+
+def _visible(table: Mapping[tuple[Scope, str], T], scope: Scope, name: str) -> Iterator[tuple[Scope, T]]:
+    for depth in range(len(scope), -1, -1):
+        if (scope[:depth], name) in table:
+            yield scope[:depth], table[scope[:depth], name]

@@ -1,0 +1,182 @@
+"""An entry, decoded into steps: calls inlined, predicates applied, and each branch told where it rejoins."""
+
+from dataclasses import dataclass
+
+from basalt_cert.proofs.ptx.isa.decoding import BUILDERS, Op, is_float
+from basalt_cert.proofs.ptx.layout import Frame, Layout
+from basalt_cert.proofs.ptx.stops import Refused
+from basalt_cert.proofs.ptx.syntax import Function, Module
+from basalt_cert.proofs.ptx.thread import PAUSE, Registers, Step, Thread
+
+_MAX_INSTRUCTIONS = 500_000
+
+
+@dataclass(frozen=True)
+class Program:
+    ops: list[Op]
+    steps: list[Step]  # one for each op, then one at which threads end
+    layout: Layout
+    refusals: dict[int, str]  # by position; one counts only if a thread gets there
+
+
+def decode(module: Module, entry: Function, owner: str) -> Program:
+    layout, ops = Layout(owner), list[Op]()
+    inlined = _inline(module, Frame(entry), layout, ops)
+    targets = {at: _target(op, inlined.get(at), at) for at, op in enumerate(ops) if _jumps(op, at in inlined)}
+    joins = _joins(ops, targets)
+    steps: list[Step] = []
+    refusals: dict[int, str] = {}
+    for at, op in enumerate(ops):
+        if at in targets:
+            steps.append(_branch(op, targets[at], at, joins[at]))
+            continue
+        try:
+            step = _build(op)
+        except Refused as refusal:
+            refusals[at] = str(refusal)
+            step = _refusing(refusals[at])
+        steps.append(_predicated(op, step, at) if op.written.predicate else step)
+    steps.append(lambda thread, registers: PAUSE)
+    for join in {joins[at] for at in targets if ops[at].written.predicate}:
+        steps[join] = _joining(steps[join], join)
+    return Program(ops, steps, layout, refusals)
+
+
+def _inline(module: Module, frame: Frame, layout: Layout, ops: list[Op]) -> dict[int, Frame]:
+    """Append a function's instructions, each call followed by its callee. Returns the calls, by position."""
+    calls = {}
+    for written in frame.function.body:
+        frame.positions.append(len(ops))
+        ops.append(Op(written, frame, module, layout))
+        if ops[-1].name == "call" and len(ops) < _MAX_INSTRUCTIONS and (callee := _callee(ops[-1])):
+            calls[len(ops) - 1] = callee
+            calls |= _inline(module, callee, layout, ops)
+    frame.positions.append(len(ops))
+    return calls
+
+
+def _callee(op: Op) -> Frame | None:
+    names = [operand for operand in op.written.operands if isinstance(operand, str)]
+    function = op.module.functions.get(names[0]) if len(names) == 1 else None
+    outer: Frame | None = op.frame
+    while outer and outer.function is not function:
+        outer = outer.caller
+    if function is None or outer:  # Defined elsewhere, or recursive.
+        return None
+    formal = function.results + function.parameters
+    actual = [str(item) for items in op.written.operands if isinstance(items, tuple) for item in items]
+    if len(formal) != len(actual):
+        raise op.malformed(f"{function.name} takes {len(formal)} results and arguments, not {len(actual)}")
+    if any(variable.space != "param" for variable in formal) or op.written.predicate:
+        return None
+    arguments = {variable.name: name for variable, name in zip(formal, actual, strict=True)}
+    return Frame(function, op.frame, op.written.scope, arguments)
+
+
+def _jumps(op: Op, is_inlined_call: bool) -> bool:
+    return is_inlined_call or op.name in ("bra", "ret", "exit")
+
+
+def _target(op: Op, callee: Frame | None, at: int) -> int:
+    if callee:
+        return at + 1
+    frame = op.frame
+    if op.name == "bra":
+        (label,) = op.operands(1)
+        if (target := frame.label(op.written.scope, str(label))) is None:
+            raise op.malformed(f"there is no label {label}")
+        return target
+    while op.name == "exit" and frame.caller:
+        frame = frame.caller
+    return frame.positions[-1]
+
+
+def _joins(ops: list[Op], targets: dict[int, int]) -> dict[int, int]:
+    """For each position, the first that every path from it to the end passes: its immediate post-dominator.
+
+    The method is Cooper, Harvey and Kennedy's. Positions that never reach the end get the end.
+    """
+    end = len(ops)
+    successors = [
+        [at + 1] if at not in targets else [targets[at], at + 1] if op.written.predicate else [targets[at]]
+        for at, op in enumerate(ops)
+    ]
+    predecessors: list[list[int]] = [[] for _ in range(end + 1)]
+    for at, following in enumerate(successors):
+        for successor in following:
+            predecessors[successor].append(at)
+    order, rank = [end], {end: 0}
+    for at in order:  # Breadth first, so that a post-dominator ranks before all that it dominates.
+        for earlier in predecessors[at]:
+            if earlier not in rank:
+                rank[earlier] = len(order)
+                order.append(earlier)
+    joins, changed = {end: end}, True
+    while changed:
+        changed = False
+        for at in order[1:]:
+            ready = sorted((s for s in successors[at] if s in joins), key=rank.__getitem__)
+            a, b = ready[0], ready[-1]
+            while a != b:
+                a, b = (joins[a], b) if rank[a] > rank[b] else (a, joins[b])
+            changed |= joins.get(at) != a
+            joins[at] = a
+    return dict.fromkeys(range(end), end) | joins
+
+
+def _build(op: Op) -> Step:
+    if op.name == "call":
+        name = next((operand for operand in op.written.operands if isinstance(operand, str)), "a function")
+        raise Refused(f"{name} is called indirectly or recursively, or is not defined in this file")
+    builder = BUILDERS.get((op.name, bool(op.types) and is_float(op.types[-1])))
+    if builder is None:
+        raise Refused("this instruction is not modelled")
+    return builder(op)
+
+
+def _refusing(reason: str) -> Step:
+    def step(thread: Thread, registers: Registers) -> None:
+        raise Refused(reason)
+
+    return step
+
+
+def _branch(op: Op, target: int, at: int, join: int) -> Step:
+    if not op.written.predicate:
+        return lambda thread, registers: target
+    read = op.predicate(op.written.predicate)
+
+    def step(thread: Thread, registers: Registers) -> int | None:
+        taken = read(registers)
+        if isinstance(taken, int):
+            return target if taken else None
+        thread.fork(taken, at + 1, join)
+        return target
+
+    return step
+
+
+def _predicated(op: Op, action: Step, at: int) -> Step:
+    read = op.predicate(op.written.predicate)
+
+    def step(thread: Thread, registers: Registers) -> int | None:
+        holds = read(registers)
+        if isinstance(holds, int):
+            return action(thread, registers) if holds else None
+        join = -at - 1  # Not a position, so that no other fork closes with this one.
+        thread.fork(holds, at, join)
+        if action(thread, registers) == PAUSE:
+            raise Refused("its predicate depends on the data")
+        thread.reach(join)  # The other side is empty.
+        return thread.reach(join)
+
+    return step
+
+
+def _joining(action: Step, join: int) -> Step:
+    def step(thread: Thread, registers: Registers) -> int | None:
+        if thread.forks and (other_side := thread.reach(join)) is not None:
+            return other_side
+        return action(thread, registers)
+
+    return step

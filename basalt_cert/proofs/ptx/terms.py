@@ -1,0 +1,154 @@
+"""Symbolic values. Equal terms are one object, so `is` compares them and subterms are shared.
+
+A term records what the kernel did and is not simplified: even `x * 1` stays, because it is no plain copy.
+"""
+
+import gc
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A term's kind is "pred", a float format, or a string of bits such as "b32".
+FLOATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}  # exponent and fraction bits
+WIDTH = {"pred": 1, "f16": 16, "bf16": 16, "f32": 32, "f64": 64} | {f"b{n}": n for n in range(1, 257)}
+
+# Flags, which a term inherits from its arguments. It holds:
+FREE = 1  # a variable
+JUNK = 2  # memory or a register that nothing wrote
+ORDERED = 4  # what an atomic returned, which depends on the schedule
+NON_FINITE = 8  # an infinity or a NaN
+PARTIAL = 16  # an operation that is not defined everywhere
+BITWISE = 32  # a float's bits, or a rounding that is done on purpose
+EXPONENTIAL = 64  # the hardware's exp2
+
+_OWN_FLAGS = {
+    **dict.fromkeys(("div", "sqrt", "log2", "log", "log10", "log1p", "pow"), PARTIAL),
+    **dict.fromkeys(("bits", "float", "rounded"), BITWISE),
+    "exp2": EXPONENTIAL,
+}
+
+
+class Term:
+    __slots__ = ("args", "data", "flags", "kind", "op")
+
+    def __init__(self, op: str, kind: str, args: tuple["Term", ...], data: Any, flags: int) -> None:
+        self.op = op
+        self.kind = kind
+        self.args = args
+        self.data = data
+        self.flags = flags
+
+
+# What a register or a memory cell holds. An int is known bits, never negative.
+Value: TypeAlias = int | Term
+
+
+class Input(NamedTuple):
+    """One cell of an input buffer. An integer's range is inclusive."""
+
+    buffer: str
+    cell: int
+    low: int = 0
+    high: int = 0
+
+
+class Junk(NamedTuple):
+    what: str
+    owner: object  # keeps apart the junk of two kernels, blocks or threads
+    where: str = ""
+
+
+_TERMS: dict[tuple[Any, ...], Term] = {}
+_CACHES: list[Any] = []
+
+
+def make(op: str, kind: str, *args: Term, data: Any = None, flags: int = 0) -> Term:
+    key = (op, kind, args, data)
+    term = _TERMS.get(key)
+    if term is None:
+        flags |= _OWN_FLAGS.get(op, 0)
+        for arg in args:
+            flags |= arg.flags
+        term = _TERMS[key] = Term(op, kind, args, data, flags)
+    return term
+
+
+def remake(term: Term, args: Iterable[Term]) -> Term:
+    return make(term.op, term.kind, *args, data=term.data)
+
+
+def remembered(function: F) -> F:
+    """Cache a function of terms for as long as the terms live."""
+    _CACHES.append(cache(function))
+    return cast(F, _CACHES[-1])
+
+
+@contextmanager
+def workspace() -> Iterator[None]:
+    """Terms live inside this. They nest deeply and form no cycles, so the collector would only waste time."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(1_000_000)
+    gc.disable()
+    try:
+        yield
+    finally:
+        _TERMS.clear()
+        for cached in _CACHES:
+            cached.cache_clear()
+        gc.enable()
+        sys.setrecursionlimit(limit)
+
+
+@remembered
+def constant(bits: int, kind: str) -> Term:
+    flags = 0
+    if kind in FLOATS:
+        exponent, fraction = FLOATS[kind]
+        flags = NON_FINITE if ~bits >> fraction & (1 << exponent) - 1 == 0 else 0
+    return make("const", kind, data=bits, flags=flags)
+
+
+def variable(source: Input, kind: str) -> Term:
+    return make("var", kind, data=source, flags=FREE)
+
+
+def junk(source: Junk, kind: str, flag: int = JUNK) -> Term:
+    return make("var", kind, data=source, flags=FREE | flag)
+
+
+def subterms(*roots: Term) -> list[Term]:
+    """Each term under the roots, once, in an order that depends only on their shape."""
+    seen: dict[Term, None] = {}
+    stack = list(roots)
+    while stack:
+        term = stack.pop()
+        if term not in seen:
+            seen[term] = None
+            stack += term.args
+    return list(seen)
+
+
+def variables(*roots: Term) -> list[Term]:
+    return [term for term in subterms(*roots) if term.op == "var"]
+
+
+def negate(a: Value) -> Value:
+    if isinstance(a, int):
+        return a ^ 1
+    return a.args[0] if a.op == "not" else make("not", "pred", a)
+
+
+def both(a: Value, b: Value) -> Value:
+    if isinstance(a, int):
+        return b if a else 0
+    if isinstance(b, int):
+        return a if b else 0
+    return a if a is b else make("both", "pred", a, b)
+
+
+def either(a: Value, b: Value) -> Value:
+    return negate(both(negate(a), negate(b)))

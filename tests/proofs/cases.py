@@ -1,0 +1,106 @@
+"""Proof files for the kernels in `kernels/`, shared by the tests and the scripts."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from basalt_cert.proofs.model import Proof
+from basalt_cert.proofs.ptx.prove import prove
+
+KERNELS = Path(__file__).with_name("kernels")
+
+
+def given(count: int, dtype: str = "float32", **more: int) -> dict[str, Any]:
+    return {"dtype": dtype, "count": count, "role": "input", **more}
+
+
+def result(count: int, dtype: str = "float32", role: str = "output") -> dict[str, Any]:
+    return {"dtype": dtype, "count": count, "role": role}
+
+
+def launch(kernel: str, grid: Any = 1, block: Any = 1, **more: Any) -> dict[str, Any]:
+    grid, block = ([size] if isinstance(size, int) else list(size) for size in (grid, block))
+    return {"kernel": kernel, "grid": grid, "block": block, **more}
+
+
+def toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Both kernels take the buffers in order, and then `scalars`."""
+
+    buffers: dict[str, dict[str, Any]]
+    scalars: tuple[float, ...]
+    reference: dict[str, Any]
+    candidate: dict[str, Any]
+
+    def write(self, folder: Path, source: str | None = None) -> Path:
+        """With no `source`, the kernels are those of portable.cu."""
+        (folder / "k.cu").write_text((KERNELS / "portable.cu").read_text() if source is None else source)
+        common = {"file": "k.cu", "args": [*self.buffers, *self.scalars]}
+        sides = {"reference": common | self.reference, "candidate": common | self.candidate}
+        table = {"kind": "equivalence", "buffers": self.buffers, **sides}
+        (folder / "proof.toml").write_text(
+            "".join(f"{key} = {toml(value)}\n" for key, value in table.items())
+        )
+        return folder / "proof.toml"
+
+    def prove(self, folder: Path, source: str | None = None, seconds: float = 100) -> Proof:
+        return prove(self.write(folder, source), seconds)
+
+    def against(self, kernel: str, *extents: Any, **more: Any) -> "Pair":
+        return replace(self, candidate=launch(kernel, *extents, **more))
+
+
+def reduction(n: int, block: int) -> Pair:
+    return Pair({"x": given(n), "y": result(1)}, (n,), launch("sum_serial"), launch("sum_tree", 1, block))
+
+
+def matmul(n: int, tile: int) -> Pair:
+    extents = [-(-n // tile)] * 2, [tile] * 2
+    buffers = {"a": given(n * n), "b": given(n * n), "c": result(n * n)}
+    return Pair(buffers, (n,), launch("matmul_naive", *extents), launch("matmul_tiled", *extents))
+
+
+def softmax(rows: int, n: int, block: int) -> Pair:
+    buffers = {"x": given(rows * n), "y": result(rows * n)}
+    return Pair(buffers, (n,), launch("softmax_plain", rows), launch("softmax_online", rows, block))
+
+
+def attention(heads: int, n: int) -> Pair:
+    buffers = dict.fromkeys("qkv", given(heads * n * 4)) | {"o": result(heads * n * 4)}
+    return Pair(buffers, (n,), launch("attention_plain", heads, n), launch("attention_flash", heads, n))
+
+
+def transpose(rows: int, columns: int) -> Pair:
+    tiled = launch("transpose_tiled", [-(-columns // 4), -(-rows // 4)], [4, 4])
+    buffers = {"x": given(rows * columns), "y": result(rows * columns)}
+    return Pair(buffers, (rows, columns), launch("transpose_naive", 1, 4), tiled)
+
+
+def layernorm(rows: int, n: int) -> Pair:
+    buffers = {"x": given(rows * n), "y": result(rows * n)}
+    return Pair(buffers, (n,), launch("layernorm_two_pass", rows), launch("layernorm_one_pass", rows, 4))
+
+
+def shrink(n: int) -> Pair:
+    return Pair(
+        {"x": given(n), "y": result(n)}, (n,), launch("shrink_select"), launch("shrink_branch", 1, n + 2)
+    )
+
+
+# Small, and ragged where the kernel allows it.
+PORTABLE = {
+    "reduction": reduction(21, 8),
+    "matmul": matmul(6, 4),
+    "softmax": softmax(2, 6, 4),
+    "attention": attention(2, 4),
+    "transpose": transpose(6, 7),
+    "layernorm": layernorm(2, 6),
+    "shrink": shrink(6),
+}
