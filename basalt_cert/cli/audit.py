@@ -36,9 +36,7 @@ def audit(
 
     if repair:
         if not paths or len(paths) > 1:
-            raise InputError(
-                "--repair takes one cubin, as in: kcert audit kernel.cubin --repair mended.cubin"
-            )
+            raise InputError("--repair takes one cubin: kcert audit kernel.cubin --repair mended.cubin")
         raise typer.Exit(_repair(paths[0], repair, as_json))
     with progress_bars() as progress:
         audits = audit_paths(paths or installed_libraries(), arch, progress=progress)

@@ -63,6 +63,4 @@ def print_repair(repair: Repair) -> None:
         say(f"{change.kernel} {change.offset:#06x}: {change.description}")
     say(f"Issue cycles added: {repair.added_cycles:,}. Waits added: {repair.added_waits:,}.")
     if repair.changes:
-        say(
-            "The copy is checked by the audit's model only; test it on a GPU before you rely on it.", "yellow"
-        )
+        say("Only the audit's model has checked the copy; test it on a GPU before you rely on it.", "yellow")

@@ -15,6 +15,7 @@ Words = NDArray[np.uint64]  # Two columns: bits 0-63 and 64-127.
 
 SCOREBOARDS = 6
 NO_SCOREBOARD = 7
+NO_REGISTER = 255
 GUARD_SHIFT = 12
 LONGEST_STALL = 15
 LONGEST_YIELDING_STALL = 11
@@ -24,16 +25,20 @@ _SLOTS = {marker: shift for shift, marker in _MARKERS.items()}
 _MODIFIER_BITS = 33  # Bits 72-104.
 _KEPT_SHIFT = 12 + _MODIFIER_BITS
 _BASE_OPCODE = 0x1FF  # The three bits above select the kinds of operand.
+_ISETP_WITH_CONSTANT, _R2P_WITH_MASK = 0xA0C, 0x804
 _SHOW_DESCRIPTOR = 1 << 101
 
 # Fields outside bits 72-104 that belong to the form, as (first bit, width), by base opcode.
 _KEPT = {
     (64, 8): (0x00C, 0x08C, 0x01C, 0x09C, 0x01D, 0x01E, 0x033, 0x034, 0x180, 0x181),  # A further predicate.
     (32, 8): (0x003, 0x004, 0x083, 0x084),  # The predicates that P2R and R2P move.
+    (24, 8): (0x155, 0x156),  # The convergence barrier that BMOV moves.
     (53, 11): (0x1F0, 0x1F1, 0x1F2, 0x1F3),  # The shape of a warpgroup product.
 }
+_ATOMICS = (0x18A, 0x18E, 0x1A2, 0x1A3, 0x1A6, 0x1A8)
 # Until sm_100 a uniform register takes six bits, and memory instructions use the other two.
-_KEPT_BEFORE_SM_100 = {(70, 2): (0x18A, 0x18E, 0x1A6, 0x1A7, 0x1A8, 0x1AE, 0x1B0)}
+_KEPT_BEFORE_SM_100 = {(70, 2): (*_ATOMICS, 0x1A7, 0x1AE, 0x1B0)}
+_KEPT_FROM_SM_100 = {(63, 1): _ATOMICS}
 # These are decoded with no markers: CCTL, BRA, DEPBAR and WARPGROUP.
 _LITERAL = {(24, 16): (0x18F,), (24, 10): (0x147,), (32, 16): (0x11A,), (40, 16): (0x1C5,)}
 _WITH_DESCRIPTOR = (0x980, 0x981, 0x985, 0x986, 0x98A, 0x98E, 0x9A8, 0xFAE)
@@ -73,6 +78,31 @@ def word_at(words: Words, index: int) -> int:
     return int(words[index, 0]) | int(words[index, 1]) << 64
 
 
+def base_opcodes(words: Words) -> NDArray[np.uint64]:
+    return words[:, 0] & _BASE_OPCODE
+
+
+def destination(words: Words) -> NDArray[np.uint64]:
+    return words[:, 0] >> 16 & 0xFF
+
+
+def first_source(words: Words) -> NDArray[np.uint64]:
+    return words[:, 0] >> 24 & 0xFF
+
+
+def is_unguarded(words: Words) -> NDArray[np.bool_]:
+    return np.equal(words[:, 0] >> GUARD_SHIFT & 0xF, 7)
+
+
+def clears_predicates(words: Words) -> NDArray[np.bool_]:
+    """`R2P PR, RZ, mask`."""
+    return np.equal(words[:, 0] & 0xFF000FFF, NO_REGISTER << 24 | _R2P_WITH_MASK)
+
+
+def compares_constant(words: Words, index: int) -> bool:
+    return int(words[index, 0]) & 0xFFF == _ISETP_WITH_CONSTANT
+
+
 def with_plain_control(word: int) -> int:
     """nvdisasm refuses a word whose control bits are illegal."""
     return word & (1 << 64 + STALL.shift) - 1 | _PLAIN_CONTROL
@@ -109,7 +139,9 @@ def branch_distances(words: Words, arch: int) -> NDArray[np.int64]:
 @cache
 def _kept_fields(arch: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     shifts, masks = np.zeros((2, _BASE_OPCODE + 1), np.uint64)
-    for (shift, width), opcodes in (_KEPT | _LITERAL | (_KEPT_BEFORE_SM_100 if arch < 100 else {})).items():
+    for (shift, width), opcodes in (
+        _KEPT | _LITERAL | (_KEPT_BEFORE_SM_100 if arch < 100 else _KEPT_FROM_SM_100)
+    ).items():
         shifts[list(opcodes)], masks[list(opcodes)] = shift, (1 << width) - 1
     return shifts, masks
 
@@ -118,9 +150,9 @@ def form_keys(words: Words, arch: int) -> NDArray[np.uint64]:
     low, high = words[:, 0], words[:, 1]
     keys: NDArray[np.uint64] = low & 0xFFF | (high >> 8 & (1 << _MODIFIER_BITS) - 1) << 12
     shifts, masks = _kept_fields(arch)
-    opcodes = (low & _BASE_OPCODE).view(np.int64)
-    rows = np.flatnonzero((masks != 0)[opcodes])
-    shift, mask = shifts[opcodes[rows]], masks[opcodes[rows]]
+    bases = base_opcodes(words).view(np.int64)
+    rows = np.flatnonzero((masks != 0)[bases])
+    shift, mask = shifts[bases[rows]], masks[bases[rows]]
     keys[rows] |= (words[rows, shift >> 6] >> (shift & 63) & mask) << _KEPT_SHIFT
     return keys
 

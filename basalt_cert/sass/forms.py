@@ -39,6 +39,7 @@ class Form:
     conditional: bool = False
     scoreboarded: bool = False
     chains: bool = False
+    blocks: bool = False
     closes_group: bool = False
     waits: int = 0
     counter: int = layout.NONE
@@ -105,6 +106,7 @@ def decode(key: int, text: str, table: Table) -> Form:
         conditional=flow != layout.NEXT and _has_condition(instruction),
         scoreboarded=scoreboarded,
         chains=unit == "warpgroup",
+        blocks=table.barriers_wait and unit == "barrier" and "ARV" not in instruction.modifiers,
         closes_group=unit == "warpgroup" and "gsb0" in instruction.fields,
         waits=waits,
         counter=counter,

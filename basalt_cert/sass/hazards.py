@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from basalt_cert.sass.tables import FILES, Table
 from basalt_cert.sass.walk import find_hits
 
 ARMING_CYCLES = 2
+_LOOK_BACK, _FAR = 32, 128  # In instructions.
 
 # By `layout.HIT`'s kind.
 _HIT_KINDS: tuple[tuple[Kind, str], ...] = (
@@ -40,6 +41,7 @@ class Hazard:
     needed: int | None = None
     given: int | None = None
     source: str | None = None
+    is_certain: bool = True
 
 
 def audit_cubins(cubins: Sequence[Cubin], decoder: Decoder) -> list[CubinAudit]:
@@ -76,7 +78,8 @@ def find_hazards(program: Program, table: Table) -> tuple[list[Hazard], set[int]
         hazard = _from_hit(table, *hit)
         key = hit[0], hit[1], hazard.kind
         worst[key] = max(worst.get(key, hazard), hazard, key=shortfall)
-    hazards = [*worst.values(), *_unarmed(program), *_illegal(program)]
+    hazards = [_weighed(hazard, program) for hazard in worst.values()]
+    hazards += [*_unarmed(program), *_illegal(program), *_stale_reuse(program)]
     return sorted(hazards, key=lambda hazard: hazard.later), set(np.flatnonzero(gave_up).tolist())
 
 
@@ -98,12 +101,54 @@ def _from_hit(
     return Hazard(name, later, earlier, message, register, needed, given, table.sources[cell])
 
 
+def _weighed(hazard: Hazard, program: Program) -> Hazard:
+    """A missing wait is only a warning if two things must both go wrong for it to matter.
+
+    The host code, which cannot be seen, must ask for the load; and the load must outlast a long run of code.
+    """
+    if hazard.kind != "missing_wait" or hazard.earlier is None or hazard.later - hazard.earlier < _FAR:
+        return hazard
+    if not _is_switched_by_parameter(program, hazard.earlier):
+        return hazard
+    message = f"{hazard.message}, in launches whose parameters switch the first instruction on"
+    return replace(hazard, message=message, is_certain=False)
+
+
+def _is_switched_by_parameter(program: Program, index: int) -> bool:
+    """Whether its guard was set, in the same block, by comparing zero with a kernel parameter."""
+    steps, predicate = program.steps, int(program.steps["guard"][index]) >> 1
+    for at in range(index - 1, max(-1, index - _LOOK_BACK), -1):
+        if predicate < 0 or steps["is_target"][at + 1] or not steps["falls_through"][at]:
+            break
+        uses = program.uses_of(at)
+        if (uses["writes"] & (uses["low"] == predicate)).any():
+            return bool(uses["writes"].all()) and encoding.compares_constant(program.words, at)
+    return False
+
+
+def _stale_reuse(program: Program) -> Iterator[Hazard]:
+    """A source is kept in the operand cache, overwritten at once, and read again from the same slot."""
+    steps, words = program.steps, program.words
+    at = np.flatnonzero((encoding.REUSE.of(words) & 1 == 1) & steps["falls_through"])
+    kept = encoding.first_source(words[at])
+    at = at[(kept == encoding.destination(words[at])) & (kept == encoding.first_source(words[at + 1]))]
+    for index, number in zip(at.tolist(), encoding.destination(words[at]).tolist(), strict=True):
+        first, second = program.uses_of(index), program.uses_of(index + 1)
+        if (
+            steps["guard"][index] != steps["guard"][index + 1] ^ 1
+            and (first["writes"] & (first["low"] == number)).any()
+            and (~second["writes"] & (second["low"] == number)).any()
+        ):
+            message = f"R{number} is marked for reuse and then overwritten, so its old value may be read"
+            yield Hazard("stale_reuse", index + 1, index, message, f"R{number}", is_certain=False)
+
+
 def _unarmed(program: Program) -> Iterator[Hazard]:
     """A scoreboard is raised a cycle after its instruction issues, so an immediate wait would miss it."""
     steps = program.steps
     at = np.flatnonzero((steps["stall"] == ARMING_CYCLES - 1) & steps["falls_through"])
     signals = 1 << steps["write_scoreboard"][at] | 1 << steps["read_scoreboard"][at]
-    missed = signals & steps["waits"][at + 1] & (1 << encoding.SCOREBOARDS) - 1
+    missed = signals & encoding.WAITS.of(program.words[at + 1])
     for index, mask in zip(at[missed != 0].tolist(), missed[missed != 0].tolist(), strict=True):
         scoreboard = f"SB{mask.bit_length() - 1}"
         message = f"{scoreboard} is awaited 1 cycle after it is set; it needs {ARMING_CYCLES}"
@@ -129,7 +174,7 @@ def _findings(
         start, earlier = int(program.starts[kernel]), hazard.earlier
         findings[kernel].append(
             Finding(
-                severity="warning" if hazard.kind == "stale_reuse" else "error",
+                severity="error" if hazard.is_certain else "warning",
                 kind=hazard.kind,
                 arch=arch_name(arch),
                 kernel=kernels[kernel].name,

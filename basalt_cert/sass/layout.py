@@ -4,6 +4,7 @@ import numpy as np
 
 # Registers of all four files are numbered together, 512 to a file, in the order of `tables.FILES`.
 FILE_SHIFT = 9
+GENERAL_FILE, PREDICATE_FILE = 0, 2
 
 # Where an instruction sends its threads.
 NEXT, BRANCH, INDIRECT, CALL, CALL_OUT, RETURN, STOP = range(7)
@@ -30,6 +31,7 @@ FORM = np.dtype(
         ("conditional", "?"),  # It may do nothing, whatever its guard says.
         ("scoreboarded", "?"),
         ("chains", "?"),  # It may add to an accumulator that is still in flight.
+        ("blocks", "?"),  # The warp goes on only when it is done, so it needs no scoreboard.
         ("closes_group", "?"),
         ("waits", "u1"),  # Scoreboards that DEPBAR lists as operands.
         ("counter", "u1"),  # The one that DEPBAR lets fall to `allowed`.
@@ -52,6 +54,7 @@ STEP = np.dtype(
         ("first_edge", "i4"),
         ("end_edge", "i4"),
         ("guard", "i2"),
+        ("premise", "i2"),  # Another guard that is known to hold wherever this one does.
         ("stall", "u1"),
         ("waits", "u1"),
         ("write_scoreboard", "u1"),

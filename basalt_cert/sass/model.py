@@ -76,3 +76,22 @@ class Repair(Struct, frozen=True, kw_only=True):
     added_cycles: int  # Of issue, with each instruction counted once.
     added_waits: int
     changes: tuple[Change, ...]
+
+
+Outcome = Literal["pass", "fail"]
+
+
+class Calibration(Struct, frozen=True, kw_only=True):
+    """The audit, tried on a shipped kernel and on spoilt copies of it. Each must pass or fail as named."""
+
+    path: str
+    arch: str
+    kernel: str
+    baseline: Outcome  # Every stall cut and every wait removed: must fail.
+    bad: Outcome  # One stall cut, and one wait removed: `fail` only if each such copy is caught.
+    good: Outcome  # As shipped: must pass.
+    edits: tuple[str, ...]
+
+    @property
+    def holds(self) -> bool:
+        return (self.baseline, self.bad, self.good) == ("fail", "fail", "pass")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 _INSTRUCTION = re.compile(r"(?:@!?(U?P\w) +)?([A-Z][\w.]*) *(.*)")
 _REGISTER = re.compile(r"(?<![\w.])(?:(\w+)\[)?(U?[RP])(\d+|Z|T|R)\b((?:\.\w+)*)")
-_PREDICATE = re.compile(r"U?P[\dT]")
+_PREDICATE = re.compile(r"!?U?P[\dT]")
 _PLAIN_REGISTER = re.compile(r"U?R(\d+|Z)(\.\w+)*")
 _SHAPE = re.compile(r"(16|8)x?(8)x?(\d+)")
 
@@ -29,7 +29,7 @@ class Operand:
     number: int
     count: int
     writes: bool
-    position: int  # Among the plain register operands, result included; -1 for any other.
+    position: int  # Among the operands that are not predicates, result included; -1 in an address.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ def parse(text: str) -> Instruction | None:
 def operands(instruction: Instruction) -> list[Operand]:
     """Without the guard, the zero registers and the true predicates. `PR` counts as all seven."""
     results = _result_count(instruction)
-    found, plain = [], 0
+    found = []
     for index, field in enumerate(instruction.fields):
         for prefix, file, number, suffix in _REGISTER.findall(field):
             position = -1
@@ -60,7 +60,7 @@ def operands(instruction: Instruction) -> list[Operand]:
             elif "[" in field:
                 count = _address_width(instruction, index, prefix, file, suffix)
             else:
-                position, plain = plain, plain + 1
+                position = sum(not _PREDICATE.fullmatch(earlier) for earlier in instruction.fields[:index])
                 count = 2 if ".F32x2" in suffix else _data_width(instruction, position)
             if number not in "ZT":
                 first = 0 if number == "R" else int(number)
@@ -151,10 +151,10 @@ def _matrix_width(instruction: Instruction, position: int) -> int:
 
 
 def _warpgroup_width(instruction: Instruction, position: int) -> int:
-    if position == 1 and not instruction.fields[1].startswith("gdesc"):
-        return 4
-    if position == 2 + (not instruction.fields[1].startswith("gdesc")):
-        return 1  # The metadata of a sparse product.
+    """The operands are D, A if it is in registers, the descriptors, C, and a sparse product's metadata."""
+    descriptors = next((at for at, field in enumerate(instruction.fields) if field.startswith("gdesc")), 0)
+    if position not in (0, descriptors + 1):
+        return 4 if position < descriptors else 1
     shape = re.search(r"64x(\d+)x", ".".join(instruction.modifiers))
     half = "F16" in instruction.modifiers and "F32" not in instruction.modifiers
     return int(shape[1]) // (4 if half else 2) if shape else 1

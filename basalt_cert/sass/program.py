@@ -30,6 +30,9 @@ class Program:
     edges: Indices
     unchecked: dict[int, Counter[str]]  # By kernel.
 
+    def uses_of(self, index: int) -> Records:
+        return self.uses[self.steps["first_use"][index] : self.steps["end_use"][index]]
+
     def kernel_of(self, index: int) -> int:
         return int(self.starts.searchsorted(index, "right")) - 1
 
@@ -53,6 +56,9 @@ def build_program(kernels: Sequence[Kernel], decoder: Decoder) -> Program:
     steps["read_scoreboard"] = encoding.READ_SCOREBOARD.of(words)
     _expand(words.view(np.int64), forms, slots, steps, uses)
     edges, lost = _link(kernels, words, starts, steps, arch)
+    steps["premise"] = layout.ALWAYS
+    for index in np.flatnonzero(encoding.clears_predicates(words) & (steps["guard"] >= 0)).tolist():
+        _note_premises(steps, uses, index)
 
     unknown = np.flatnonzero(~np.array([form.known for form in decoded], bool)[form_of])
     unchecked: dict[int, Counter[str]] = defaultdict(Counter)
@@ -108,6 +114,29 @@ def _expand(words: Indices, forms: Records, slots: Records, steps: Records, uses
                 step.touched |= touched_bit(register)
             count += 1
         step.end_use = count
+
+
+@compiled
+def _note_premises(steps: Records, uses: Records, clearing: int) -> None:
+    """After `@!Q` clears predicates, and while only `@Q` sets them, whatever they guard implies Q."""
+    premise, implying = steps[clearing].guard ^ 1, 0
+    for at in range(clearing, len(steps)):
+        step = steps[at]
+        if at > clearing and (step.is_target or not implying):
+            return
+        if step.guard >= 0 and not step.guard & 1 and implying & touched_bit(step.guard >> 1):
+            step.premise = premise
+        for which in range(step.first_use, step.end_use):
+            use = uses[which]
+            if use.writes and use.low == premise >> 1:
+                return
+            if use.writes and use.low >> layout.FILE_SHIFT == layout.PREDICATE_FILE:
+                if at == clearing:
+                    implying |= touched_bit(use.low)
+                elif step.guard != premise:
+                    implying &= ~touched_bit(use.low)
+        if step.flow != layout.NEXT or not step.falls_through:
+            return
 
 
 def _link(

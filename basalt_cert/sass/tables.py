@@ -44,6 +44,7 @@ class _Layer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     extends: str | None = None
     inherited: Source | None = None  # The evidence that the numbers taken over hold here too.
     scoreboarded: tuple[str, ...] | None = None
+    barriers_wait: bool | None = None
     latencies: tuple[_Block, ...] = ()
 
 
@@ -51,6 +52,7 @@ class _Layer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Table:
     arch: int
     scoreboarded: frozenset[str]  # Units.
+    barriers_wait: bool  # BAR holds a warp until its memory instructions have left their queue.
     pipes: tuple[str, ...]
     cycles: NDArray[np.uint8]  # By relation, register file, earlier pipe and later pipe.
     sources: NDArray[np.object_]  # Of each of those numbers.
@@ -91,7 +93,10 @@ def load_table(arch: int) -> Table:
                     cycles[matrix][cells], sources[matrix][cells] = value, block.source
     added = next((layer.scoreboarded for layer in reversed(layers) if layer.scoreboarded is not None), ())
     always = {name for name, unit in units().items() if unit.scoreboarded}
-    return Table(arch, frozenset(always.union(added)), pipes, cycles, sources)
+    barriers_wait = next(
+        (layer.barriers_wait for layer in reversed(layers) if layer.barriers_wait is not None), False
+    )
+    return Table(arch, frozenset(always.union(added)), barriers_wait, pipes, cycles, sources)
 
 
 def _indices(names: str, pipes: tuple[str, ...]) -> list[int]:

@@ -1,12 +1,12 @@
 """Follows every register that an instruction uses along every path, until it is safe or misused.
 
 A *timed* walk adds up stalls until the longest latency has passed. An *awaited* walk goes on until a wait
-covers the instruction. Both carry a state of nine small numbers packed into one integer. In each of them
+covers the instruction. Both carry a state of ten small numbers packed into one integer. In each of them
 more is safer, so a path ends where it meets one that came by in a state no safer than its own:
 
 - for each of the seven counters, how many of its signals cannot arrive before the instruction is done;
 - the cycles since it issued;
-- whether its guard predicate still has the value that it had then.
+- whether its guard, and the premise of that guard, still have the values that they had then.
 """
 
 from typing import NamedTuple
@@ -21,8 +21,8 @@ from basalt_cert.sass.program import Indices, Program, Records, touched_bit
 from basalt_cert.sass.tables import READ_AFTER_WRITE, WRITE_AFTER_READ, WRITE_AFTER_WRITE
 
 _BITS, _FULL = 7, 63  # Each number has six bits, and a spare one that catches a borrow.
-_CYCLES, _SAME_GUARD = 7 * _BITS, 8 * _BITS
-_SPARE = sum(64 << field * _BITS for field in range(9))
+_CYCLES, _SAME_GUARD, _SAME_PREMISE = 7 * _BITS, 8 * _BITS, 8 * _BITS + 2
+_SPARE = sum(64 << field * _BITS for field in range(8)) | 2 << _SAME_GUARD | 2 << _SAME_PREMISE
 _CALL_BITS = 21  # The innermost three return addresses fit in an integer, as offsets in the kernel.
 _CALL_MASK = (1 << _CALL_BITS) - 1
 _ROOM = 1 << 17
@@ -104,34 +104,37 @@ def _walk_from(walker: _Walker, origin: int) -> None:
         use = walker.uses[which]
         file = use.low >> layout.FILE_SHIFT
         is_timed = step.stall < walker.horizons[int(use.writes), file, use.pipe]
-        is_awaited = is_variable and (use.writes or file == 0)
+        is_awaited = is_variable and (use.writes or file == layout.GENERAL_FILE)
         for awaited in range(0 if is_timed else 1, 2 if is_awaited else 1):
             _walk(walker, origin, which, awaited == 1)
 
 
 @helper
 def _walk(walker: _Walker, origin: int, which: int, awaited: bool) -> None:
-    tally, use, guard = walker.tally[0], walker.uses[which], walker.steps[origin].guard
+    tally, first, use = walker.tally[0], walker.steps[origin], walker.uses[which]
     horizon = walker.horizons[int(use.writes), use.low >> layout.FILE_SHIFT, use.pipe]
-    watched, guard_bit = 0, touched_bit(guard >> 1)
+    watched = 0
     for register in range(use.low, use.high):
         watched |= touched_bit(register)
-    at, calls, state = origin, 0, (1 << _SAME_GUARD if guard >= 0 else 0)
+    at, calls = origin, 0
+    state = int(first.guard >= 0) << _SAME_GUARD | int(first.premise >= 0) << _SAME_PREMISE
     tally.visits = taken = 0
     is_open = True
     while tally.fuel >= 0:
         # Leave the step `at`.
         tally.fuel -= 1
         step = walker.steps[at]
-        if is_open and step.stall:
-            if step.touched & guard_bit and _rewrites(walker, at, guard >> 1):
-                state &= ~(1 << _SAME_GUARD)
+        if is_open and step.stall and not (awaited and _outlasts(walker, origin, at, use.writes)):
+            if state >> _SAME_GUARD & 1 and _rewrites(walker, at, first.guard >> 1):
+                state -= 1 << _SAME_GUARD
+            if state >> _SAME_PREMISE & 1 and _rewrites(walker, at, first.premise >> 1):
+                state -= 1 << _SAME_PREMISE
             state = _signal(walker, origin, at, use.writes, state)
             if not awaited:
                 state += min(step.stall, _FULL - (state >> _CYCLES & _FULL)) << _CYCLES
             is_open = awaited or state >> _CYCLES & _FULL < horizon
             if is_open:
-                is_open = _fan_out(walker, at, guard, state, calls)
+                is_open = _fan_out(walker, origin, at, state, calls)
         else:
             is_open = False
         # Arrive at the next one, or else take up a path that was put aside.
@@ -149,8 +152,27 @@ def _walk(walker: _Walker, origin: int, which: int, awaited: bool) -> None:
 
 
 @helper
+def _outlasts(walker: _Walker, origin: int, at: int, is_result: bool) -> bool:
+    """Whether step `at` holds the warp until the origin is done with its register, as a barrier does."""
+    step = walker.steps[at]
+    form, first = walker.forms[step.form], walker.forms[walker.steps[origin].form]
+    is_behind = form.unit & (first.results_precede if is_result else first.reads_precede)
+    return bool(form.blocks and is_behind and step.guard == layout.ALWAYS)
+
+
+@helper
+def _holds(walker: _Walker, origin: int, guard: int, state: int) -> bool:
+    """Whether `guard` is sure to be true in the threads in which the origin ran."""
+    first = walker.steps[origin]
+    is_own = state >> _SAME_GUARD & 1 and guard == first.guard
+    return bool(is_own or (state >> _SAME_PREMISE & 1 and guard == first.premise))
+
+
+@helper
 def _rewrites(walker: _Walker, at: int, register: int) -> bool:
     step = walker.steps[at]
+    if not step.touched & touched_bit(register):
+        return False
     for which in range(step.first_use, step.end_use):
         use = walker.uses[which]
         if use.writes and use.low <= register < use.high:
@@ -195,16 +217,15 @@ def _is_covered(walker: _Walker, at: int, state: int) -> bool:
 
 
 @helper
-def _fan_out(walker: _Walker, at: int, guard: int, state: int, calls: int) -> bool:
+def _fan_out(walker: _Walker, origin: int, at: int, state: int, calls: int) -> bool:
     """Put aside the paths that leave step `at`. True if the walk simply goes on to the next step."""
     step, start = walker.steps[at], walker.tally[0].start
     falls_through = step.falls_through
     if step.flow != layout.NEXT:
         # Only the threads in which the origin ran matter, and a branch on the same guard sorts them.
-        same_guard = state >> _SAME_GUARD & 1
-        if same_guard and step.guard == guard and step.flow != layout.CALL_OUT:
+        if _holds(walker, origin, step.guard, state) and step.flow != layout.CALL_OUT:
             falls_through = falls_through and walker.forms[step.form].conditional
-        if same_guard and step.guard == guard ^ 1:
+        if _holds(walker, origin, step.guard ^ 1, state):
             pass
         elif step.flow == layout.RETURN and calls:
             _put_aside(walker, start + (calls & _CALL_MASK), state, calls >> _CALL_BITS)
@@ -247,11 +268,9 @@ def _put_aside(walker: _Walker, at: int, state: int, calls: int) -> None:
 @helper
 def _meet(walker: _Walker, origin: int, which: int, at: int, state: int, awaited: bool) -> bool:
     """Judge the uses of step `at` against the origin's. False if there is no more to learn on this path."""
-    first, step, use = walker.steps[origin], walker.steps[at], walker.uses[which]
-    same_guard = state >> _SAME_GUARD & 1
-    is_excluded = same_guard and step.guard == first.guard ^ 1
-    is_certain = step.guard == layout.ALWAYS or (same_guard and step.guard == first.guard)
-    form, unit = walker.forms[first.form], walker.forms[step.form].unit
+    step, use = walker.steps[at], walker.uses[which]
+    is_excluded = _holds(walker, origin, step.guard ^ 1, state)
+    is_certain = step.guard == layout.ALWAYS or _holds(walker, origin, step.guard, state)
     given, is_open = state >> _CYCLES & _FULL, True
     for other in range(step.first_use, step.end_use):
         later = walker.uses[other]
@@ -265,15 +284,25 @@ def _meet(walker: _Walker, origin: int, which: int, at: int, state: int, awaited
         if not awaited:
             if given < walker.cycles[relation, use.low >> layout.FILE_SHIFT, use.pipe, later.pipe]:
                 _report(walker, origin, at, relation, which, other, given)
-        elif not (
-            unit & (form.results_precede if use.writes else form.reads_precede)
-            and (later.writes or (walker.forms[step.form].chains and later.low == use.low))
-        ):
+        elif not _is_queued_behind(walker, origin, which, at, other):
             _report(walker, origin, at, layout.UNAWAITED + relation, which, other, given)
             is_open = False
         if later.writes and is_certain and later.low <= use.low and use.high <= later.high:
             is_open = False
     return is_open
+
+
+@helper
+def _is_queued_behind(walker: _Walker, origin: int, which: int, at: int, other: int) -> bool:
+    """Whether the hardware itself keeps a later use behind the origin's."""
+    first, step = walker.steps[origin], walker.steps[at]
+    use, later = walker.uses[which], walker.uses[other]
+    queue, form = walker.forms[first.form], walker.forms[step.form]
+    if not use.writes:
+        return bool(form.unit & queue.reads_precede)
+    if not later.writes:
+        return bool(form.chains and form.unit == queue.unit and later.low == use.low)
+    return bool(form.unit & queue.unit & queue.results_precede)
 
 
 @helper

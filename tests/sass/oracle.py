@@ -1,0 +1,61 @@
+"""The auditor held against nvdisasm's listing: its decoding, and its verdicts on unsafe edits."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from basalt_cert.sass import layout
+from basalt_cert.sass.cubin import Cubin, Kernel
+from basalt_cert.sass.forms import Decoder
+from basalt_cert.sass.hazards import find_hazards
+from basalt_cert.sass.program import build_program
+from basalt_cert.sass.tables import FILES
+from tests.sass.edits import Edit, unsafe_edits
+from tests.sass.listing import Line, Listing
+
+# nvdisasm marks the whole calling convention at CALL and RET, and no predicate where `PR` stands for some.
+MISMARKED = {"CALL", "RET", "P2R", "R2P", "UP2UR", "UR2UP"}
+
+
+def disagreements(cubin: Cubin, listed: dict[str, Listing], decoder: Decoder) -> Iterator[tuple[Line, str]]:
+    program = build_program(cubin.kernels, decoder)
+    for kernel, start in zip(cubin.kernels, program.starts.tolist(), strict=False):
+        for line in listed[kernel.name].lines.values():
+            is_unknown = program.forms["unit"][program.steps["form"][start + line.index]] == -1
+            if is_unknown or line.name in MISMARKED or line.guard in ("!PT", "!UPT"):
+                continue
+            reads, writes = set(), set()
+            for low, high, _, is_write in program.uses_of(start + line.index).tolist():
+                file, first = divmod(low, 1 << layout.FILE_SHIFT)
+                (writes if is_write else reads).update(f"{FILES[file]}{first + n}" for n in range(high - low))
+            if line.name == "LDGSTS":  # From sm_100 its source predicate is marked as written.
+                line = replace(line, reads=line.reads | line.writes, writes=frozenset())
+            unknowable = line.writes if line.guard else set()
+            if writes != line.writes or reads - unknowable != line.reads:
+                theirs = f"reads {sorted(line.reads - reads)}, writes {sorted(line.writes - writes)}"
+                ours = (
+                    f"reads {sorted(reads - unknowable - line.reads)}, writes {sorted(writes - line.writes)}"
+                )
+                yield line, f"only nvdisasm: {theirs}; only kcert: {ours}"
+
+
+def sample_edits(
+    cubin: Cubin, listed: dict[str, Listing], per_kind: int, rng: random.Random
+) -> list[tuple[Kernel, Edit]]:
+    by_kind = defaultdict(list)
+    for kernel in cubin.kernels:
+        for edit in unsafe_edits(listed[kernel.name], kernel.code, cubin.arch, rng):
+            by_kind[edit.kind].append((kernel, edit))
+    return [pair for pairs in by_kind.values() for pair in rng.sample(pairs, min(per_kind, len(pairs)))]
+
+
+def caught(edits: list[tuple[Kernel, Edit]], decoder: Decoder) -> list[bool]:
+    """Whether each edit draws an error on the instruction that it endangers, or on one it changed."""
+    copies = [replace(kernel, code=memoryview(edit.applied(kernel.code))) for kernel, edit in edits]
+    program = build_program(copies, decoder)
+    errors = {hazard.later for hazard in find_hazards(program, decoder.table)[0] if hazard.is_certain}
+    return [
+        any(start + index in errors for index in (edit.second.index, *edit.words))
+        for start, (_, edit) in zip(program.starts.tolist(), edits, strict=False)
+    ]
