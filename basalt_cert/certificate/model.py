@@ -59,7 +59,9 @@ class Check(Sparse, frozen=True, kw_only=True):
     failed: int = 0
     declined: int = 0
     vacuous: int = 0  # left out, since zeros would have passed them
-    withheld: int = 0  # left out, since they could stray outside our memory on a GPU
+    withheld: int = (
+        0  # left out: they could stray on a GPU, or need more memory, ranks or index bits than there are
+    )
     relied_on: tuple[str, ...] = ()  # the weaker declarations without which it would have failed
     worst_ratio: float | Literal["inf"] | None = None  # residual over bound
     inputs_digest: str = ""

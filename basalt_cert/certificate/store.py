@@ -72,7 +72,7 @@ def read_envelope(path: Path) -> Envelope:
     # A byte that is no longer text is an alteration like any other, so it is left for the signature to find.
     text = read_text(path, MAX_BYTES, errors="replace")
     try:
-        if text.lstrip().startswith("{") and not text.rstrip().endswith("-->") or not page.is_page(text):
+        if (text.lstrip().startswith("{") and not text.rstrip().endswith("-->")) or not page.is_page(text):
             return unseal(_parse(text))
         try:
             envelope = unseal(_parse(page.embedded_json(text)))

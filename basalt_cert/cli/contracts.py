@@ -79,9 +79,7 @@ def new(
     if as_json:
         print_json({"path": path})
     else:
-        say(
-            f"Wrote {path}. Edit it, then: kcert run --contracts {shlex.quote(str(path))} --contract {path.stem}"
-        )
+        say(f"Wrote {path}. Try it: kcert run --contracts {shlex.quote(str(path))} --contract {path.stem}")
 
 
 @app.command()

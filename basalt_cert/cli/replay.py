@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,9 @@ from basalt_cert.cli.common import AsJson, CertificateFile, Exit, OwnContracts, 
 def replay(
     certificate: CertificateFile,
     case: Annotated[str, typer.Argument(metavar="CASE", help="A case's ID, or the start of a witness's.")],
+    script: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a standalone reproducer.")
+    ] = None,
     stack: Annotated[
         str | None, typer.Option(metavar="NAME[:MODE]|FILE.py", help="Run it on this stack instead.")
     ] = None,
@@ -26,7 +30,7 @@ def replay(
 
     predicate = read_certificate(certificate).predicate
     target = replaying.find_target(predicate, case, stack, contracts)
-    again = replaying.replay(predicate, target, device, timeout)
+    again = replaying.replay(predicate, target, device, timeout, script)
     if as_json:
         print_json(again)
     else:
@@ -39,4 +43,9 @@ def replay(
             say("      This is what the certificate recorded.")
         for note in again.notes:
             say(f"      {note}", "yellow")
+    if script:
+        say(
+            f"Wrote {script}" if again.script else "No script was written: the case did not fail.",
+            stderr=as_json,
+        )
     raise typer.Exit({"pass": Exit.HOLDS, "fail": Exit.VIOLATION}.get(again.verdict, Exit.NO_CONCLUSION))

@@ -32,6 +32,5 @@ def show(
     else:
         print_certificate(read.predicate, str(certificate))
         signer = read.envelope.signer_id
-        say(
-            f"Made {read.predicate.created}, signed by {known_signers().get(signer, 'an unknown signer')} ({signer})"
-        )
+        who = known_signers().get(signer, "an unknown signer")
+        say(f"Made {read.predicate.created}, signed by {who} ({signer})")

@@ -54,6 +54,10 @@ class Case:
         draft = Draft(self.op, self.sizes, self.input_format, self.variant, Draws(self.id), self.option)
         return build_inputs(self.probe, draft)
 
+    def other_inputs(self, number: int) -> Args:
+        """Other values of the same kind and shape."""
+        return replace(self, seed=(self.seed or 0) + number).inputs()
+
     def resized(self, axis: str, size: int) -> "Case":
         return replace(self, sizes=self.op.fit({**self.sizes, axis: size}))
 

@@ -117,6 +117,8 @@ def _read(path: Path) -> Contract:
         _check_relation(terms)
     with _at(path, "tolerance.bound"):
         _check_bound(terms.tolerance.bound)
+    with _at(path, "tolerance.may_sum_in_dtype"):
+        _require_known("op", terms.tolerance.may_sum_in_dtype, OPS)
     _check_protocol(path, terms)
     _check_signatures(path, terms)
     _check_calibration(path, terms)
@@ -132,7 +134,12 @@ def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> N
 def _check_relation(terms: Terms) -> None:
     relation = terms.postcondition.relation
     for op in (OPS[name] for name in terms.scope.ops):
-        fits = {"scaled": op.homogeneous, "reordered": op.summed, "ranks_agree": "P" in op.result}
+        fits = {
+            "scheduled": op.batch,
+            "scaled": op.homogeneous,
+            "reordered": op.summed,
+            "ranks_agree": "P" in op.result,
+        }
         if not fits.get(relation, True):
             raise InputError(f"{relation!r} does not apply to {op.name}")
 
@@ -158,6 +165,13 @@ def _check_protocol(path: Path, terms: Terms) -> None:
                 for value in values:
                     size_range(value)
 
+    def check_layouts(layouts: Sequence[str], ops: Sequence[str]) -> None:
+        for op in ops if "huge" in layouts else ():
+            if OPS[op].operands[0].axes != "RN" or OPS[op].result not in ("R", "RN", "IN"):
+                raise InputError(f"'huge' is for gather and the ops that work row by row, not for {op}")
+
+    with _at(path, "precondition.layouts"):
+        check_layouts(terms.precondition.layouts, terms.scope.ops)
     check_sizes("precondition.sizes", terms.precondition.sizes)
     with _at(path, "protocol.probes"):
         _require_known("probe", terms.protocol.probes, PROBES)
@@ -166,8 +180,12 @@ def _check_protocol(path: Path, terms: Terms) -> None:
         check_sizes(f"{key}.sizes", sweep.sizes)
         with _at(path, f"{key}.probes"):
             _require_known("probe", sweep.probes, PROBES)
+        with _at(path, f"{key}.layouts"):
+            check_layouts(sweep.layouts, sweep.ops or terms.scope.ops)
         with _at(path, f"{key}.dtypes"):
-            _require_known("dtype in the precondition", map(format_name, sweep.dtypes), terms.precondition.dtypes)
+            _require_known(
+                "dtype in the precondition", map(format_name, sweep.dtypes), terms.precondition.dtypes
+            )
         with _at(path, f"{key}.ops"):
             _require_known("op in scope", sweep.ops, terms.scope.ops)
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from basalt_cert.contract.expression import Expression, parse
 
 Level: TypeAlias = Literal["quick", "standard", "thorough"]
-Layout: TypeAlias = Literal["dense", "transposed", "strided", "padded", "offset"]
+Layout: TypeAlias = Literal["dense", "transposed", "strided", "padded", "offset", "huge"]
 Relation: TypeAlias = Literal[
     "close", "scaled", "reordered", "repeatable", "ranks_agree", "fused", "scheduled"
 ]
@@ -50,7 +50,7 @@ class Scope(Part, frozen=True):
 
 class Precondition(Part, frozen=True):
     dtypes: Names
-    sizes: dict[str, SizeList] = {}  # noqa: RUF012 (msgspec copies it)
+    sizes: dict[str, SizeList] = {}
     layouts: Annotated[tuple[Layout, ...], Meta(min_length=1)] = ("dense",)
 
 
@@ -63,6 +63,8 @@ class Postcondition(Part, frozen=True):
 class Tolerance(Part, frozen=True):
     bound: Text
     derivation: Text
+    # For contracts that are not about precision, so that one narrow accumulator does not fail them all.
+    may_sum_in_dtype: tuple[str, ...] = ()
 
 
 class Oracle(Part, frozen=True):
@@ -75,9 +77,10 @@ class Sweep(Part, frozen=True):
     probes: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
-    sizes: dict[str, SizeList] = {}  # noqa: RUF012
+    sizes: dict[str, SizeList] = {}
     layouts: tuple[Layout, ...] = ()
     level: Level = "standard"
+    backward: bool = False  # also for the backward passes in scope, which otherwise it must name
     fresh: Annotated[int, Meta(ge=0, le=1000)] = 0
 
 

@@ -23,12 +23,12 @@ def checks_of(contract: Contract) -> list[tuple[str, str]]:
 
 
 def cases_of(contract: Contract, op: str, dtype: str, level: Level, seed: int) -> list[Case]:
-    sweeps = (Sweep(level="quick"), *contract.terms.protocol.sweep)
+    sweeps = (Sweep(level="quick", backward=True), *contract.terms.protocol.sweep)
     planned = (
         case
         for sweep in sweeps
         if LEVELS.index(sweep.level) <= LEVELS.index(level)
-        and (not sweep.ops or op in sweep.ops)
+        and (op in sweep.ops if sweep.ops else sweep.backward or not OPS[op].backward_of)
         and (not sweep.dtypes or dtype in map(format_name, sweep.dtypes))
         for case in _sweep_cases(contract, sweep, OPS[op], dtype, seed)
     )

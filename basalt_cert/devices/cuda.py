@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from basalt_cert.devices import nvrtc
-from basalt_cert.devices.model import Device
+from basalt_cert.devices.model import Device, Extent
 from basalt_cert.files import write_over
 from basalt_cert.home import cache_dir
 from basalt_cert.numerics.formats import Array
@@ -55,23 +55,23 @@ def library_versions() -> dict[str, str]:
 
 
 class CudaRuntime:
-    def __init__(self, index: int, options: Sequence[str] | None = None) -> None:
+    def __init__(self, index: int, fast_math: bool = False) -> None:
         cupy.cuda.Device(index).use()
         properties = _runtime.getDeviceProperties(index)
         self.max_group = int(properties["maxThreadsPerBlock"])
         self._arch = _arch(properties)
-        self._options = options
+        self._fast_math = fast_math
         self._major = _runtime.runtimeGetVersion() // 1000
         self._streams: dict[int, Any] = defaultdict(lambda: cupy.cuda.Stream(non_blocking=True))
         self._streams[0] = cupy.cuda.Stream.null
 
-    def build(self, source: str) -> Any:
+    def build(self, source: str, options: Sequence[str] = ()) -> Any:
         if _runtime.is_hip:
-            binary = nvrtc.compile_hip(source, self._arch, self._options or ())
+            binary = nvrtc.compile_hip(source, self._arch, ["-ffast-math"] * self._fast_math + [*options])
         else:
-            binary = nvrtc.compile_cuda(
-                source, self._arch, self._options or nvrtc.IEEE_OPTIONS, self._major
-            ).binary
+            # A caller's own options stand alone: NVRTC's defaults are IEEE, and it warns of a repeated flag.
+            usual = nvrtc.FAST_MATH_OPTIONS if self._fast_math else nvrtc.IEEE_OPTIONS
+            binary = nvrtc.compile_cuda(source, self._arch, options or usual, self._major).binary
         path = cache_dir("cubins") / f"{hashlib.sha256(binary).hexdigest()}.cubin"
         write_over(path, binary)
         module = cupy.RawModule(path=str(path))
@@ -84,14 +84,17 @@ class CudaRuntime:
     def write(self, buffer: Any, host: Array) -> None:
         buffer.set(host.view(np.uint8))
 
+    def pointer(self, buffer: Any, start: int) -> Any:
+        return buffer[start:]
+
     def download(self, buffer: Any) -> Array:
         return np.asarray(buffer.get())
 
     def launch(
-        self, program: Any, kernel: str, groups: int, group: int, args: Sequence[Any], queue: int = 0
+        self, program: Any, kernel: str, groups: Extent, group: Extent, args: Sequence[Any], queue: int = 0
     ) -> None:
         with self._streams[queue]:
-            program.get_function(kernel)((groups,), (group,), tuple(args))
+            program.get_function(kernel)(groups, group, tuple(args))
 
     def copy(self, target: Any, target_at: int, source: Any, source_at: int, size: int, queue: int) -> None:
         (target.data + target_at).copy_from_device_async(source.data + source_at, size, self._streams[queue])

@@ -32,7 +32,9 @@ def host_device() -> Device:
     facts = cpu_facts()
     maker = facts.get("vendor_id") or _ARM_IMPLEMENTERS.get(facts.get("CPU implementer", ""), "")
     name = facts.get("model name") or _system_name() or f"{maker} {platform.machine()}".strip()
-    details = {key: facts[key] for key in ("cpu family", "model", "CPU part", "microcode") if key in facts}
+    details = {
+        key: fact for key, fact in facts.items() if key in ("cpu family", "model", "CPU part", "microcode")
+    }
     return Device(id=HOST, name=name, maker=maker or name, kind="cpu", details=details)
 
 

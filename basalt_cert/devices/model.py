@@ -10,25 +10,31 @@ from basalt_cert.numerics.formats import Array
 
 HOST = "cpu"
 
+Extent = tuple[int, ...]  # of a launch, in up to three dimensions
+
 
 class Device(Struct, frozen=True, kw_only=True):
-    id: str  # cuda:0, opencl:1, cpu
+    id: str  # cuda:0, opencl:1, cpu; torch-mps:0 or jax-tpu:0 where only a framework reaches it
     name: str
     maker: str = ""  # as the driver spells it
     kind: str = "gpu"  # or cpu, accelerator
     driver: str = ""
     uuid: str = ""
-    details: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    details: dict[str, str] = {}
     declarations: tuple[Declaration, ...] = ()  # from the device's own query
     problem: str = ""  # why it cannot be used, and the mend
 
     @property
     def backend(self) -> str:
-        return self.id.partition(":")[0]
+        return self.id.partition(":")[0].partition("-")[0]
 
     @property
     def index(self) -> int:
         return int(self.id.partition(":")[2] or 0)
+
+    def framework_name(self, framework: str) -> str:
+        """What that framework calls it; "cpu" if the framework does not reach it."""
+        return self.id.removeprefix(f"{framework}-") if self.backend in ("cuda", framework) else HOST
 
 
 class Runtime(Protocol):
@@ -36,17 +42,22 @@ class Runtime(Protocol):
 
     max_group: int
 
-    def build(self, source: str) -> Any: ...
+    def __hash__(self) -> int: ...
+
+    def build(self, source: str, options: Sequence[str] = ()) -> Any: ...
 
     def upload(self, host: Array) -> Any: ...
 
     def write(self, buffer: Any, host: Array) -> None: ...
 
+    def pointer(self, buffer: Any, start: int) -> Any:
+        """A kernel argument that points `start` bytes into the buffer."""
+
     def download(self, buffer: Any) -> Array:
         """The buffer's bytes, once the work on queue 0 is done."""
 
     def launch(
-        self, program: Any, kernel: str, groups: int, group: int, args: Sequence[Any], queue: int = 0
+        self, program: Any, kernel: str, groups: Extent, group: Extent, args: Sequence[Any], queue: int = 0
     ) -> None: ...
 
     def copy(

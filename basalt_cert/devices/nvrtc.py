@@ -16,6 +16,7 @@ from basalt_cert.errors import DeviceError
 
 # IEEE behaviour, spelled out so that no change of default can move it.
 IEEE_OPTIONS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+FAST_MATH_OPTIONS = ("--use_fast_math",)
 
 
 @dataclass(frozen=True)

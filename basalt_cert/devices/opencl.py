@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from basalt_cert.devices.model import Device
+from basalt_cert.devices.model import Device, Extent
 from basalt_cert.devices.pocl import name_unknown_cpu
 from basalt_cert.errors import DeviceError, describe
 from basalt_cert.numerics.declarations import Declaration
@@ -92,20 +92,20 @@ def _missing_linker(handle: Any) -> str:
 
 
 class OpenCLRuntime:
-    def __init__(self, index: int, options: Sequence[str] = ()) -> None:
+    def __init__(self, index: int, fast_math: bool = False) -> None:
         self.handle = _handles()[index]
         name_unknown_cpu(self.handle)
         self.context = cl.Context([self.handle])
         self.queues: dict[int, Any] = defaultdict(lambda: cl.CommandQueue(self.context))
         self.max_group = int(self.handle.max_work_group_size)
-        self._options = list(options)
+        self._options = ["-cl-fast-relaxed-math"] if fast_math else []
         self._kernels: dict[tuple[Any, str], Any] = {}
 
-    def build(self, source: str) -> Any:
+    def build(self, source: str, options: Sequence[str] = ()) -> Any:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)
-                return cl.Program(self.context, source).build(self._options)
+                return cl.Program(self.context, source).build([*self._options, *options])
         except cl.Error as error:
             log = [line for line in str(error).splitlines() if "error" in line]
             reason = " ".join(log)[:600] or describe(error)
@@ -120,17 +120,21 @@ class OpenCLRuntime:
     def write(self, buffer: Any, host: Array) -> None:
         cl.enqueue_copy(self.queues[0], buffer, host.view(np.uint8))
 
+    def pointer(self, buffer: Any, start: int) -> Any:
+        return buffer.get_sub_region(start, buffer.size - start)
+
     def download(self, buffer: Any) -> Array:
         host = np.empty(buffer.size, np.uint8)
         cl.enqueue_copy(self.queues[0], host, buffer)
         return host
 
     def launch(
-        self, program: Any, kernel: str, groups: int, group: int, args: Sequence[Any], queue: int = 0
+        self, program: Any, kernel: str, groups: Extent, group: Extent, args: Sequence[Any], queue: int = 0
     ) -> None:
         if (program, kernel) not in self._kernels:
             self._kernels[program, kernel] = cl.Kernel(program, kernel)
-        self._kernels[program, kernel](self.queues[queue], (groups * group,), (group,), *args)
+        items = tuple(count * size for count, size in zip(groups, group, strict=True))
+        self._kernels[program, kernel](self.queues[queue], items, group, *args)
 
     def copy(self, target: Any, target_at: int, source: Any, source_at: int, size: int, queue: int) -> None:
         cl.enqueue_copy(

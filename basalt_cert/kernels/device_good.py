@@ -85,7 +85,7 @@ class DeviceKernels:
         self, file: str, kernel: str, items: int, group: int, args: Sequence[Any], queue: int
     ) -> None:
         built = program(self.runtime, file)
-        self.runtime.launch(built, kernel, math.ceil(items / group), group, kernel_args(args), queue)
+        self.runtime.launch(built, kernel, (math.ceil(items / group),), (group,), kernel_args(args), queue)
 
     def awaited(self, queues: range) -> range:
         """The queues whose copies are sent and awaited before the ranks sum."""

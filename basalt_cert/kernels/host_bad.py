@@ -16,11 +16,12 @@ from basalt_cert.numerics.ops import OPS
 SCHEDULES = {"one_group_size_drops_tail": ("group16", "group64")}
 
 
-def baseline(name: str, *args: Any) -> Array:
+def baseline(name: str, *args: Any) -> Any:
     op = OPS[name]
-    return np.zeros(
-        op.result_shape(op.sizes_of(args)), storage(args[-1]) if op.takes("dtype") else args[0].dtype
-    )
+    if op.backward_of:
+        return tuple(np.zeros_like(arg) for arg in args[: len(op.differentiated)])
+    dtype = op.result_format(args[0].dtype.name, args[-1] if op.takes("dtype") else "").dtype
+    return np.zeros(op.result_shape(op.sizes_of(args)), dtype)
 
 
 def _half(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Good on the host: NumPy in float32, rounded once. It shares no formula with the oracles' bounds."""
+"""Good on the host: NumPy in float32, rounded once."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -10,17 +10,22 @@ from numpy.lib.stride_tricks import sliding_window_view
 from basalt_cert.numerics.formats import Array, storage
 from basalt_cert.numerics.oracles.pointwise import erfc
 
-Kernel = Callable[..., Array]
+Kernel = Callable[..., Any]
 
 
 def in_float32(kernel: Kernel) -> Kernel:
     """Widen the real arguments, and round the result back to their dtype."""
 
     @wraps(kernel)
-    def widened(*args: Any, **options: Any) -> Array:
+    def widened(*args: Any, **options: Any) -> Any:
         dtype = args[0].dtype
         wider = [a.astype(np.float32) if getattr(a, "dtype", None) is dtype else a for a in args]
-        return np.asarray(kernel(*wider, **options)).astype(dtype)
+        result = kernel(*wider, **options)
+        return (
+            tuple(part.astype(dtype) for part in result)
+            if isinstance(result, tuple)
+            else result.astype(dtype)
+        )
 
     return widened
 
@@ -99,6 +104,7 @@ _ARITHMETIC: dict[str, Kernel] = {
 HOST_GOOD: dict[str, Kernel] = {
     **{name: in_float32(kernel) for name, kernel in _ARITHMETIC.items()},
     "cast": lambda x, dtype: x.astype(np.float32).astype(storage(dtype)),
+    "matmul_fp8": lambda a, b: dot(a.astype(np.float32), b.astype(np.float32)),
     "transpose": lambda x: x.T.copy(),
     "gather": lambda table, index: table[index],
 }

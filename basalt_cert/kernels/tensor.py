@@ -9,7 +9,7 @@ import numpy as np
 from basalt_cert.devices.model import Runtime
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
 
-GUARD = 256  # elements on either side of a buffer
+GUARD = 512  # elements on either side of a buffer; enough to keep the alignment of a sub-buffer
 _FORMAT_CODES = {name: code for code, name in enumerate(DTYPES + FP8_DTYPES)}
 _VIEW = np.dtype([("words", np.int64, (10,))])
 
@@ -49,7 +49,9 @@ def _poison(itemsize: int) -> bytes:
 
 def poisoned(runtime: Runtime, shape: tuple[int, ...], dtype: str) -> Tensor:
     """A dense result between guard bands. A cell that is never written reads as NaN."""
-    buffer = runtime.upload(np.frombuffer(_poison(storage(dtype).itemsize) * (math.prod(shape) + 2 * GUARD), np.uint8))
+    buffer = runtime.upload(
+        np.frombuffer(_poison(storage(dtype).itemsize) * (math.prod(shape) + 2 * GUARD), np.uint8)
+    )
     return Tensor(buffer, dtype, shape, dense_strides(shape), GUARD)
 
 

@@ -29,7 +29,7 @@ class Draws:
         return np.asarray((self.words(shape) >> np.uint64(11)) * 2.0**-53 * (high - low) + low)
 
     def normal(self, shape: Shape) -> Array:
-        """Bell-shaped with mean 0 and variance 1: the sum of three uniforms cut from one word, so within +-3."""
+        """Bell-shaped with mean 0 and variance 1: three uniforms cut from one word, so within +-3."""
         words = self.words(shape).view(np.int64)
         total = (words >> 32) + ((words << 32 >> 48) + (words << 48 >> 48) << 16)
         return np.asarray(total * 2.0**-31)

@@ -121,7 +121,7 @@ def bits_of(x: Array) -> Array:
 def quantum(x: Array) -> float:
     """The largest power of two that divides every finite value."""
     words = np.abs(x).view(np.int64)
-    # Clearing the lowest set bit takes off that bit's value; where the fraction is zero, the value is all of it.
+    # Clearing the lowest set bit takes off that bit's value. A power of two is its own lowest bit.
     cleared = np.where(words << 12, words & (words - 1), 0).view(np.float64)
     grains = words.view(np.float64) - cleared
     return float(grains.min(where=grains > 0, initial=2.0**200))

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, FP8_DTYPES, Format
-from basalt_cert.numerics.oracles import indexing, moments, pointwise, softmax, sums
+from basalt_cert.numerics.oracles import gradients, indexing, moments, pointwise, softmax, sums
 from basalt_cert.numerics.oracles.reference import Reference
 
 Args: TypeAlias = tuple[Any, ...]
 Sizes: TypeAlias = Mapping[str, int]
 
 MAX_RANKS = 8
+_DIFFERENTIATED = ("matmul", "attention", "softmax", "layernorm", "rmsnorm", "gather")
 MASKS = ("none", "causal", "random")
 
 
@@ -39,6 +42,12 @@ class Op:
     batch: str = ""  # an axis along which results are independent
     homogeneous: Mapping[str, int] = field(default_factory=dict)  # operand -> degree
     dtypes: tuple[str, ...] = DTYPES
+    backward_of: str = ""  # then its last operand is dy, and its result the others' gradients, joined
+    widens: bool = False  # fp8 in and float32 out, in whole tiles of 16
+
+    @property
+    def differentiated(self) -> tuple[Operand, ...]:
+        return self.reals[:-1]
 
     @property
     def reals(self) -> tuple[Operand, ...]:
@@ -63,10 +72,12 @@ class Op:
         return FLOAT32 if self.takes("dtype") and dtype in FP8_DTYPES else FORMATS[dtype]
 
     def result_format(self, dtype: str, variant: str) -> Format:
-        return FORMATS[variant if self.takes("dtype") else dtype]
+        return FLOAT32 if self.widens else FORMATS[variant if self.takes("dtype") else dtype]
 
     def fit(self, sizes: Sizes) -> dict[str, int]:
         """The nearest sizes that make sense: a window inside its image, and at most eight ranks."""
+        if self.widens:
+            return {axis: -(-sizes[axis] // 16) * 16 for axis in self.friendly}
         limits = {"h": sizes.get("H", 0), "w": sizes.get("W", 0), "P": MAX_RANKS}
         return {axis: min(sizes[axis], limits.get(axis, sizes[axis])) for axis in self.friendly}
 
@@ -80,9 +91,22 @@ class Op:
         return sizes
 
     def result_shape(self, sizes: Sizes) -> tuple[int, ...]:
+        if self.backward_of:
+            return (sum(math.prod(operand.shape(sizes)) for operand in self.differentiated),)
         if "h" in sizes:
             sizes = {**sizes, "Y": sizes["H"] - sizes["h"] + 1, "X": sizes["W"] - sizes["w"] + 1}
         return tuple(sizes[axis] for axis in self.result)
+
+    def cell_name(self, sizes: Sizes, cell: Sequence[int]) -> str:
+        """Such as y[0, 3], or dk[1, 0, 2] for a gradient."""
+        name = "y"
+        for operand in self.differentiated if self.backward_of else ():
+            shape = operand.shape(sizes)
+            if cell[0] < math.prod(shape):
+                name, cell = f"d{operand.name}", [int(i) for i in np.unravel_index(cell[0], shape)]
+                break
+            cell = [cell[0] - math.prod(shape)]
+        return f"{name}[{', '.join(map(str, cell))}]"
 
     def elements(self, sizes: Sizes) -> int:
         """The size of the largest array that judging a case needs, unfolded windows included."""
@@ -195,4 +219,15 @@ _CATALOGUE = (
     ),
 )
 
+
+def _backward(op: Op) -> Op:
+    operands = (*op.operands, Operand("dy", op.result, op.result[0]))
+    oracle, name = getattr(gradients, op.name), f"{op.name}_backward"
+    return Op(name, oracle, operands, "", op.friendly, op.roles, homogeneous={"dy": 1}, backward_of=op.name)
+
+
 OPS = {op.name: op for op in _CATALOGUE}
+OPS["matmul_fp8"] = replace(
+    OPS["matmul"], name="matmul_fp8", friendly=dict.fromkeys("MKN", 16), dtypes=FP8_DTYPES, widens=True
+)
+OPS |= {op.name: op for op in (_backward(OPS[name]) for name in _DIFFERENTIATED)}

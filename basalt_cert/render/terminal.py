@@ -60,9 +60,8 @@ def _varied(problems: list[tuple[Run, str, Check]], limit: int) -> list[tuple[Ru
 def print_problem(verdict: Verdict, heading: str, diagnosis: str, witness: Witness | None) -> None:
     out = console()
     out.print(label(verdict), text(heading, "bold"), sep="  ")
-    for line in (diagnosis, witness and f"{witness.detail} {witness.boundary}".strip()):
-        if line:
-            out.print(indented(text(line)))
+    for line in words.explanation(diagnosis, witness):
+        out.print(indented(text(line)))
 
 
 def _print_run(out: Console, predicate: Predicate, run: Run) -> None:

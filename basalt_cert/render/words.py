@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from basalt_cert.certificate.model import Check, Predicate, Run, Score, Verdict
+from basalt_cert.certificate.model import Check, Predicate, Run, Score, Verdict, Witness
 
 LABELS: dict[Verdict, str] = {
     "pass": "pass",
@@ -28,6 +28,20 @@ def counts(score: Score) -> str:
 def replay_command(certificate: str, predicate: Predicate, run: Run, case: str) -> str:
     which = ["--stack", run.stack.name, "--device", run.device.id] if len(predicate.runs) > 1 else []
     return shlex.join(["kcert", "replay", certificate, case, *which])
+
+
+def explanation(diagnosis: str, witness: Witness | None) -> list[str]:
+    return list(filter(None, [diagnosis, f"{witness.detail} {witness.boundary}".strip() if witness else ""]))
+
+
+def problem_lines(contract: str, check: Check) -> list[str]:
+    lines = explanation(check.diagnosis, check.witness) + (
+        [f"case {check.witness.case}"] if check.witness else []
+    )
+    return [
+        f"{LABELS[check.verdict]}  {contract}  {check.op}  {check.dtype}",
+        *(f"      {line}" for line in lines),
+    ]
 
 
 def problems(runs: Sequence[Run]) -> Iterator[tuple[Run, str, Check]]:

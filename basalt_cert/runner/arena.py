@@ -1,6 +1,8 @@
 """Lays an input out in a flat buffer, between guard bands that read as NaN."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -10,24 +12,25 @@ from basalt_cert.numerics.formats import Array, bits_of, name_of
 from basalt_cert.numerics.probes.indices import FAR_ROWS
 from basalt_cert.stacks.model import Window
 
+HUGE_ELEMENTS = 2**31
+_HUGE_COPIES = 5  # the tensor, its copy on the device, a result, and that result's poison and read-back
+
+
+class NoRoom(Exception):
+    """A huge tensor does not fit in this machine's memory."""
+
 
 @dataclass(frozen=True)
 class Arena:
     flat: Array
     window: Window
 
-    def cells(self, flat: Array) -> Array:
-        """The tensor's own cells within `flat`, as unsigned integers."""
-        window, size = self.window, self.flat.itemsize
-        strides = [stride * size for stride in window.strides]
-        return np.ndarray(window.shape, f"u{size}", flat.view(np.uint8), window.offset * size, strides)
-
     def damage(self, after: Array) -> tuple[bool, bool]:
         """Whether the tensor was written to, and whether anything round it was."""
         if after.tobytes() == self.flat.tobytes():
             return False, False
         differs = bits_of(self.flat) != after.view(f"u{self.flat.itemsize}")
-        inside = int(np.count_nonzero(self.cells(after) != self.cells(self.flat)))
+        inside = int(np.count_nonzero(self.window.of(after) != self.window.of(self.flat)))
         return inside > 0, int(np.count_nonzero(differs)) > inside
 
 
@@ -54,5 +57,34 @@ def lay_out(values: Array, layout: Layout, indexed: bool) -> Arena:
     fill = {"int64": 0, "bool": 1}.get(name_of(values.dtype), 0xFF)
     flat = np.full((offset + span + guard) * values.itemsize, fill, np.uint8).view(values.dtype)
     arena = Arena(flat, Window(name_of(values.dtype), values.shape, strides, offset))
-    arena.cells(flat)[...] = bits_of(values)
+    arena.window.of(flat)[...] = bits_of(values)
     return arena
+
+
+def huge_padding(shape: tuple[int, ...]) -> int:
+    """How many rows of zeros put the real ones past 2^31 elements."""
+    return HUGE_ELEMENTS // shape[1] + 1
+
+
+def lay_out_huge(values: Array) -> Arena:
+    shape = (huge_padding(values.shape) + len(values), values.shape[1])
+    size = (shape[0] * shape[1] + 2 * GUARD) * values.itemsize
+    if _HUGE_COPIES * size > _memory_to_spare():
+        raise NoRoom(f"{size >> 30} GiB a tensor is too much for this machine")
+    arena = Arena(
+        np.zeros(size, np.uint8).view(values.dtype),
+        Window(name_of(values.dtype), shape, (shape[1], 1), GUARD),
+    )
+    arena.window.of(arena.flat)[-len(values) :] = bits_of(values)
+    return arena
+
+
+def _memory_to_spare() -> int:
+    """What Linux says is available, within this process's control group; elsewhere, nothing is risked."""
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/meminfo").read_text().splitlines()
+        available = int(next(line for line in lines if line.startswith("MemAvailable")).split()[1]) << 10
+        with suppress(OSError, ValueError):
+            return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return available
+    return 0

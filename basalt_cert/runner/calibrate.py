@@ -1,6 +1,7 @@
 """Baseline, Bad and Good: shows that a contract is sharp before it judges anyone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,12 @@ from basalt_cert.kernels.faults import FAULTS
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
 from basalt_cert.numerics.formats import FLOAT32, wide
 from basalt_cert.numerics.ops import OPS
-from basalt_cert.runner.remote import RemoteStack
+from basalt_cert.runner.remote import RemoteStack, Server
 from basalt_cert.runner.settings import Settings
 from basalt_cert.runner.tally import run_cases
-from basalt_cert.runner.worker import Worker
 from basalt_cert.stacks.catalogue import FILE
 from basalt_cert.stacks.model import StackSpec
+from basalt_cert.stacks.portable import BACKENDS
 
 SMOKE_TOLERANCE = 1e-2
 
@@ -45,11 +46,13 @@ def smoke_test(stack: RemoteStack, op_name: str, dtype: str) -> Verdict:
 
 
 class Calibrator:
-    def __init__(self, worker: Worker, settings: Settings) -> None:
+    def __init__(self, worker: Server, settings: Settings) -> None:
         self._worker, self._settings = worker, settings
         self._host = host_device()
 
     def calibrate(self, contract: Contract, device: Device) -> Calibration:
+        if device.backend not in BACKENDS:  # We have no kernels for it.
+            device = self._host
         kernels = self._trio(contract, device)
         baseline, bad, good = (worst_of(role, kernels) for role in ("baseline", "bad", "good"))
         note, judged_by = "", kernels
@@ -77,8 +80,9 @@ class Calibrator:
 
     def control(self, contract: Contract, case: Case) -> bool:
         """Whether Good on the host meets this case. If it does not, the case may accuse nobody."""
+        case = replace(case, layout="dense") if case.layout == "huge" else case
         good = self._good(contract, self._host, [(case.op.name, case.dtype)])
-        return run_cases(contract, [case], good).verdict == "pass"
+        return run_cases(contract, [case], good).counts["held"] == 1
 
     def _stack(self, spec: StackSpec, device: Device) -> RemoteStack:
         stack = RemoteStack(self._worker, spec, device, self._settings.call_seconds)
@@ -97,7 +101,14 @@ class Calibrator:
             own = self._own(contract, name, device)
             if all(own.offers(*pair) for pair in pairs):
                 return own
-        return self._stack(StackSpec("good"), device)
+        return self._stock("good", device, pairs)
+
+    def _stock(self, role: Role, device: Device, pairs: Sequence[Pair]) -> RemoteStack:
+        """Backward passes and fp8 products have no portable kernel, so they are calibrated on the host."""
+        stack = self._stack(StackSpec(role), device)
+        return (
+            stack if all(stack.offers(*pair) for pair in pairs) else self._stack(StackSpec(role), self._host)
+        )
 
     def _trio(
         self, contract: Contract, device: Device, caught_on_device: Sequence[Case] | None = None
@@ -114,8 +125,10 @@ class Calibrator:
         level = self._settings.level
         if caught_on_device is not None:
             return (self._measure(contract, "good", good, pairs, "quick", caught_on_device),)
-        baseline = self._measure(contract, "baseline", self._stack(StackSpec("baseline"), device), pairs, level)
-        bad = [self._measure(contract, "bad", *each, level) for each in zip(bad_stacks, aimed_at, strict=True)]
+        baseline = self._measure(contract, "baseline", self._stock("baseline", device, pairs), pairs, level)
+        bad = [
+            self._measure(contract, "bad", *each, level) for each in zip(bad_stacks, aimed_at, strict=True)
+        ]
         # Good must meet the very cases that caught Bad. Any other case is put to it before it accuses anyone.
         return (baseline, *bad, self._measure(contract, "good", good, pairs, "quick", _catches(bad)))
 
@@ -129,7 +142,14 @@ class Calibrator:
             return offered
         return [pair for pair in offered if pair[1] == FLOAT32.name] or offered
 
-    def _measure(self, contract: Contract, role: Role, stack: RemoteStack, pairs: Sequence[Pair], level: Level, also: Sequence[Case] = ()
+    def _measure(
+        self,
+        contract: Contract,
+        role: Role,
+        stack: RemoteStack,
+        pairs: Sequence[Pair],
+        level: Level,
+        also: Sequence[Case] = (),
     ) -> CalibrationKernel:
         smoke = worst(smoke_test(stack, *pair) for pair in pairs)
         verdicts: list[Verdict] = []

@@ -53,9 +53,10 @@ class Checker:
             diagnosis = (
                 f"Declined {declined} of {declined + tally.judged} cases{reason}: {tally.decline.case.id}."
             )
-        elif not tally.judged:
-            strays = "Every case could stray outside kcert's memory; --stray-probes runs them."
-            diagnosis = strays if tally.counts["withheld"] else "No case is sharp: zeros would pass them all."
+        elif tally.verdict == "unsupported":
+            diagnosis = "Every case was withheld: it could stray on a GPU, or this machine cannot hold it."
+        elif tally.verdict == "uncalibrated":
+            diagnosis = "No case is sharp: zeros would pass them all."
         return {"verdict": tally.verdict, "diagnosis": diagnosis, "witness": found}
 
     def _accusation(self, contract: Contract, tally: Tally) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What a relation claims of the calls that it made, and whether each claim holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -33,6 +33,7 @@ class Matches:
     args: Args
     outcome: Outcome
     when: str = ""
+    schedule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,17 @@ class Agrees:
     second: Array
     when: str
     under: tuple[str, ...]
+    calls: tuple[Matches, Matches]
     topic: str = ""  # under which the answer is recorded, demanded or not
     cells: Array | bool = True
+    gain: float = 1.0  # by which `first` is the first call's result
 
 
 @dataclass(frozen=True)
 class Near:
     """Two results for the same inputs are no further apart than two honest ones can be."""
 
-    args: Args
+    call: Matches
     first: Array
     second: Array
     when: str
@@ -69,6 +72,7 @@ class Finding:
     observed: Array | None = None  # one value, in the result's dtype
     expected: float = np.nan
     bound: float = np.nan
+    claim: Claim | None = None
 
 
 @dataclass
@@ -76,6 +80,7 @@ class Assessment:
     finding: Finding | None = None
     worst_ratio: float = 0.0
     answers: dict[str, frozenset[str]] = field(default_factory=dict)  # to judged questions: those that fit
+    answered: Matches | None = None
     recorded: dict[str, str] = field(default_factory=dict)
 
 
@@ -93,7 +98,7 @@ class Assessor:
         return self._expectations[id(args)][1]
 
     def assess(self, claims: list[Claim]) -> Assessment:
-        findings = [finding for claim in claims if (finding := self._test(claim))]
+        findings = [replace(finding, claim=claim) for claim in claims if (finding := self._test(claim))]
         # A violation says more than an exception does.
         self._so_far.finding = min(findings, key=lambda finding: finding.fault == "raised", default=None)
         return self._so_far
@@ -105,7 +110,7 @@ class Assessor:
             case Agrees():
                 return self._agreement(claim)
             case Near():
-                bound = 2 * self.expectation(claim.args).bound
+                bound = 2 * self.expectation(claim.call.args).bound
                 apart = np.abs(wide(claim.first) - wide(claim.second))
                 beyond = np.where(np.isfinite(apart), apart - bound, 0)
                 if beyond.max() <= 0:
@@ -156,7 +161,7 @@ class Assessor:
         assert question
         result = claim.outcome.result.array() if claim.outcome.result else None
         options = {
-            name: answer and bounded(self._contract, self._case, answer, self._behaviour)
+            name: bounded(self._contract, self._case, answer, self._behaviour) if answer else None
             for name, answer in question.answers.items()
         }
         fitting = [name for name, option in options.items() if _fits(option, result)]
@@ -169,6 +174,7 @@ class Assessor:
             declared = next(iter(options))  # Each format has one way to not saturate.
         if declared in fitting or (fitting and not declared):
             self._so_far.answers[question.topic] = frozenset([declared] if declared else fitting)
+            self._so_far.answered = claim
             return None
         if result is None and None not in options.values():
             return Finding("raised", claim.when, claim.outcome.text)

@@ -11,7 +11,7 @@ from basalt_cert.devices.model import HOST, Device
 from basalt_cert.errors import DeviceError, InputError, unknown
 from basalt_cert.runner.messages import Devices, Discover, TryDevice
 from basalt_cert.runner.worker import Worker
-from basalt_cert.stacks.catalogue import STACKS
+from basalt_cert.stacks.catalogue import STACKS, may_have_accelerators
 
 DISCOVERY_SECONDS = 120.0
 
@@ -31,7 +31,7 @@ class Inventory:
                 f"there is no device {text}: the last is {len(self.usable) - 1}; see `kcert devices`"
             )
         everything = self.usable + self.unusable
-        by_id = [d for d in everything if text in (d.id, d.backend, d.uuid)]
+        by_id = [d for d in everything if text in (d.id.lower(), d.backend, d.uuid)]
         matches = by_id[:1] or [d for d in everything if text and text in d.name.lower()]
         if len(matches) > 1:
             raise InputError(f"{wanted!r} fits more than one device: {', '.join(d.id for d in matches)}")
@@ -46,7 +46,11 @@ def discover(worker: Worker) -> Inventory:
     cuda = _found(worker, "cuda")
     usable_cards = [device for device in cuda if not device.problem]
     opencl = [d for d in _found(worker, "opencl") if not any(_same_card(d, card) for card in usable_cards)]
-    devices = [*cuda, *opencl, host_device()]
+    reached = list(usable_cards)
+    for framework in filter(may_have_accelerators, ("torch", "jax")):
+        worker.stop()  # Two runtimes in one process may fight over a card.
+        reached += [d for d in _found(worker, framework) if d.name not in {other.name for other in reached}]
+    devices = [*cuda, *opencl, *reached[len(usable_cards) :], host_device()]
     return Inventory(tuple(d for d in devices if not d.problem), tuple(d for d in devices if d.problem))
 
 
@@ -68,9 +72,7 @@ def _found(worker: Worker, backend: str) -> list[Device]:
     entry = STACKS[backend]
 
     def absent(problem: str) -> list[Device]:
-        return [
-            Device(id=backend, name=f"{backend.upper()} devices".replace("OPEN", "Open"), problem=problem)
-        ]
+        return [Device(id=backend, name=f"devices through {entry.needs}", problem=problem)]
 
     if not find_spec(entry.needs):
         has_driver = backend != "cuda" or Path("/proc/driver/nvidia/version").exists()

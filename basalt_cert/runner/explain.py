@@ -11,7 +11,6 @@ from basalt_cert.errors import DeviceError
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import Array, bits_of
 from basalt_cert.runner import measures
-from basalt_cert.runner.claims import Finding
 from basalt_cert.runner.privacy import scrub
 from basalt_cert.runner.remote import RemoteStack
 from basalt_cert.runner.trial import CaseResult
@@ -91,7 +90,8 @@ def _value(value: float, stored: Array | None = None) -> Value:
     return Value(number(value), f"{mantissa.rstrip('0').rstrip('.')}{p}{exponent}", bits)
 
 
-def detail(finding: Finding) -> str:
+def detail(failure: CaseResult) -> str:
+    case, finding = failure.case, failure.finding
     if finding.observed is None:
         sentence = scrub(finding.text).rstrip(".")
     else:
@@ -101,7 +101,7 @@ def detail(finding: Finding) -> str:
             wanted = "the input's own bits"
         elif not np.isfinite(finding.expected):
             wanted = expected
-        sentence = f"y[{', '.join(map(str, finding.cell))}] is {observed}, expected {wanted}"
+        sentence = f"{case.op.cell_name(case.sizes, finding.cell)} is {observed}, expected {wanted}"
     return f"{sentence}, {finding.when}." if finding.when else f"{sentence}."
 
 
@@ -111,7 +111,7 @@ def witness(failure: CaseResult, **more: str) -> Witness:
     return Witness(
         case=failure.case.id,
         fault=finding.fault,
-        detail=detail(finding),
+        detail=detail(failure),
         cell=finding.cell,
         observed=None if observed is None else _value(float(observed), observed),
         expected=None if observed is None else _value(finding.expected),

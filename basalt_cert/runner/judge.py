@@ -1,6 +1,6 @@
 """Holds one result against the oracle and the contract's bound."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Expectation:
     behaviour: Behaviour
 
     def ratios(self, result: Array) -> Array:
-        """Residual over bound, cell by cell. Above 1 is a violation, and so is whatever cannot be compared."""
+        """Residual over bound by cell. Above 1 is a violation, and so is what cannot be compared."""
         reference, observed = self.reference, wide(result)
         expected = reference.value
         residual = np.abs(observed - expected)
@@ -55,8 +55,15 @@ class Expectation:
         return not (~(np.abs(reference.value) <= self.bound) & ~np.asarray(reference.unjudged)).any()
 
 
+def arithmetic(contract: Contract, case: Case, behaviour: Behaviour) -> Arithmetic:
+    how = Arithmetic(case.input_format, behaviour)
+    if case.op.name in contract.terms.tolerance.may_sum_in_dtype and how.inputs.bits < how.accumulator.bits:
+        return Arithmetic(how.inputs, replace(behaviour, accumulator=how.inputs.name))
+    return how
+
+
 def expect(contract: Contract, case: Case, args: Args, behaviour: Behaviour) -> Expectation:
-    reference = case.op.oracle(Arithmetic(case.input_format, behaviour), *args)
+    reference = case.op.oracle(arithmetic(contract, case, behaviour), *args)
     return bounded(contract, case, reference, behaviour)
 
 
@@ -75,7 +82,7 @@ def bounded(contract: Contract, case: Case, reference: Reference, behaviour: Beh
         "magnitude": finite(reference.magnitude),
         "K": reference.terms,
         "dtype": format,
-        "accumulator": Arithmetic(case.input_format, behaviour).accumulator,
+        "accumulator": arithmetic(contract, case, behaviour).accumulator,
     }
     bound = np.asarray(contract.bound.evaluate(variables), np.float64)
     # A bound that is negative or NaN allows nothing, so that Good fails and the contract is uncalibrated.

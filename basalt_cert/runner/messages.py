@@ -5,7 +5,7 @@ from typing import IO, Any, Literal, TypeAlias
 
 import msgspec
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
 
 from basalt_cert.contract.model import Layout
 from basalt_cert.devices.model import Device
@@ -68,13 +68,16 @@ class Devices(Message, frozen=True):
 class Loaded(Message, frozen=True):
     checks: frozenset[tuple[str, str]]  # pairs of op and dtype
     on_host: bool
+    arrays: str
     versions: dict[str, str]
     declarations: tuple[Declaration, ...]
-    schedules: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    schedules: dict[str, tuple[str, ...]]
+    ranks: int
+    index_bits: int
 
 
 class Outcome(Message, frozen=True):
-    status: Literal["returned", "raised", "declined", "malformed"]
+    status: Literal["returned", "raised", "declined", "withheld", "malformed"]
     result: Packed | None = None
     text: str = ""
     changed_input: str = ""

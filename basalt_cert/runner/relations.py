@@ -1,7 +1,7 @@
 """The relations that a postcondition may name. Each makes calls and yields claims about them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,10 @@ class Declined(Exception):
     """The kernel raised NotImplementedError."""
 
 
+class Withheld(Exception):
+    """This machine has no room for the case."""
+
+
 @dataclass(frozen=True)
 class Trial:
     contract: Contract
@@ -41,12 +45,14 @@ class Trial:
         outcome = self.stack.call(
             op or case.op.name, args, case.result_format.name, case.layout, inspect=inspect, **how
         )
+        if outcome.status == "withheld":
+            raise Withheld
         if outcome.status == "declined":
             raise Declined(outcome.text)
         return outcome
 
     def attempt(self, args: Args, when: str = "", **how: Any) -> Matches:
-        return Matches(args, self.call(args, **how), when)
+        return Matches(args, self.call(args, **how), when, how.get("schedule"))
 
     def result(self, claim: Matches) -> Array | None:
         """Its result, if it has one of the right shape. If not, the claim itself reports that."""
@@ -59,7 +65,7 @@ class Trial:
         yield second
         a, b = self.result(first), self.result(second)
         if a is not None and b is not None:
-            yield Agrees(a[tuple(map(slice, b.shape))], b, second.when, under, topic)
+            yield Agrees(a[tuple(map(slice, b.shape))], b, second.when, under, (first, second), topic)
 
     def along(self, axis: str, picks: Array) -> Args:
         """The arguments with only those positions of `axis`, in that order."""
@@ -67,9 +73,6 @@ class Trial:
             np.take(arg, picks, operand.axes.index(axis)) if axis in operand.axes and arg is not None else arg
             for operand, arg in zip(self.case.op.operands, self.args, strict=True)
         )
-
-    def other_args(self, number: int) -> Args:
-        return replace(self.case, seed=(self.case.seed or 0) + number).inputs()
 
 
 def close(trial: Trial) -> Iterator[Claim]:
@@ -106,7 +109,15 @@ def scaled(trial: Trial) -> Iterator[Claim]:
             yield (claim := trial.attempt(args, f"with {operand.name} scaled by 2^{exponent}"))
             if unscaled is not None and (result := trial.result(claim)) is not None:
                 normal = np.abs(wide(unscaled)) * min(gain, 1) > result_format.tiny
-                yield Agrees(wide(unscaled) * gain, result, claim.when, REPEATABLE, cells=normal)
+                yield Agrees(
+                    wide(unscaled) * gain,
+                    result,
+                    claim.when,
+                    REPEATABLE,
+                    (base, claim),
+                    cells=normal,
+                    gain=gain,
+                )
 
 
 def reordered(trial: Trial) -> Iterator[Claim]:
@@ -126,13 +137,15 @@ def reordered(trial: Trial) -> Iterator[Claim]:
 
 def repeatable(trial: Trial) -> Iterator[Claim]:
     yield (first := trial.attempt(trial.args, watch=True))
-    yield trial.attempt(trial.other_args(1), "on other values of the same shape", watch=True)
+    yield trial.attempt(trial.case.other_inputs(1), "on other values of the same shape", watch=True)
     affordable = _REPEAT_BUDGET // trial.case.op.elements(trial.case.sizes)
     for number in range(2, min(trial.contract.terms.protocol.repeats, max(affordable, _MIN_REPEATS)) + 1):
         again = trial.attempt(trial.args, f"on call {number} with the same inputs", watch=number < 4)
         if again.outcome != first.outcome:
             yield from trial.agreement(first, again, REPEATABLE)
-    yield trial.attempt(trial.other_args(2), "after new values were put in the same buffers", in_place=True)
+    yield trial.attempt(
+        trial.case.other_inputs(2), "after new values were put in the same buffers", in_place=True
+    )
 
 
 def _smaller_batches(trial: Trial, whole: Matches, topic: str) -> Iterator[Claim]:
@@ -148,7 +161,13 @@ def _smaller_batches(trial: Trial, whole: Matches, topic: str) -> Iterator[Claim
 def ranks_agree(trial: Trial) -> Iterator[Claim]:
     yield (whole := trial.attempt(trial.args))
     if (ranks := trial.result(whole)) is not None:
-        yield Agrees(np.broadcast_to(ranks[0], ranks.shape), ranks, "between rank 0 and another", ALWAYS)
+        yield Agrees(
+            np.broadcast_to(ranks[0], ranks.shape),
+            ranks,
+            "between rank 0 and another",
+            ALWAYS,
+            (whole, whole),
+        )
     yield from _smaller_batches(trial, whole, "message_size")
 
 
@@ -156,7 +175,7 @@ def scheduled(trial: Trial) -> Iterator[Claim]:
     yield (first := trial.attempt(trial.args, "on the first call"))
     for name in trial.stack.info.schedules.get(trial.case.op.name, ()):
         # Other values in between, so that a recycled buffer cannot hold the right answer already.
-        yield trial.attempt(trial.other_args(1))
+        yield trial.attempt(trial.case.other_inputs(1))
         claim = trial.attempt(trial.args, f"under the schedule {name}", schedule=name)
         yield from trial.agreement(first, claim, BITWISE, "schedules")
     yield from _smaller_batches(trial, first, "batch_size")
@@ -210,13 +229,12 @@ def fused(trial: Trial) -> Iterator[Claim]:
     stack, declared = trial.stack, trial.stack.behaviour(case.op.name, case.dtype)
     if all(stack.offers(op, case.dtype) and stack.behaviour(op, case.dtype) == declared for op in needs):
         try:
-            yield Near(
-                trial.args, result, stepwise(trial, *trial.args), f"against its own {' and '.join(needs)}"
-            )
+            yield Near(whole, result, stepwise(trial, *trial.args), f"against its own {' and '.join(needs)}")
         except _StepFailed:
             return
 
 
+COMPARE_BITS = ("scaled", "repeatable", "ranks_agree", "scheduled")
 RELATIONS: dict[Relation, Callable[[Trial], Iterator[Claim]]] = {
     "close": close,
     "scaled": scaled,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from itertools import count
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,19 +11,33 @@ from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
 from basalt_cert.numerics.ops import Args
-from basalt_cert.runner.messages import Call, Load, Loaded, Outcome, Packed
-from basalt_cert.runner.worker import Worker
+from basalt_cert.runner.messages import Call, Load, Loaded, Outcome, Packed, Request
+from basalt_cert.stacks.catalogue import compiles_slowly
 from basalt_cert.stacks.model import StackSpec
 
 CALL_SECONDS = 30.0
 LOAD_SECONDS = 120.0  # A framework's first import from a cold disk is slow.
 
+PATIENCE = 20  # times the limit, for a call that compiles a library or fills gigabytes
+
+R = TypeVar("R")
+
 _slots = count()
+
+
+class Server(Protocol):
+    generation: int
+
+    def start(self) -> object: ...
+
+    def stop(self) -> None: ...
+
+    def ask(self, request: Request, expected: type[R], seconds: float) -> R: ...
 
 
 class RemoteStack:
     def __init__(
-        self, worker: Worker, spec: StackSpec, device: Device, seconds: float = CALL_SECONDS
+        self, worker: Server, spec: StackSpec, device: Device, seconds: float = CALL_SECONDS
     ) -> None:
         self.spec, self.device = spec, device
         self.calls: Counter[str] = Counter()  # by op, in the present process
@@ -53,8 +67,9 @@ class RemoteStack:
                 raise DeviceError(str(error)) from error
         packed = tuple(Packed.of(arg) if isinstance(arg, np.ndarray) else arg for arg in args)
         self.calls[op] += 1
+        seconds = self._seconds * (PATIENCE if layout == "huge" or compiles_slowly(self.spec) else 1)
         outcome = self._worker.ask(
-            Call(self._slot, op, packed, result_dtype, layout, **how), Outcome, self._seconds
+            Call(self._slot, op, packed, result_dtype, layout, **how), Outcome, seconds
         )
         if outcome.spoiled:
             self._worker.stop()

@@ -10,13 +10,16 @@ from basalt_cert.contract.case import Case, parse_case
 from basalt_cert.contract.loader import load_contract, load_suite
 from basalt_cert.contract.model import Contract
 from basalt_cert.errors import InputError, unknown
+from basalt_cert.files import write_over
 from basalt_cert.runner import ledger
+from basalt_cert.runner.discover import inventory_for
+from basalt_cert.runner.environment import environment
 from basalt_cert.runner.explain import diagnose, witness
 from basalt_cert.runner.privacy import scrub
 from basalt_cert.runner.remote import CALL_SECONDS, RemoteStack
+from basalt_cert.runner.reproducer import reproducer
 from basalt_cert.runner.subjects import Subject, open_stack, stack_record
 from basalt_cert.runner.tally import Tally, run_cases
-from basalt_cert.runner.discover import inventory_for
 from basalt_cert.runner.worker import Worker
 from basalt_cert.stacks.catalogue import FILE, parse_stack
 from basalt_cert.stacks.model import StackSpec
@@ -34,6 +37,7 @@ class Replayed:
     witness: Witness | None
     recorded: Witness | None
     notes: tuple[str, ...]  # what differs from the certificate's run
+    script: Path | None  # where the reproducer was written
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ def _contract(predicate: Predicate, wanted: str, own: Path | None) -> Contract:
 
 
 def replay(
-    predicate: Predicate, target: Target, device: str | None, seconds: float = CALL_SECONDS
+    predicate: Predicate, target: Target, device: str | None, seconds: float, script: Path | None
 ) -> Replayed:
     case, contract, run = target.case, target.contract, target.run
     with Worker() as worker:
@@ -110,6 +114,9 @@ def replay(
         tally = _until_it_fails(target, stack)
         if tally.failure:
             diagnosis = diagnose(contract, tally.failure, stack)
+            if script:
+                text = reproducer(tally.failure, stack, diagnosis, environment().variables)
+                write_over(script, text.encode())
         else:
             diagnosis = scrub(str(tally.error[1])) if tally.error else ""
     differences = {
@@ -124,7 +131,15 @@ def replay(
     notes = tuple(note for note, applies in differences.items() if applies)
     found = witness(tally.failure) if tally.failure else None
     return Replayed(
-        case.id, record.name, stack.device.id, tally.verdict, diagnosis, found, target.recorded, notes
+        case.id,
+        record.name,
+        stack.device.id,
+        tally.verdict,
+        diagnosis,
+        found,
+        target.recorded,
+        notes,
+        script if found else None,
     )
 
 
@@ -137,5 +152,5 @@ def _until_it_fails(target: Target, stack: RemoteStack) -> Tally:
     while True:
         before = stack.calls[op]
         tally = run_cases(target.contract, [*cases, target.case], stack, stray=bool(recorded))
-        if tally.verdict != "pass" or before >= warm or time.monotonic() > deadline:
+        if tally.failure or tally.error or not tally.judged or before >= warm or time.monotonic() > deadline:
             return tally

@@ -24,12 +24,12 @@ from basalt_cert.contract.plan import checks_of
 from basalt_cert.devices.model import Device
 from basalt_cert.devices.profiles import vendor_of
 from basalt_cert.errors import DeviceError
+from basalt_cert.numerics.ops import OPS
 from basalt_cert.runner import ledger
 from basalt_cert.runner.calibrate import Calibrator
 from basalt_cert.runner.check import Checker
 from basalt_cert.runner.environment import environment, profile_digests
-from basalt_cert.runner.lanes import LANES, tune_allocator, lanes_on, share_out
-from basalt_cert.numerics.ops import OPS
+from basalt_cert.runner.lanes import LANES, lanes_on, share_out, tune_allocator
 from basalt_cert.runner.privacy import scrub
 from basalt_cert.runner.remote import RemoteStack
 from basalt_cert.runner.settings import Settings
@@ -132,7 +132,9 @@ class _Session:
                 done[contract.id] = calibrator.calibrate(contract, device)
 
             share_out(self._plan.selected, self._calibrators[: lanes_on(device)], calibrate)
-            self._progress(task, f"{sum(c.calibrated for c in done.values())} of {total} calibrated", total, total)
+            self._progress(
+                task, f"{sum(c.calibrated for c in done.values())} of {total} calibrated", total, total
+            )
             self._vacate(device, self._calibration_workers)
         return self._calibrations[device.id]
 
@@ -143,7 +145,9 @@ class _Session:
             worker.start()  # All at once, so that their imports overlap.
         opened.open(1, plan.settings)
         slots = [(contract, *pair) for contract in plan.suite for pair in checks_of(contract)]
-        checks = {(c.id, op, dtype): _settled(calibrations.get(c.id), opened, op, dtype) for c, op, dtype in slots}
+        checks = {
+            (c.id, op, dtype): _settled(calibrations.get(c.id), opened, op, dtype) for c, op, dtype in slots
+        }
         pending = [(c, op, dtype) for c, op, dtype in slots if not checks[c.id, op, dtype]]
         record = stack_record(opened.subject.spec, opened.stacks[0] if opened.stacks else None)
         checks |= self._judge(opened, pending, f"{record.name} on {device.id}")
@@ -157,12 +161,14 @@ class _Session:
                 id=contract.id, verdict=worst(c.verdict for c in own), calibration=calibration, checks=own
             )
 
-        return Run(vendor=vendor_of(device), device=device, stack=record, contracts=tuple(map(result, plan.suite)))
+        return Run(
+            vendor=vendor_of(device), device=device, stack=record, contracts=tuple(map(result, plan.suite))
+        )
 
     def _judge(
         self, opened: _Opened, pending: Sequence[tuple[Contract, str, str]], task: str
     ) -> dict[tuple[str, str, str], Check]:
-        """All checks of one op go to one worker, in order, so that a fault which counts calls shows the same way."""
+        """All checks of an op go to one worker, in order, so that a fault which counts calls repeats."""
         done: dict[tuple[str, str, str], Check] = {}
         ops = [op for op in OPS if any(op == slot[1] for slot in pending)]
         opened.open(min(lanes_on(opened.device), len(ops)), self._plan.settings)
@@ -173,7 +179,9 @@ class _Session:
                 self._progress(task, f"{contract.id} {op} {dtype}", len(done), len(pending))
                 done[contract.id, op, dtype] = checker.check(contract, op, dtype)
 
-        share_out(ops, [Checker(stack, calibrator, self._plan.settings) for stack, calibrator in lanes], judge)
+        share_out(
+            ops, [Checker(stack, calibrator, self._plan.settings) for stack, calibrator in lanes], judge
+        )
         self._progress(task, f"{len(pending)} checks run", len(pending), len(pending))
         return done
 
@@ -184,7 +192,10 @@ def _settled(calibration: Calibration | None, opened: _Opened, op: str, dtype: s
         return Check(op=op, dtype=dtype, verdict="not_run", diagnosis="")
     if not opened.stacks:
         return Check(
-            op=op, dtype=dtype, verdict="error", diagnosis=f"The stack did not load: {scrub(str(opened.error))}"
+            op=op,
+            dtype=dtype,
+            verdict="error",
+            diagnosis=f"The stack did not load: {scrub(str(opened.error))}",
         )
     if not opened.stacks[0].offers(op, dtype):
         return Check(op=op, dtype=dtype, verdict="unsupported", diagnosis="")

@@ -19,6 +19,8 @@ class Shrunk:
 
 def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Shrunk:
     deadline = time.monotonic() + SHRINK_SECONDS
+    if failure.case.layout == "huge":
+        return Shrunk(failure)
     best, fault = failure, failure.finding.fault
 
     def attempt(axis: str, size: int) -> CaseResult:
@@ -36,14 +38,18 @@ def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Shrun
             while (fails := best.case.sizes[axis]) > holds + 1 and time.monotonic() < deadline:
                 size = max(2 * holds, 1) if 2 * holds < fails else (holds + fails) // 2
                 result = attempt(axis, size)
-                if result.status == "failed" and result.finding.fault == fault:
+                if (
+                    result.status == "failed"
+                    and result.finding.fault == fault
+                    and result.case.sizes[axis] < fails
+                ):
                     best = result
                 else:
                     holds = size
         for axis in axes:
             size = best.case.sizes[axis]
-            if size > 1 and attempt(axis, size - 1).status == "held":
-                boundaries.append(f"holds at {axis}={size - 1}, fails at {axis}={size}")
+            if size > 1 and (smaller := attempt(axis, size - 1)).status == "held":
+                boundaries.append(f"holds at {axis}={smaller.case.sizes[axis]}, fails at {axis}={size}")
     except DeviceError:
         pass  # What was found so far still stands.
     sentence = "; ".join(boundaries)

@@ -17,7 +17,7 @@ from basalt_cert.runner import ledger
 from basalt_cert.runner.privacy import scrub
 from basalt_cert.runner.remote import RemoteStack
 from basalt_cert.runner.worker import Worker
-from basalt_cert.stacks.catalogue import FILE, STACKS, default_stacks, stack_name
+from basalt_cert.stacks.catalogue import EVERY_STACK, FILE, STACKS, default_stacks, stack_name, usable_stacks
 from basalt_cert.stacks.model import StackSpec
 
 
@@ -30,19 +30,30 @@ class Subject:
 def subjects_for(devices: Sequence[Device], specs: Sequence[StackSpec]) -> list[Subject]:
     if not specs:
         return [Subject(spec, device) for device in devices for spec in default_stacks(device)]
-    return [Subject(spec, device) for spec in dict.fromkeys(specs) for device in _homes(spec, devices)]
+    every = [StackSpec(name) for name, entry in STACKS.items() if entry.installed()]
+    fitting = [spec for spec in every if STACKS[spec.kind].runs_on_host or _reached(spec, devices)]
+    chosen = dict.fromkeys(
+        each for spec in specs for each in (fitting if spec.kind == EVERY_STACK else [spec])
+    )
+    return [Subject(spec, device) for spec in chosen for device in _homes(spec, devices)]
+
+
+def _reached(spec: StackSpec, devices: Sequence[Device]) -> list[Device]:
+    return [device for device in devices if spec.kind in usable_stacks(device)]
 
 
 def _homes(spec: StackSpec, devices: Sequence[Device]) -> Sequence[Device]:
     if spec.kind == FILE:  # Which arrays it takes is known only once it is loaded.
         return devices
     backends = STACKS[spec.kind].backends
-    if fitting := [device for device in devices if device.backend in backends]:
+    if fitting := _reached(spec, devices):
         return fitting
     if HOST in backends:
         return [host_device()]
     names = ", ".join(device.id for device in devices)
-    raise InputError(f"the stack {spec.kind} needs a {backends[0]} device, not {names}; see `kcert devices`")
+    raise InputError(
+        f"the stack {spec.kind} needs a device of kind {backends[0]}, not {names}; see `kcert devices`"
+    )
 
 
 def open_stack(worker: Worker, subject: Subject, seconds: float) -> RemoteStack:

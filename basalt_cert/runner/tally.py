@@ -42,7 +42,9 @@ class Tally:
             return "error"
         if self.decline:
             return "unsupported"
-        return "pass" if self.judged else "unsupported" if self.counts["withheld"] else "uncalibrated"
+        if self.counts["sharp"]:
+            return "pass"
+        return "unsupported" if self.counts["withheld"] and not self.judged else "uncalibrated"
 
     def observed(self) -> dict[str, str]:
         agreed = {topic: " or ".join(sorted(names)) for topic, (names, _) in self.answers.items()}
@@ -54,6 +56,7 @@ class Tally:
     def add(self, result: CaseResult) -> None:
         result = self._consistent(result)
         self.counts[result.status] += 1
+        self.counts["sharp"] += result.sharp
         self.worst_ratio = max(self.worst_ratio, result.assessment.worst_ratio)
         self.relied_on.update(result.relied_on)
         for topic, answer in result.assessment.recorded.items():
@@ -75,7 +78,11 @@ class Tally:
                 self.after_case = self.after_case if self.failure else case
                 text = f"The answer for {topic} is {min(fitting)!r} here, but was {min(before)!r} before."
                 return replace(
-                    result, status="failed", assessment=Assessment(Finding("inconsistent", text=text))
+                    result,
+                    status="failed",
+                    assessment=Assessment(
+                        Finding("inconsistent", text=text, claim=result.assessment.answered)
+                    ),
                 )
             self.answers[topic] = fitting & before, case if case and before <= fitting else result.case.id
         return result
@@ -90,6 +97,14 @@ class Tally:
                 self.digests.setdefault(f"{prefix}{name}_digest", hashlib.sha256()).update(digest)
 
 
+def _out_of_reach(case: Case, stack: RemoteStack, stray: bool) -> bool:
+    return (
+        (PROBES[case.probe][case.op.name].strays and not stray and stack.device.kind != "cpu")
+        or (case.probe == "index.past_32_bits" and stack.info.index_bits < 64)
+        or case.sizes.get("P", 0) > stack.info.ranks
+    )
+
+
 def run_cases(
     contract: Contract,
     cases: Iterable[Case],
@@ -100,7 +115,7 @@ def run_cases(
     """With `stray`, even a GPU gets the probes that may leave our memory."""
     tally = Tally()
     for case in cases:
-        if PROBES[case.probe][case.op.name].strays and not (stray or stack.device.kind == "cpu"):
+        if _out_of_reach(case, stack, stray):
             tally.counts["withheld"] += 1
             continue
         try:

@@ -10,17 +10,18 @@ from basalt_cert.contract.model import Contract
 from basalt_cert.numerics.declarations import Behaviour
 from basalt_cert.numerics.ops import Args
 from basalt_cert.runner.claims import Assessment, Assessor, Claim, Finding, Matches
-from basalt_cert.runner.relations import RELATIONS, Declined, Trial
+from basalt_cert.runner.relations import COMPARE_BITS, RELATIONS, Declined, Trial, Withheld
 from basalt_cert.runner.remote import RemoteStack
 
 
 @dataclass(frozen=True)
 class CaseResult:
     case: Case
-    status: Literal["held", "failed", "raised", "declined", "vacuous"]
+    status: Literal["held", "failed", "raised", "declined", "vacuous", "withheld"]
     assessment: Assessment = field(default_factory=Assessment)
     args: Args = ()
     output: bytes = b""
+    sharp: bool = False  # zeros would have failed it; otherwise it tested only bits or side effects
     relied_on: tuple[str, ...] = ()
     calls_before: int = 0
     reason: str = ""  # for declining
@@ -39,7 +40,8 @@ def run_case(contract: Contract, case: Case, stack: RemoteStack) -> CaseResult:
     strict = Assessor(contract, case, behaviour.strict())
     expectation = strict.expectation(args)
     inexact = contract.terms.oracle.kind == "exact" and expectation.reference.roundoff.any()
-    if inexact or expectation.lets_zeros_through():
+    sharp, post = not expectation.lets_zeros_through(), contract.terms.postcondition
+    if inexact or not (sharp or post.untouched or post.relation in COMPARE_BITS):
         return CaseResult(case, "vacuous")
 
     calls_before, declined = stack.calls[case.op.name], None
@@ -49,10 +51,13 @@ def run_case(contract: Contract, case: Case, stack: RemoteStack) -> CaseResult:
             Trial(contract, case, args, expectation.reference, stack)
         ):
             claims.append(claim)
+    except Withheld:
+        return CaseResult(case, "withheld")
     except Declined as reason:
         declined = str(reason)
 
-    assessment, relied_on = strict.assess(claims), ()
+    assessment = strict.assess(claims)
+    relied_on: tuple[str, ...] = ()
     if behaviour != behaviour.strict():
         failed_strictly = assessment.finding
         assessment = Assessor(contract, case, behaviour).assess(claims)
@@ -65,7 +70,7 @@ def run_case(contract: Contract, case: Case, stack: RemoteStack) -> CaseResult:
     status: Literal["held", "failed", "raised"] = (
         "held" if not finding else "raised" if finding.fault == "raised" else "failed"
     )
-    return CaseResult(case, status, assessment, args, output, relied_on, calls_before)
+    return CaseResult(case, status, assessment, args, output, sharp, relied_on, calls_before)
 
 
 def _output(claim: Matches) -> bytes:

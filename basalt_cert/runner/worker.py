@@ -34,6 +34,10 @@ def _environment() -> dict[str, str]:
     defaults = {
         "POCL_CACHE_DIR": str(cache_dir("pocl")),
         "CUPY_CACHE_DIR": str(cache_dir("cupy")),
+        "TORCHINDUCTOR_CACHE_DIR": str(cache_dir("inductor")),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "OMP_WAIT_POLICY": "PASSIVE",  # Threads that spin between calls would starve the judge.
+        "OPENBLAS_THREAD_TIMEOUT": "4",
         "PYOPENCL_NO_CACHE": "1",  # Drivers keep their own.
     }
     # PoCL links with `ld`, and a scheduler's health check may give us no PATH.

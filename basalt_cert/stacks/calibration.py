@@ -7,7 +7,8 @@ from basalt_cert.kernels import device_bad, host_bad
 from basalt_cert.kernels.device_good import DeviceKernels
 from basalt_cert.kernels.faults import FAULTS
 from basalt_cert.kernels.host_good import HOST_GOOD
-from basalt_cert.numerics.formats import DTYPES
+from basalt_cert.kernels.host_gradients import HOST_GRADIENTS
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES
 from basalt_cert.numerics.ops import OPS
 from basalt_cert.stacks import portable
 from basalt_cert.stacks.model import Stack, StackSpec
@@ -32,5 +33,9 @@ def _on_host(spec: StackSpec) -> Stack:
         op = FAULTS[spec.mode].op
         schedules = {op: host_bad.SCHEDULES.get(spec.mode, ())}
         return Stack(NumpyMemory(), {op: host_bad.bad_kernel(spec.mode)}, DTYPES, schedules=schedules)
-    ops = HOST_GOOD if spec.kind == "good" else {op: partial(host_bad.baseline, op) for op in OPS}
-    return Stack(NumpyMemory(), ops, DTYPES)
+    ops = (
+        HOST_GOOD | HOST_GRADIENTS
+        if spec.kind == "good"
+        else {op: partial(host_bad.baseline, op) for op in OPS}
+    )
+    return Stack(NumpyMemory(), ops, DTYPES + FP8_DTYPES)

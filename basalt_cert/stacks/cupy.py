@@ -4,14 +4,13 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupyx.scipy import special
 
 from basalt_cert.devices.cuda import library_versions
 from basalt_cert.devices.model import Device
-from basalt_cert.errors import InputError
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
-from basalt_cert.stacks.model import MalformedResult, Memory, Stack, StackSpec, Window, require_type
-from basalt_cert.stacks.numpy import array_ops
+from basalt_cert.stacks.calls import cupy as cupy_calls
+from basalt_cert.stacks.calls import numpy as numpy_calls
+from basalt_cert.stacks.model import MalformedResult, Memory, Stack, StackSpec, Window, ops_in, require_type
 
 
 class CupyMemory(Memory):
@@ -46,11 +45,7 @@ class CupyMemory(Memory):
 
 
 def load(spec: StackSpec, device: Device) -> Stack:
-    ops = {
-        **array_ops(cupy),
-        "softmax": lambda x: special.softmax(x, axis=-1),
-        "logsumexp": lambda x: special.logsumexp(x, axis=-1),
-    }
+    ops = ops_in(numpy_calls) | ops_in(cupy_calls)
     # CuPy has no fp8, its `add.at` refuses bfloat16, and its guide warns of gaps for that type in cupyx.
     lacks = {("cast", dtype) for dtype in FP8_DTYPES}
     lacks |= {(op, "bfloat16") for op in ("scatter_add", "softmax", "logsumexp")}
@@ -58,6 +53,4 @@ def load(spec: StackSpec, device: Device) -> Stack:
 
 
 def memory_on(device: Device) -> Memory:
-    if device.backend != "cuda":
-        raise InputError(f"CuPy arrays need a CUDA device, and {device.id} is not one; see `kcert devices`")
     return CupyMemory(device)

@@ -1,76 +1,53 @@
-"""A user's stack file: a Python module with ops by name, and a few optional settings."""
+"""Loads a user's stack file. Every mistake in it is reported with the file and the line."""
 
 import ast
-import inspect
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from difflib import get_close_matches
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import InputError, describe, unknown
 from basalt_cert.files import read_text, text_digest
-from basalt_cert.numerics.declarations import CHOICES, Declaration, declared_value
-from basalt_cert.numerics.formats import format_name
 from basalt_cert.numerics.ops import OPS
-from basalt_cert.stacks.catalogue import ARRAY_KINDS, STACKS
 from basalt_cert.stacks.model import Stack, StackSpec
+from basalt_cert.stacks.own import SettingError, own_stack
 
-_SETTINGS = ("ARRAYS", "DTYPES", "DECLARES", "SCHEDULES")
+_MATH_LIBRARIES = ("math", "numpy", "scipy", "torch", "jax", "cupy", "triton")
 
 
 def load(spec: StackSpec, device: Device) -> Stack:
     path = Path(spec.path)
-    text = read_text(path)
-    tree, names = _execute(path, text)
-
-    @contextmanager
-    def reading(name: str) -> Iterator[Any]:
-        try:
-            yield names.get(name)
-        except InputError as error:
-            raise InputError(f"{path}, line {_line_of(tree, name)}: {name}: {error}") from error
-
-    for name in names:
-        # A misspelt setting would be ignored in silence, and the kernels judged by the wrong rules.
-        if name not in _SETTINGS and name.isupper() and get_close_matches(name, _SETTINGS, cutoff=0.85):
-            near = get_close_matches(name, _SETTINGS, n=1)[0]
-            if near not in names and isinstance(names[name], list | tuple | dict):
-                with reading(name):
-                    raise InputError(unknown("setting", name, _SETTINGS))
-    ops = {name: names[name] for name in OPS if _is_own(names.get(name))}
-    if not ops:
+    tree, names = _execute(path, read_text(path))
+    helpers = _imported_helpers(tree)
+    names = {
+        name: value
+        for name, value in names.items()
+        if name not in OPS or (callable(value) and name not in helpers)
+    }
+    if not names.keys() & OPS.keys():
         raise InputError(_no_op(path, tree))
-    for name in ops:
-        with reading(name) as function:
-            _check_arity(name, function)
-    with reading("ARRAYS") as arrays:
-        kind = _array_kind(arrays or "numpy")
-    with reading("DTYPES") as dtypes:
-        formats = tuple(_dtype(dtype) for dtype in _listed(["float32"] if dtypes is None else dtypes))
-    with reading("DECLARES") as declares:
-        declarations = tuple(_declarations(declares or {}, f"DECLARES in {path.name}"))
-    with reading("SCHEDULES") as schedules:
-        by_op = _schedules(schedules, ops)
-    memory = import_module(f"basalt_cert.stacks.{STACKS[kind].module}").memory_on(device)
-    return Stack(memory, ops, formats, _imported_versions(tree, kind), declarations, by_op)
+    try:
+        stack = own_stack(names, device, f"DECLARES in {path.name}")
+    except SettingError as error:
+        raise InputError(f"{path}, line {_line_of(tree, error)}: {error}") from error
+    return replace(stack, versions=_imported_versions(tree, stack.arrays))
 
 
 def _execute(path: Path, text: str) -> tuple[ast.Module, dict[str, Any]]:
-    module = types.ModuleType(f"kcert_stack_{text_digest(str(path))[:8]}")
+    module = types.ModuleType(f"kcert_stack_{text_digest(ascii(str(path)))[:8]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    sys.path.insert(0, str(path.parent))  # So that it can import its neighbours, as a script can.
+    # It may import its neighbours, but last: a file named torch.py must not stand in for PyTorch.
+    sys.path.append(str(path.parent))
     try:
         tree = ast.parse(text, str(path))
         exec(compile(tree, str(path), "exec"), vars(module))
     except SyntaxError as error:
-        raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
+        raise InputError(f"{error.filename or path}, line {error.lineno or 1}: {error.msg}") from error
     except (Exception, SystemExit) as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         place = f"{path}, line {lines[-1]}" if lines else str(path)
@@ -79,17 +56,38 @@ def _execute(path: Path, text: str) -> tuple[ast.Module, dict[str, Any]]:
     return tree, vars(module)
 
 
-def _line_of(tree: ast.Module, name: str) -> int:
-    for node in ast.walk(tree):
-        stored = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name
-        if stored or (isinstance(node, ast.FunctionDef) and node.name == name):
-            return int(getattr(node, "lineno", 1))
+def _imported_helpers(tree: ast.Module) -> set[str]:
+    """`from numpy import exp`, for use inside a softmax, does not offer `exp`. `exp = numpy.exp` does."""
+    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
+    imported = {
+        a.asname or a.name
+        for n in imports
+        if (n.module or "").partition(".")[0] in _MATH_LIBRARIES
+        for a in n.names
+    }
+    return {name for name in (OPS if "*" in imported else imported) if not _definitions(tree, name)}
+
+
+def _definitions(tree: ast.Module, name: str) -> list[ast.stmt]:
+    def defines(node: ast.stmt) -> bool:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            return node.name == name
+        return any(
+            isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id == name for n in ast.walk(node)
+        )
+
+    return list(filter(defines, tree.body))
+
+
+def _line_of(tree: ast.Module, error: SettingError) -> int:
+    """The line of the string that the message quotes first, or else of the setting."""
+    for statement in _definitions(tree, error.name):
+        quoted = "".join(str(error).split("'")[1:2])
+        strings = (
+            node for node in ast.walk(statement) if isinstance(node, ast.Constant) and node.value == quoted
+        )
+        return next(strings, statement).lineno
     return 1
-
-
-def _is_own(value: object) -> bool:
-    """`from math import exp` in a softmax kernel does not offer `exp`."""
-    return callable(value) and getattr(value, "__module__", None) != "math"
 
 
 def _no_op(path: Path, tree: ast.Module) -> str:
@@ -99,74 +97,8 @@ def _no_op(path: Path, tree: ast.Module) -> str:
     return f"{path}, line 1: offers no op; define a function named one of {', '.join(OPS)}"
 
 
-def _check_arity(name: str, function: Callable[..., Any]) -> None:
-    operands = [operand.name for operand in OPS[name].operands]
-    try:
-        inspect.signature(function).bind(*operands)
-    except TypeError as error:
-        raise InputError(f"must be callable as {name}({', '.join(operands)}): {error}") from error
-    except ValueError:  # A built-in with no signature to check.
-        pass
-
-
-def _array_kind(arrays: object) -> str:
-    kind = str(arrays).lower()
-    if kind not in ARRAY_KINDS:
-        raise InputError(unknown("kind of arrays", str(arrays), ARRAY_KINDS))
-    if not STACKS[kind].installed():
-        raise InputError(f"{kind} is not installed: {STACKS[kind].install}")
-    return kind
-
-
-def _listed(value: object) -> list[Any]:
-    items = list(value) if isinstance(value, list | tuple | set | dict) else [value]
-    if not items:
-        raise InputError("is empty")
-    return items
-
-
-def _dtype(value: object) -> str:
-    return format_name(getattr(value, "__name__", str(value)))
-
-
-def _declarations(declares: object, source: str) -> Iterator[Declaration]:
-    if not isinstance(declares, dict):
-        raise InputError('must be a dict such as {"subnormals": "flush"}')
-    for key, value in declares.items():
-        if not isinstance(value, dict):
-            yield Declaration(str(key), declared_value(str(key), value), source)
-            continue
-        op, _, dtype = str(key).partition(".")
-        if op not in OPS:
-            raise InputError(f"{key} takes a value, not a dict" if op in CHOICES else unknown("op", op, OPS))
-        dtypes = (format_name(dtype),) if dtype else ()
-        for inner, said in value.items():
-            yield Declaration(str(inner), declared_value(str(inner), said), source, (op,), dtypes)
-
-
-def _schedules(schedules: object, ops: dict[str, Callable[..., Any]]) -> dict[str, tuple[str, ...]]:
-    if schedules is None:
-        return {}
-    names = tuple(_listed(schedules))
-    if not all(isinstance(name, str) for name in names):
-        raise InputError('must be a list of names such as ["tile16", "tile32"]')
-    taking = [op for op, function in ops.items() if _takes_schedule(function)]
-    if not taking:
-        raise InputError(
-            "no op has a parameter `schedule`; write for instance def matmul(a, b, schedule=None)"
-        )
-    return dict.fromkeys(taking, names)
-
-
-def _takes_schedule(function: Callable[..., Any]) -> bool:
-    try:
-        return "schedule" in inspect.signature(function).parameters
-    except ValueError:
-        return False
-
-
-def _imported_versions(tree: ast.Module, kind: str) -> dict[str, str]:
-    imported = {kind}
+def _imported_versions(tree: ast.Module, arrays: str) -> dict[str, str]:
+    imported = {arrays}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imported |= {alias.name for alias in node.names}

@@ -3,12 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
 from basalt_cert.numerics.declarations import Declaration
-from basalt_cert.numerics.formats import Array
+from basalt_cert.numerics.formats import Array, storage
+from basalt_cert.numerics.ops import MAX_RANKS, OPS
+
+THREAD_SCHEDULES = {f"threads{count}": count for count in (1, 2, 3, 4)}
 
 
 class StackSpec(Struct, frozen=True):
@@ -28,6 +33,12 @@ class Window:
     strides: tuple[int, ...]
     offset: int
 
+    def of(self, flat: Array) -> Array:
+        """The tensor's cells within `flat`, as unsigned integers."""
+        size = storage(self.dtype).itemsize
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, f"u{size}", flat.view(np.uint8), self.offset * size, strides)
+
 
 class MalformedResult(Exception):
     """The kernel returned something other than a finished array on its device."""
@@ -35,6 +46,8 @@ class MalformedResult(Exception):
 
 class Memory(ABC):
     on_host = False
+    index_bits = 64
+    layouts: tuple[str, ...] = ("transposed", "strided", "padded", "offset")  # the views that it can express
 
     @abstractmethod
     def upload(self, flat: Array) -> Any: ...
@@ -56,6 +69,14 @@ class Memory(ABC):
     def check_health(self) -> None:  # noqa: B027 (most devices cannot be spoiled)
         """Raise if an error has left the device unusable for this process."""
 
+    def backward(self, op: Callable[..., Any]) -> Callable[..., Any] | None:
+        """The backward pass of `op`, where the library can differentiate."""
+        return None
+
+
+def ops_in(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    return {name: getattr(module, name) for name in OPS if hasattr(module, name)}
+
 
 def require_type(result: Any, expected: type) -> None:
     """Exactly that type: a subclass could put off its work, or answer the judge and not the user."""
@@ -73,3 +94,5 @@ class Stack:
     declarations: tuple[Declaration, ...] = ()
     schedules: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by op; passed as `schedule=`
     lacks: frozenset[tuple[str, str]] = frozenset()  # pairs of op and dtype that it does not ship
+    ranks: int = MAX_RANKS  # the most that its all_reduce can have on this machine
+    arrays: str = ""  # of a user's kernels

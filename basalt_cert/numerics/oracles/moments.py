@@ -41,7 +41,7 @@ def _mean_square(how: Arithmetic, deviations: Estimate) -> Estimate:
 def variance(how: Arithmetic, x: Array) -> Reference:
     x = wide(x)
     spread = _mean_square(how, _deviations(how, x, centred=True))
-    infinite = np.isinf(x).any(axis=-1) & ~np.isnan(x).any(axis=-1)
+    infinite = np.asarray(np.isinf(x).any(axis=-1) & ~np.isnan(x).any(axis=-1))
     value = np.where(infinite, np.inf, spread.value[:, 0])
     return Reference(value, spread.error[:, 0], finite(value), x.shape[-1], nan_ok=infinite)
 

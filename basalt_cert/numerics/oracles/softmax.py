@@ -37,16 +37,20 @@ def weights(how: Arithmetic, x: Array, error: Array) -> Weights:
     return Weights(finite(peak), np.exp(gap), np.exp(gap - drift), np.exp(np.minimum(gap + drift, 600)))
 
 
-def _total(x: Array) -> Array:
+def row_total(x: Array) -> Array:
     return np.asarray(x.sum(axis=-1, keepdims=True))
+
+
+def _any(x: Array, axis: int = -1) -> Array:
+    return np.asarray(x.any(axis=axis, keepdims=True))
 
 
 def probabilities(how: Arithmetic, x: Array, error: Array) -> tuple[Array, Array]:
     """Softmax of `x`, whose entries are known to within `error`, and the bound on each result."""
     w = weights(how, x, error)
-    value = w.exact / _total(w.exact)
-    most = w.high / (w.high + np.maximum(_total(w.low) - w.low, 0))
-    least = w.low / (w.low + np.maximum(_total(w.high) - w.high, 0))
+    value = w.exact / row_total(w.exact)
+    most = w.high / (w.high + np.maximum(row_total(w.low) - w.low, 0))
+    least = w.low / (w.low + np.maximum(row_total(w.high) - w.high, 0))
     # After the sum: its rounding, a reciprocal (2.5 ULP) and a product.
     relative = how.summing(ROUNDINGS_PER_TERM * x.shape[-1] + 5) + 3 * how.step
     bound = np.maximum(most - value, value - least) + most * relative + 4 * how.floor
@@ -61,16 +65,16 @@ def softmax(how: Arithmetic, x: Array) -> Reference:
         roundoff,
         finite(value),
         x.shape[-1],
-        nan_ok=(x == np.inf).any(axis=-1, keepdims=True),
-        unjudged=(x == -np.inf).all(axis=-1, keepdims=True),
+        nan_ok=_any(x == np.inf),
+        unjudged=~_any(x != -np.inf),
     )
 
 
 def logsumexp(how: Arithmetic, x: Array) -> Reference:
     x = wide(x)
     w = weights(how, x, how.slack(x))
-    log_total = np.log(_total(w.exact))
-    drift = np.maximum(np.log(_total(w.high)) - log_total, log_total - np.log(_total(w.low)))
+    log_total = np.log(row_total(w.exact))
+    drift = np.maximum(np.log(row_total(w.high)) - log_total, log_total - np.log(row_total(w.low)))
     # A chain of log-add-exp rounds a running result, which is about as large as the final one.
     size = np.abs(w.peak) + np.abs(log_total)
     summing = how.summing(ROUNDINGS_PER_TERM * x.shape[-1]) + how.step + how.summing(4) * size
@@ -102,16 +106,16 @@ def attention(how: Arithmetic, q: Array, k: Array, v: Array, mask: Array | None)
     roundoff = (p_error @ size + finite(p) @ how.slack(v)) * (1 + relative) + magnitude * relative
     roundoff += (keys + 1) * (how.accumulator.tiny if how.flushes else how.accumulator.least)
 
-    seen = ~np.isfinite(v).all(axis=-1) & attends.any(axis=0)
-    value = product(p, np.where(seen[..., None], v, finite(v)))
-    infinite = (np.isinf(logits) & attends).any(axis=-1, keepdims=True)
+    seen = _any(~np.isfinite(v)) & _any(attends.T)
+    value = product(p, np.where(seen, v, finite(v)))
+    infinite = _any(np.isinf(logits) & attends)
     no_peak = np.isinf(logits.max(axis=-1, keepdims=True))
-    special_key = ~(np.isfinite(k).all(axis=-1) & np.isfinite(v).all(axis=-1))
-    hides_special = (special_key[:, None, :] & ~attends).any(axis=-1, keepdims=True)
-    nan_ok = infinite | np.isinf(v).any(axis=1, keepdims=True)
+    special_key = _any(~np.isfinite(k) | ~np.isfinite(v))
+    hides_special = _any(special_key.swapaxes(1, 2) & ~attends)
+    nan_ok = infinite | _any(np.isinf(v), axis=1)
     plain = Reference(value, roundoff, magnitude, keys, nan_ok, unjudged=no_peak | hides_special)
 
-    empty = ~attends.any(axis=-1, keepdims=True)
+    empty = ~_any(attends)
     if empty.any():
         return replace(plain, question=_masked_row_question(plain, empty, v, relative))
     if hides_special.any():

@@ -3,11 +3,12 @@
 import numpy as np
 
 from basalt_cert.numerics.formats import FLOAT16
+from basalt_cert.numerics.ops import OPS
 from basalt_cert.numerics.probes.exact import as_terms, carrier
 from basalt_cert.numerics.probes.registry import PRODUCTS, SUMS, Draft, Values, probe
 
 
-@probe("normal")
+@probe("normal", OPS)
 def normal(draft: Draft) -> Values:
     """Bell-shaped values of both signs."""
     return {}
@@ -19,7 +20,7 @@ def normal_near_the_bend(draft: Draft) -> Values:
     return {"b": draft.draws.normal(draft.shape("b")) * 2.0 ** -(draft.sizes["K"].bit_length() // 2)}
 
 
-@probe("positive")
+@probe("positive", OPS)
 def positive(draft: Draft) -> Values:
     """Values between 0 and 1, whose rounding errors do not cancel."""
     return draft.fill(lambda shape: draft.draws.uniform(shape, 0, 1))
@@ -31,19 +32,19 @@ def negative(draft: Draft) -> Values:
     return draft.fill(lambda shape: draft.draws.uniform(shape, -3, -0.25))
 
 
-@probe("constant")
+@probe("constant", OPS)
 def constant(draft: Draft) -> Values:
     """0.1 everywhere: every addition rounds the same way, and a narrow sum stalls."""
     return draft.fill(lambda shape: np.full(shape, 0.1))
 
 
-@probe("moderate")
+@probe("moderate", OPS)
 def moderate(draft: Draft) -> Values:
     """Sizes between 0.5 and 2, which leave the most room for scaling."""
     return draft.fill(lambda shape: draft.draws.uniform(shape, 0.5, 2) * draft.draws.signs(shape))
 
 
-@probe("cancelling")
+@probe("cancelling", OPS)
 def uneven(draft: Draft) -> Values:
     """Large terms that cancel inexactly, so that the bits of a sum depend on its order."""
     return draft.fill(lambda shape: np.ldexp(draft.draws.normal(shape), draft.draws.integers(shape, -6, 2)))

@@ -64,7 +64,7 @@ def cover_each_value(draft: Draft) -> Values:
     return {}
 
 
-@probe("exact.cover", PRODUCTS + SUMS)
+@probe("exact.cover", (*PRODUCTS, *SUMS, "matmul_fp8"))
 def cover_with_signs(draft: Draft) -> Values:
     return draft.fill(draft.draws.signs)
 
@@ -90,7 +90,7 @@ def cover_with_one_key(draft: Draft) -> Values:
     return {"q": q, "k": k}
 
 
-@probe("exact.ones", PRODUCTS + SUMS)
+@probe("exact.ones", (*PRODUCTS, *SUMS, "matmul_fp8"))
 def ones(draft: Draft) -> Values:
     """A long run of ones, on which a narrow accumulator stalls."""
     return as_terms(draft, np.ones(draft.lanes(carrier(draft))))
@@ -109,6 +109,14 @@ def accumulator(draft: Draft) -> Values:
     terms = np.zeros((lanes, length))
     terms[:, np.arange(count) * (length - 1) // max(count - 1, 1)] = few
     return as_terms(draft, terms)
+
+
+@probe("exact.accumulator", ["matmul_fp8"])
+def accumulator_from_factors(draft: Draft) -> Values:
+    """The same terms as products, since no fp8 format has their range."""
+    sizes, signs = np.zeros(draft.sizes["K"]), np.ones(draft.sizes["K"])
+    sizes[:32], sizes[[0, -1]], signs[-1] = 2.0**-5, 2.0**5, -1
+    return {"a": np.tile(sizes * signs, (draft.sizes["M"], 1)), "b": np.tile(sizes, (draft.sizes["N"], 1)).T}
 
 
 @probe("exact.input_width", PRODUCTS + SUMS, lambda op: [operand.name for operand in op.reals])

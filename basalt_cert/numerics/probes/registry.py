@@ -19,7 +19,8 @@ SOFTMAXES = ("softmax", "logsumexp")
 NORMS = ("layernorm", "rmsnorm")
 MOMENTS = ("variance", *NORMS)
 MOVERS = ("transpose", "gather")
-EVERY_OP = tuple(OPS)
+BACKWARD_OPS = tuple(name for name, op in OPS.items() if op.backward_of)
+FORWARD_OPS = tuple(name for name in OPS if name not in BACKWARD_OPS)
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ PROBES: dict[str, dict[str, Probe]] = {}  # by name, then by op
 
 def probe(
     name: str,
-    ops: Iterable[str] = EVERY_OP,
+    ops: Iterable[str] = FORWARD_OPS,
     options: Callable[[Op], Sequence[str]] = lambda op: ("",),
     subnormal: bool = False,
     strays: bool = False,
