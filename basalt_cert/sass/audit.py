@@ -82,10 +82,15 @@ def newest_common_arch(paths: Iterable[Path | str]) -> str | None:
     holders: Counter[int] = Counter()
     for path in expand(paths):
         try:
-            found = containers.entries(path, containers.mapped(path))
-            holders.update({entry.arch for entry in found if isinstance(entry, Entry)})
+            data = containers.mapped(path)
         except InputError:
             continue
+        sizes: Counter[int] = Counter()
+        for entry in containers.entries(path, data):
+            if isinstance(entry, Entry):
+                sizes[entry.arch] += entry.size or len(entry.payload)
+        # cuBLASLt lists some architectures for a stub or two, and an audit of those would say nothing.
+        holders.update(arch for arch, size in sizes.items() if size * 10 >= max(sizes.values()))
     known = [arch for arch in known_architectures() if holders[arch]]
     return arch_name(max(known, key=lambda arch: (holders[arch], arch))) if known else None
 
@@ -207,7 +212,7 @@ class _Auditor:
             except CorruptError as error:
                 results[key] = CubinAudit(arch=arch, problem=str(error))
                 continue
-            if arch in known_architectures() and any(kernel.code for kernel in cubin.kernels):
+            if cubin.arch in known_architectures() and any(kernel.code for kernel in cubin.kernels):
                 cubins[key] = cubin
             else:
                 results[key] = _unjudged(cubin)
@@ -233,7 +238,7 @@ def _cores() -> int:
 
 def _read(entry: Entry) -> Cubin:
     cubin = read_cubin(containers.unpack(entry))
-    if cubin.arch != entry.arch:
+    if cubin.arch != entry.arch and cubin.arch in known_architectures():
         raise CorruptError(f"it is listed as {arch_name(entry.arch)}, but holds {arch_name(cubin.arch)}")
     return cubin
 

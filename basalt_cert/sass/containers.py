@@ -1,6 +1,7 @@
 """Finds the cubins in a file: fatbins, shared and static libraries, objects and wheels."""
 
 import mmap
+import re
 import struct
 import tempfile
 import zipfile
@@ -83,7 +84,11 @@ def release(data: memoryview) -> None:
 
 
 def may_hold_code(name: str, start: bytes) -> bool:
-    return start.startswith(_MAGICS) or Path(name).suffix in _CODE_SUFFIXES
+    return start.startswith(_MAGICS) or Path(name).suffix in _CODE_SUFFIXES or is_library_name(name)
+
+
+def is_library_name(name: str) -> bool:
+    return bool(re.search(r"\.so(\.\d+)*$", name))
 
 
 def entries(path: Path, data: memoryview) -> Found:
@@ -142,20 +147,20 @@ def _among_data(data: memoryview, place: str) -> Found:
 
 
 def _in_fatbins(data: memoryview, place: str) -> Found:
-    """Containers lie back to back. After damage, the next magic number is the way back in."""
+    """Containers lie back to back. If one's header is damaged, its entries are searched for."""
     at = 0
     while at < len(data):
-        end = at + 1
         try:
             magic, _, header_size, size = _CONTAINER.unpack(cut(data, at, _CONTAINER.size, "a fatbin header"))
             if magic != FATBIN_MAGIC or header_size < _CONTAINER.size:
                 raise CorruptError("not a fatbin header")
-            yield from _in_container(data[: at + header_size + size], at + header_size, place)
-            cut(data, at + header_size, size, "the fatbin")
-            end = at + header_size + size
+            first = at + header_size
+            end = first + len(cut(data, first, size, "the fatbin"))
         except CorruptError as error:
             yield Damage(_inside(place, f"offset {at:#x}"), str(error))
-            end = _find(data, _FATBIN_START, end)
+            end = _find(data, _FATBIN_START, at + 1)
+            first = _next_cubin_entry(data[:end], at)
+        yield from _in_container(data[:end], first, place)
         at = _past_padding(data, end)
 
 
@@ -169,6 +174,8 @@ def _in_container(data: memoryview, at: int, place: str) -> Found:
                 raise CorruptError("not an entry header")
             payload = cut(data, at + header_size, size, "its payload")
             if kind == _CUBIN_KIND and flags & (_LZ4 | _ZSTD):
+                if size - packed >= _ENTRY.size:
+                    raise CorruptError(f"it claims {size:,} bytes for {packed:,} of compressed data")
                 payload = cut(payload, 0, packed, "its compressed data")
                 yield Entry(here, arch, payload, "lz4" if flags & _LZ4 else "zstd", inflated)
             elif kind == _CUBIN_KIND:

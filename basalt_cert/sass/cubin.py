@@ -12,6 +12,7 @@ from basalt_cert.sass.elf import CorruptError
 WORD_BYTES = 16
 FIRST_WIDE_ARCH = 70  # Older architectures have 8-byte instructions.
 
+_SECTIONS_READ = (".text.", ".nv.info.", ".rel.text.", ".rela.text.")
 _SIZED_ATTRIBUTE = 4
 _INDIRECT_BRANCH_TARGETS = 0x34
 _RELOCATION_BYTES = {4: 24, 9: 16}  # By section type: with an addend, and without.
@@ -59,8 +60,8 @@ def read_cubin(data: memoryview) -> Cubin:
     arch = arch_of(header)
     by_name = {section.name: section for section in sections}
     code = [section for section in sections if section.name.startswith(".text.")]
-    if sum(section.size for section in code) > len(data):
-        raise CorruptError("its code sections claim more bytes than it has")
+    if sum(section.size for section in sections if section.name.startswith(_SECTIONS_READ)) > len(data):
+        raise CorruptError("its sections claim more bytes than it has")
     return Cubin(arch, [_kernel(data, section, by_name, arch) for section in code])
 
 
@@ -69,12 +70,12 @@ def _kernel(data: memoryview, section: elf.Section, by_name: dict[str, elf.Secti
     code = elf.content(data, section)
     if len(code) != section.size or (arch >= FIRST_WIDE_ARCH and len(code) % WORD_BYTES):
         raise CorruptError(f"{name[:80]} does not hold whole instructions")
-    info = by_name.get(f".nv.info.{name}")
+    info = by_name.pop(f".nv.info.{name}", None)
     targets = dict(_branch_targets(elf.content(data, info))) if info else {}
     relocated = frozenset(
         offset
         for prefix in (".rel", ".rela")
-        if (table := by_name.get(prefix + section.name))
+        if (table := by_name.pop(prefix + section.name, None))
         for offset in _relocated(elf.content(data, table), table.kind)
     )
     return Kernel(name, section.offset, code, targets, relocated)

@@ -10,10 +10,9 @@ from pathlib import Path
 from basalt_cert.errors import InputError
 from basalt_cert.sass import containers
 
-_LIBRARY = re.compile(r".*\.so(\.\d+)*")
 # The compilers and profilers hold no kernels that a program runs, and they are large to search.
 _TOOL = re.compile(r"lib(nvrtc|nvJitLink|nvvm|nvfatbin|nvptx|cupti|nvperf|pcsampling|checkpoint)")
-_TORCH_LIBRARY = re.compile(r"lib.*(cuda|nvshmem|libcu|nccl).*|libcu.*")
+_TORCH_LIBRARY = re.compile(r"lib(cu|nccl|.*cuda|.*nvshmem).*")
 
 
 def expand(paths: Iterable[Path | str]) -> dict[Path, bool]:
@@ -54,7 +53,7 @@ def _may_hold_code(path: Path) -> bool:
         with path.open("rb") as file:
             return containers.may_hold_code(path.name, file.read(8))
     except OSError:  # Pass it on if it looks like code, so that it is reported and not lost.
-        return containers.may_hold_code(path.name, b"") or bool(_LIBRARY.fullmatch(path.name))
+        return containers.may_hold_code(path.name, b"")
 
 
 def _holds_cubins(path: Path) -> bool:
@@ -66,7 +65,7 @@ def _holds_cubins(path: Path) -> bool:
 
 def _libraries_in(folders: Iterable[Path]) -> Iterator[Path]:
     for folder in folders:
-        yield from sorted(path for path in folder.glob("lib*.so*") if _LIBRARY.fullmatch(path.name))
+        yield from sorted(path for path in folder.glob("lib*.so*") if containers.is_library_name(path.name))
 
 
 def _in_packages() -> Iterator[Path]:

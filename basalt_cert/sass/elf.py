@@ -12,7 +12,7 @@ _HEADER = struct.Struct("<4sBBBBB7xHHIQQQIHHHHHH")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _NO_BITS = 8
 _EXTENDED_INDEX = 0xFFFF
-_LONGEST_NAME = 1 << 16
+_NAME_SHARING = 4  # One name may be the tail of a few others.
 
 
 class CorruptError(InputError):
@@ -25,8 +25,6 @@ class Section:
     kind: int
     offset: int
     size: int
-    link: int
-    info: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +70,12 @@ def read_sections(data: memoryview, header: Header) -> list[Section]:
     if not 0 < names_index < len(rows):
         raise CorruptError("the section names are missing")
     names = bytes(cut(data, rows[names_index][4], rows[names_index][5], "the table of section names"))
-    return [
-        Section(_name_at(names, name), kind, offset, size, link, info)
-        for name, kind, _, _, offset, size, link, info, _, _ in rows
-    ]
+    sections, room = [], _NAME_SHARING * len(names)
+    for name, kind, _, _, offset, size, *_ in rows:
+        sections.append(Section(_name_at(names, name), kind, offset, size))
+        if (room := room - len(sections[-1].name)) < -len(data):
+            raise CorruptError("the section names overlap")
+    return sections
 
 
 def content(data: memoryview, section: Section) -> memoryview:
@@ -85,7 +85,7 @@ def content(data: memoryview, section: Section) -> memoryview:
 
 
 def _name_at(names: bytes, start: int) -> str:
-    end = names.find(0, start, start + _LONGEST_NAME)
+    end = names.find(0, start)
     if end < 0:
         raise CorruptError("a section name lies outside the table of names")
     return names[start:end].decode(errors="backslashreplace")

@@ -26,7 +26,7 @@ Slot = tuple[int, int, int, int, int, bool]  # As `layout.SLOT`.
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """Beside `name`, `known` and `slots`, the fields are those of `layout.FORM`."""
+    """Beside `name` and `slots`, the fields are those of `layout.FORM`."""
 
     name: str
     known: bool = False

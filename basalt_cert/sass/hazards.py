@@ -80,6 +80,11 @@ def find_hazards(program: Program, table: Table) -> tuple[list[Hazard], set[int]
         worst[key] = max(worst.get(key, hazard), hazard, key=shortfall)
     hazards = [_weighed(hazard, program) for hazard in worst.values()]
     hazards += [*_unarmed(program), *_illegal(program), *_stale_reuse(program)]
+    hazards = [
+        hazard
+        for hazard in hazards
+        if program.is_known(hazard.later) and (hazard.earlier is None or program.is_known(hazard.earlier))
+    ]
     return sorted(hazards, key=lambda hazard: hazard.later), set(np.flatnonzero(gave_up).tolist())
 
 

@@ -28,6 +28,7 @@ FORM = np.dtype(
         ("end_slot", "i4"),
         ("guard_base", "i2"),
         ("flow", "u1"),
+        ("known", "?"),
         ("conditional", "?"),  # It may do nothing, whatever its guard says.
         ("scoreboarded", "?"),
         ("chains", "?"),  # It may add to an accumulator that is still in flight.

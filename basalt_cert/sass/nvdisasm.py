@@ -13,9 +13,9 @@ from pathlib import Path
 from basalt_cert.errors import KcertError
 from basalt_cert.sass.cubin import WORD_BYTES
 
-_LINE = re.compile(r"^\s*/\*([0-9a-f]+)\*/\s+(.*?)\s*;", re.MULTILINE)
+_LINE = re.compile(r"^[ \t]*/\*([0-9a-f]+)\*/[ \t]+(.*?) *;", re.MULTILINE)
 _REFUSED_ADDRESS = re.compile(r"at address 0x([0-9a-f]+)")
-_MAX_LAUNCHES = 6
+_MAX_LAUNCHES = 32
 _TIMEOUT_SECONDS = 120
 
 
@@ -34,21 +34,23 @@ def executable() -> Path:
 
 def disassemble(words: Sequence[int], target: str) -> dict[int, str]:
     """The text of each word. Those that nvdisasm refuses are left out."""
-    remaining = list(words)
+    texts: dict[int, str] = {}
+    pending = [list(words)] if words else []
     for _ in range(_MAX_LAUNCHES):
-        if not remaining:
+        if not pending:
             break
-        run = _run(remaining, target)
+        asked = pending.pop(0)
+        run = _run(asked, target)
+        # One illegal word suppresses the whole listing: drop those named, or else halve the list.
         if not run.returncode:
-            return {remaining[int(at, 16) // WORD_BYTES]: text for at, text in _LINE.findall(run.stdout)}
-        # One illegal word suppresses the whole listing, so drop the ones named and ask again.
-        refused = {int(at, 16) // WORD_BYTES for at in _REFUSED_ADDRESS.findall(run.stderr)}
-        if not refused and "--binary" in run.stderr:
+            texts |= {asked[int(at, 16) // WORD_BYTES]: text for at, text in _LINE.findall(run.stdout)}
+        elif refused := {int(at, 16) // WORD_BYTES for at in _REFUSED_ADDRESS.findall(run.stderr)}:
+            pending += filter(None, [[word for index, word in enumerate(asked) if index not in refused]])
+        elif "binary" in run.stderr:
             raise KcertError(f"{executable()} does not know {target}; install a newer nvidia-cuda-nvdisasm")
-        if not refused:
-            break
-        remaining = [word for index, word in enumerate(remaining) if index not in refused]
-    return {}
+        elif len(asked) > 1:
+            pending += asked[: len(asked) // 2], asked[len(asked) // 2 :]
+    return texts
 
 
 def _run(words: Sequence[int], target: str) -> subprocess.CompletedProcess[str]:

@@ -30,6 +30,9 @@ class Program:
     edges: Indices
     unchecked: dict[int, Counter[str]]  # By kernel.
 
+    def is_known(self, index: int) -> bool:
+        return bool(self.forms["known"][self.steps["form"][index]])
+
     def uses_of(self, index: int) -> Records:
         return self.uses[self.steps["first_use"][index] : self.steps["end_use"][index]]
 
@@ -60,7 +63,7 @@ def build_program(kernels: Sequence[Kernel], decoder: Decoder) -> Program:
     for index in np.flatnonzero(encoding.clears_predicates(words) & (steps["guard"] >= 0)).tolist():
         _note_premises(steps, uses, index)
 
-    unknown = np.flatnonzero(~np.array([form.known for form in decoded], bool)[form_of])
+    unknown = np.flatnonzero(~forms["known"][form_of])
     unchecked: dict[int, Counter[str]] = defaultdict(Counter)
     for indices, remark in ((unknown, ""), (lost, " to an unknown target")):
         owners = starts.searchsorted(indices, "right") - 1

@@ -91,12 +91,10 @@ def load_table(arch: int) -> Table:
                 for later, value in zip(block.later, values, strict=True):
                     cells = np.ix_(_indices(earlier, pipes), _indices(later, pipes))
                     cycles[matrix][cells], sources[matrix][cells] = value, block.source
-    added = next((layer.scoreboarded for layer in reversed(layers) if layer.scoreboarded is not None), ())
+    awaited = [layer.scoreboarded for layer in layers if layer.scoreboarded is not None][-1]
     always = {name for name, unit in units().items() if unit.scoreboarded}
-    barriers_wait = next(
-        (layer.barriers_wait for layer in reversed(layers) if layer.barriers_wait is not None), False
-    )
-    return Table(arch, frozenset(always.union(added)), barriers_wait, pipes, cycles, sources)
+    barriers_wait = [False, *(layer.barriers_wait for layer in layers if layer.barriers_wait is not None)][-1]
+    return Table(arch, frozenset(always.union(awaited)), barriers_wait, pipes, cycles, sources)
 
 
 def _indices(names: str, pipes: tuple[str, ...]) -> list[int]:

@@ -147,6 +147,9 @@ def _walk(walker: _Walker, origin: int, which: int, awaited: bool) -> None:
         else:
             return
         is_open = not _is_covered(walker, at, state)
+        if is_open and awaited and use.writes and _hands_over(walker, origin, at, state):
+            _report(walker, origin, at, layout.UNAWAITED + READ_AFTER_WRITE, which, which, 0)
+            is_open = False
         if is_open and walker.steps[at].touched & watched:
             is_open = _meet(walker, origin, which, at, state, awaited)
 
@@ -158,6 +161,14 @@ def _outlasts(walker: _Walker, origin: int, at: int, is_result: bool) -> bool:
     form, first = walker.forms[step.form], walker.forms[walker.steps[origin].form]
     is_behind = form.unit & (first.results_precede if is_result else first.reads_precede)
     return bool(form.blocks and is_behind and step.guard == layout.ALWAYS)
+
+
+@helper
+def _hands_over(walker: _Walker, origin: int, at: int, state: int) -> bool:
+    """Whether step `at` calls or returns to code that cannot be seen, which may read any register."""
+    step = walker.steps[at]
+    leaves = step.flow == layout.CALL_OUT or (step.flow == layout.RETURN and step.first_edge == step.end_edge)
+    return bool(leaves and not _holds(walker, origin, step.guard ^ 1, state))
 
 
 @helper

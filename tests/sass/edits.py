@@ -7,6 +7,7 @@ instruction that touches the same register.
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tests.sass.listing import Line, Listing
 
@@ -182,7 +183,7 @@ def _short_gap(path: list[Line], words: list[int], arch: int) -> Iterator[Edit]:
 def _without_waits(path: list[Line], words: list[int], scoreboard: int, peers: set[str]) -> dict[int, int]:
     """Remove the path's one wait for `scoreboard`. Nothing, if something else might cover the first line."""
     others, changed = 0, {}
-    for before, line in zip(path, path[1:], strict=False):
+    for before, line in pairwise(path):
         if before is path[0] or before.name in peers:
             others |= _signals(words[before.index]) & ~(1 << scoreboard)
         word = words[line.index]

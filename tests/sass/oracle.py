@@ -22,8 +22,11 @@ def disagreements(cubin: Cubin, listed: dict[str, Listing], decoder: Decoder) ->
     program = build_program(cubin.kernels, decoder)
     for kernel, start in zip(cubin.kernels, program.starts.tolist(), strict=False):
         for line in listed[kernel.name].lines.values():
-            is_unknown = program.forms["unit"][program.steps["form"][start + line.index]] == -1
-            if is_unknown or line.name in MISMARKED or line.guard in ("!PT", "!UPT"):
+            if (
+                not program.is_known(start + line.index)
+                or line.name in MISMARKED
+                or line.guard in ("!PT", "!UPT")
+            ):
                 continue
             reads, writes = set(), set()
             for low, high, _, is_write in program.uses_of(start + line.index).tolist():
