@@ -1,6 +1,5 @@
 """Really runs portable.cu's kernels, and mutants of them, on the OpenCL device."""
 
-import math
 import random
 import re
 from collections.abc import Iterator
@@ -20,9 +19,9 @@ from tests.proofs.cases import KERNELS, PORTABLE, Pair
 _DIALECT = """
 #define __shared__ __local
 #define __syncthreads() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define blockDim ((uint2)({block_x}, {block_y}))
-#define threadIdx ((uint2)(get_local_id(0) % {block_x}, get_local_id(0) / {block_x}))
-#define blockIdx ((uint2)(get_group_id(0) % {grid_x}, get_group_id(0) / {grid_x}))
+#define blockDim ((uint2)(get_local_size(0), get_local_size(1)))
+#define threadIdx ((uint2)(get_local_id(0), get_local_id(1)))
+#define blockIdx ((uint2)(get_group_id(0), get_group_id(1)))
 """ + "".join(f"#define {name}f {name}\n" for name in ("exp", "fmax", "fmin", "fabs", "sqrt", "rsqrt"))
 
 _EDITS = [
@@ -65,20 +64,20 @@ def _runtime() -> OpenCLRuntime:
 
 
 @cache
-def _build(source: str, grid_x: int, block_x: int, block_y: int) -> Any:
+def _build(source: str) -> Any:
     kernel = re.sub(
         r"(const )?float \*", r"__global \g<0>", source.replace('extern "C" __global__', "__kernel")
     )
-    return _runtime().build(_DIALECT.format(grid_x=grid_x, block_x=block_x, block_y=block_y) + kernel)
+    return _runtime().build(_DIALECT + kernel)
 
 
 def run(pair: Pair, side: str, inputs: dict[str, Array], source: str | None = None) -> Array:
     """The output buffer, which starts as NaN."""
     launch, runtime = getattr(pair, side), _runtime()
-    program = _build(source or source_of(launch["kernel"]), launch["grid"][0], *(*launch["block"], 1)[:2])
+    program = _build(source or source_of(launch["kernel"]))
     hosts = [inputs.get(name, np.full(b["count"], np.nan, np.float32)) for name, b in pair.buffers.items()]
     buffers = [runtime.upload(host) for host in hosts]
-    sizes = math.prod(launch["grid"]), math.prod(launch["block"])
+    sizes = launch["grid"], launch["block"]
     runtime.launch(program, launch["kernel"], *sizes, [*buffers, *map(np.int32, pair.scalars)])
     return runtime.download(buffers[-1]).view(np.float32)
 
