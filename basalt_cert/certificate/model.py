@@ -112,6 +112,7 @@ class Run(Record, frozen=True):
     device: Device
     stack: StackRecord
     contracts: tuple[ContractResult, ...]
+    coarse: bool = False  # it compiles once for each shape, and so was given fewer
 
     @property
     def scored_under(self) -> str:

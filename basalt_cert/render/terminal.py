@@ -84,6 +84,8 @@ def _print_run(out: Console, predicate: Predicate, run: Run) -> None:
             label(contract.verdict),
         )
     out.print(grid)
+    if run.coarse:
+        out.print(text(words.COARSE, "dim"))
     for contract in chosen:
         if contract.calibration.note:
             out.print(text(f"{contract.id}: {contract.calibration.note}", "yellow"))

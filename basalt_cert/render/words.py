@@ -14,6 +14,9 @@ LABELS: dict[Verdict, str] = {
     "not_run": "not run",
 }
 PORTABLE_ONLY = "kcert's portable kernels through this device's compiler and runtime; no vendor library ran."
+COARSE = (
+    "This stack compiles once for each shape, so it was given fewer shapes; --level thorough gives it all."
+)
 
 
 def percent(value: float | None) -> str:

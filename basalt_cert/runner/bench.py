@@ -52,6 +52,7 @@ class Bench:
             declarations=stack.declarations,
             schedules=dict(stack.schedules),
             ranks=stack.ranks,
+            compiles_each_shape=stack.memory.compiles_each_shape,
             index_bits=stack.memory.index_bits,
         )
 

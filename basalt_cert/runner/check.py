@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from basalt_cert.certificate.model import Check, Witness
+from basalt_cert.contract.coarse import coarse
 from basalt_cert.contract.model import Contract
 from basalt_cert.contract.plan import cases_of
 from basalt_cert.runner.calibrate import Calibrator
@@ -16,6 +17,7 @@ from basalt_cert.runner.shrink import Shrunk, shrink
 from basalt_cert.runner.tally import Tally, run_cases
 from basalt_cert.runner.worker import HungError
 
+SHRINK_SECONDS = 3.0
 MAX_HANGS_IN_A_ROW = 3  # of one op; its other checks are then not run, or one loop would cost an hour
 
 
@@ -23,6 +25,7 @@ class Checker:
     def __init__(self, stack: RemoteStack, calibrator: Calibrator, settings: Settings) -> None:
         self.stack, self._calibrator, self._settings = stack, calibrator, settings
         self._hangs: Counter[str] = Counter()
+        self._accused: set[tuple[str, str]] = set()
 
     def check(self, contract: Contract, op: str, dtype: str) -> Check:
         settings = self._settings
@@ -30,6 +33,7 @@ class Checker:
             reason = f"Not run: {op} hung in {MAX_HANGS_IN_A_ROW} checks in a row."
             return Check(op=op, dtype=dtype, verdict="not_run", diagnosis=reason)
         cases = cases_of(contract, op, dtype, settings.level, settings.seed)
+        cases = coarse(cases) if settings.coarse_for(self.stack) else cases
         undefined = self.stack.behaviour(op, dtype).out_of_bounds == "undefined"
         if undefined and any(case.probe.startswith("index.") for case in cases):
             reason = "A bad index is declared to be undefined behaviour, so there is nothing to certify."
@@ -66,7 +70,10 @@ class Checker:
             reason = f"Good on the host does not meet {first.case.id} either, so the contract is at fault."
             return {"verdict": "uncalibrated", "diagnosis": reason}
         diagnosis = diagnose(contract, first, self.stack)
-        small = Shrunk(first) if tally.after_case else shrink(contract, first, self.stack)
+        kernel = first.case.op.name, first.case.dtype
+        seconds = SHRINK_SECONDS / (6 if kernel in self._accused else 1)  # often the same fault again
+        self._accused.add(kernel)
+        small = Shrunk(first) if tally.after_case else shrink(contract, first, self.stack, seconds)
         if small.failure is not first and not self._calibrator.control(contract, small.failure.case):
             small = Shrunk(first)
         origin = "" if small.failure is first else first.case.id

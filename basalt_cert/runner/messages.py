@@ -74,6 +74,7 @@ class Loaded(Message, frozen=True):
     schedules: dict[str, tuple[str, ...]]
     ranks: int
     index_bits: int
+    compiles_each_shape: bool
 
 
 class Outcome(Message, frozen=True):

@@ -162,7 +162,11 @@ class _Session:
             )
 
         return Run(
-            vendor=vendor_of(device), device=device, stack=record, contracts=tuple(map(result, plan.suite))
+            vendor=vendor_of(device),
+            device=device,
+            stack=record,
+            contracts=tuple(map(result, plan.suite)),
+            coarse=any(map(plan.settings.coarse_for, opened.stacks)),
         )
 
     def _judge(

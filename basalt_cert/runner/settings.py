@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from basalt_cert.contract.model import Level
-from basalt_cert.runner.remote import CALL_SECONDS
+from basalt_cert.runner.remote import CALL_SECONDS, RemoteStack
 
 
 @dataclass(frozen=True)
@@ -13,3 +13,6 @@ class Settings:
     seed: int = field(default_factory=lambda: secrets.randbits(32))
     call_seconds: float = CALL_SECONDS
     stray: bool = False  # run on a GPU the probes that may leave our memory
+
+    def coarse_for(self, stack: RemoteStack) -> bool:
+        return stack.info.compiles_each_shape and self.level != "thorough"

@@ -8,8 +8,6 @@ from basalt_cert.errors import DeviceError
 from basalt_cert.runner.remote import RemoteStack
 from basalt_cert.runner.trial import CaseResult, run_case
 
-SHRINK_SECONDS = 3.0
-
 
 @dataclass(frozen=True)
 class Shrunk:
@@ -17,8 +15,8 @@ class Shrunk:
     boundary: str = ""
 
 
-def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Shrunk:
-    deadline = time.monotonic() + SHRINK_SECONDS
+def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, seconds: float) -> Shrunk:
+    deadline = time.monotonic() + seconds
     if failure.case.layout == "huge":
         return Shrunk(failure)
     best, fault = failure, failure.finding.fault
@@ -46,7 +44,7 @@ def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Shrun
                     best = result
                 else:
                     holds = size
-        for axis in axes:
+        for axis in axes if time.monotonic() < deadline else axes[:1]:
             size = best.case.sizes[axis]
             if size > 1 and (smaller := attempt(axis, size - 1)).status == "held":
                 boundaries.append(f"holds at {axis}={smaller.case.sizes[axis]}, fails at {axis}={size}")

@@ -16,15 +16,20 @@ from basalt_cert.numerics.ops import MAX_RANKS, OPS
 from basalt_cert.stacks.calls import jax as calls
 from basalt_cert.stacks.model import MalformedResult, Memory, Stack, StackSpec, Window, ops_in
 
+_SHAPES_IN_MEMORY = 400  # JAX keeps every executable, at megabytes each.
+
 
 class JaxMemory(Memory):
     """JAX has no views and nothing to write through, so its arrays are dense copies."""
+
+    compiles_each_shape = True
 
     def __init__(self, device: Device) -> None:
         platform, _, index = device.framework_name("jax").partition(":")
         self.on_host = platform == "cpu"
         self.device = jax.local_devices(backend=platform)[int(index or 0)]
         self.index_bits = 64 if jax.config.jax_enable_x64 else 32
+        self._windows: set[Window] = set()
         jax.config.update("jax_default_device", self.device)
 
     def upload(self, flat: Array) -> Array:
@@ -34,6 +39,10 @@ class JaxMemory(Memory):
         return False
 
     def view(self, buffer: Array, window: Window) -> Any:
+        self._windows.add(window)
+        if len(self._windows) > _SHAPES_IN_MEMORY:
+            self._windows.clear()
+            jax.clear_caches()
         return jax.device_put(window.of(buffer).view(buffer.dtype).copy(), self.device)
 
     def download(self, buffer: Array) -> Array:

@@ -47,6 +47,7 @@ class MalformedResult(Exception):
 class Memory(ABC):
     on_host = False
     index_bits = 64
+    compiles_each_shape = False
     layouts: tuple[str, ...] = ("transposed", "strided", "padded", "offset")  # the views that it can express
 
     @abstractmethod

@@ -108,6 +108,7 @@ def _lacks(memory: TorchMemory) -> frozenset[tuple[str, str]]:
 
 def load(spec: StackSpec, device: Device) -> Stack:
     memory = TorchMemory(device)
+    memory.compiles_each_shape = spec.mode == "compile"
     ops = {
         name: op if name == "all_reduce" else calls.in_mode(op, spec.mode)
         for name, op in ops_in(calls).items()

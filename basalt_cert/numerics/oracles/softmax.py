@@ -77,7 +77,7 @@ def logsumexp(how: Arithmetic, x: Array) -> Reference:
     drift = np.maximum(np.log(row_total(w.high)) - log_total, log_total - np.log(row_total(w.low)))
     # A chain of log-add-exp rounds a running result, which is about as large as the final one.
     size = np.abs(w.peak) + np.abs(log_total)
-    summing = how.summing(ROUNDINGS_PER_TERM * x.shape[-1]) + how.step + how.summing(4) * size
+    summing = how.summing(ROUNDINGS_PER_TERM * x.shape[-1]) + how.step + how.summing(x.shape[-1] + 4) * size
     roundoff = drift + summing + (how.function(*EXP_ULPS) + how.step) * np.abs(log_total) + how.floor
     value = (w.peak + log_total)[:, 0]
     return Reference(value, finite(roundoff)[:, 0], finite(size)[:, 0], x.shape[-1], nan_ok=np.isinf(value))
