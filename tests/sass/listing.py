@@ -9,6 +9,7 @@ from pathlib import Path
 from basalt_cert.sass.nvdisasm import executable
 
 FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
+LABEL = re.compile(r"(\S+):")
 INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]+)\*/\s+(?:@(\S+) +)?(([\w.]+).*?)\s*;")
 
 
@@ -48,8 +49,8 @@ def _kernel(body: str) -> Listing:
     columns = _columns([marks for code, marks in rows if marks and not code.strip()])
     lines, labels, pending = {}, {}, []
     for code, marks in rows:
-        if code.rstrip().endswith(":"):
-            pending.append(code.strip()[:-1])
+        if label := LABEL.match(code):
+            pending.append(label[1])
         elif match := INSTRUCTION.match(code):
             index, guard = int(match[1], 16) // 16, match[2]
             marked = [(columns[at], mark) for at, mark in enumerate(marks) if mark in "^vx" and at in columns]

@@ -110,7 +110,7 @@ def test_a_cached_audit_imports_neither_numpy_nor_numba(tmp_path):
     [path] = written(tmp_path, kernel=small())
     audit_paths([path])
     program = f"""import sys; from basalt_cert.sass.audit import audit_paths
-print(audit_paths([{str(path)!r}])[0].verdict, "numba" in sys.modules, "basalt_cert.sass.tables" in sys.modules)"""
+print(audit_paths([{str(path)!r}])[0].verdict, "numba" in sys.modules, "numpy" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [
         "clean",
         "False",
@@ -159,21 +159,15 @@ def test_calibration_holds_and_notices_a_blind_audit(tmp_path, monkeypatch):
     assert not calibrate(paths).holds
 
 
-@pytest.mark.parametrize(
-    ("kind", "cycles", "waits"),
-    [
-        ("cross-pipe gap", 1, 0),
-        ("guard gap", 1, 0),
-        ("arming delay", 1, 0),
-        ("load wait", 0, 1),
-        ("xu wait", 0, 1),
-    ],
-)
-def test_repair_adds_the_least(kind, cycles, waits, tmp_path):
+@pytest.mark.parametrize("kind", ["cross-pipe gap", "guard gap", "arming delay", "load wait", "xu wait"])
+def test_repair_adds_the_least(kind, tmp_path):
     [source] = written(tmp_path, bad=spoilt(kind))
+    # One cut stall may shorten several gaps, and no repair can add less than the worst of them lacks.
+    findings = audit_paths([source])[0].findings
+    cycles = max((found.cycles_needed or 0) - (found.cycles_given or 0) for found in findings)
     result = kcert_audit(source, "--repair", tmp_path / "mended", "--json")
     repair = json.loads(result.stdout)["repair"]
-    assert (result.exit_code, repair["added_cycles"], repair["added_waits"]) == (0, cycles, waits)
+    assert (result.exit_code, repair["added_cycles"], repair["added_waits"]) == (0, cycles, "wait" in kind)
     assert source.read_bytes() == spoilt(kind)
 
 

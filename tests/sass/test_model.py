@@ -107,7 +107,8 @@ def test_an_unknown_instruction_is_named_and_is_neither_clean_nor_a_hazard(audit
 def test_indirect_branches_are_followed_or_else_named(audit):
     cases = "".join(f"case {n}: v = v * x[{n}] + __sinf(x[{n} + i]); break;" for n in range(24))
     source = f"""__global__ void pick(float* x, int n) {{
-        float v = 0; for (int i = 0; i < n; ++i) switch ((int)x[i + threadIdx.x]) {{ {cases} }} x[0] = v; }}"""
+        float v = 0; for (int i = 0; i < n; ++i) switch ((int)x[i + threadIdx.x]) {{ {cases} }}
+        x[0] = v; }}"""
     cubin = compiled("sm_90", 3, source)
     [kernel] = read_cubin(memoryview(cubin)).kernels
     assert kernel.branch_targets and audit(cubin).verdict == "clean"
