@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
@@ -25,7 +26,6 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _MAGICS = (elf.MAGIC, FATBIN_MAGIC, _ARCHIVE_MAGIC, _ZIP_MAGIC)
 _CODE_SUFFIXES = {".cubin", ".fatbin", ".whl"}
 _FATBIN_SECTIONS = {".nv_fatbin", "__nv_relfatbin"}
-_DATA_SECTIONS = (".data", ".rodata", ".ldata", ".lrodata")
 _FATBIN_START = FATBIN_MAGIC + b"\x01\x00\x10\x00"
 _ENTRY_VERSION = b"\x01\x01"
 _CONTAINER = struct.Struct("<4sHHQ")
@@ -130,20 +130,37 @@ def _in_elf(data: memoryview, place: str) -> Found:
     for section in elf.read_sections(data, header):
         if section.name in _FATBIN_SECTIONS:
             yield from _in_fatbins(elf.content(data, section), _inside(place, section.name))
-        elif section.name.startswith(_DATA_SECTIONS):
+        elif section.kind == elf.PROGRAM_BITS and not section.name.startswith((".text", ".debug")):
             yield from _among_data(elf.content(data, section), _inside(place, section.name))
 
 
 def _among_data(data: memoryview, place: str) -> Found:
-    """cuFFT keeps its fatbins as plain arrays. A magic number with no entry behind it is just data."""
+    """Code that a library loads by itself lies in plain arrays, in sections of any name.
+
+    A magic number with no entry or section table behind it is just data.
+    """
     at = 0
-    while (at := _find(data, _FATBIN_START, at)) + _CONTAINER.size + _ENTRY.size <= len(data):
-        first = at + _CONTAINER.size
-        end = first + _CONTAINER.unpack_from(data, at)[3]
-        if data[first + 2 : first + 4] == _ENTRY_VERSION and end <= len(data):
-            yield from _in_container(data[:end], first, place)
-            first = end
-        at = first
+    while at + _CONTAINER.size + _ENTRY.size <= len(data):
+        fatbin = _find(data, _FATBIN_START, at)
+        yield from _bare_cubins(data[:fatbin], at, place)
+        at = fatbin + _CONTAINER.size
+        if at + _ENTRY.size <= len(data):
+            end = at + _CONTAINER.unpack_from(data, fatbin)[3]
+            if data[at + 2 : at + 4] == _ENTRY_VERSION and end <= len(data):
+                yield from _in_container(data[:end], at, place)
+                at = end
+
+
+def _bare_cubins(data: memoryview, at: int, place: str) -> Found:
+    while (at := _find(data, elf.MAGIC, at)) < len(data):
+        size = len(elf.MAGIC)
+        with suppress(CorruptError):
+            header = elf.read_header(data[at:])
+            if header.machine == elf.CUDA_MACHINE and header.count:
+                cubin = cut(data, at, max(size, header.end), "the cubin")
+                size = len(cubin)
+                yield Entry(_inside(place, f"cubin at {at:#x}"), arch_of(header), cubin)
+        at += size
 
 
 def _in_fatbins(data: memoryview, place: str) -> Found:

@@ -7,6 +7,7 @@ from basalt_cert.errors import InputError
 
 MAGIC = b"\x7fELF"
 CUDA_MACHINE = 190
+PROGRAM_BITS = 1
 
 _HEADER = struct.Struct("<4sBBBBB7xHHIQQQIHHHHHH")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
@@ -35,6 +36,7 @@ class Header:
     table: int
     count: int
     names: int
+    end: int  # Of the later of its two tables, which a cubin puts last.
 
 
 def cut(data: memoryview, offset: int, size: int, what: str) -> memoryview:
@@ -56,7 +58,8 @@ def read_header(data: memoryview) -> Header:
         fields
     )
     cut(data, programs, width * used, "the program header table")
-    return Header(machine, abi_version, flags, table, count, names)
+    end = max(programs + width * used, table + count * _SECTION.size)
+    return Header(machine, abi_version, flags, table, count, names, end)
 
 
 def read_sections(data: memoryview, header: Header) -> list[Section]:

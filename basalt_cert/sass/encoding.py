@@ -25,7 +25,7 @@ _SLOTS = {marker: shift for shift, marker in _MARKERS.items()}
 _MODIFIER_BITS = 33  # Bits 72-104.
 _KEPT_SHIFT = 12 + _MODIFIER_BITS
 _BASE_OPCODE = 0x1FF  # The three bits above select the kinds of operand.
-_ISETP_WITH_CONSTANT, _R2P_WITH_MASK = 0xA0C, 0x804
+_ISETP_WITH_CONSTANT, _R2P_WITH_MASK, _MOV_WITH_IMMEDIATE = 0xA0C, 0x804, 0x802
 _SHOW_DESCRIPTOR = 1 << 101
 
 # Fields outside bits 72-104 that belong to the form, as (first bit, width), by base opcode.
@@ -97,6 +97,10 @@ def is_unguarded(words: Words) -> NDArray[np.bool_]:
 def clears_predicates(words: Words) -> NDArray[np.bool_]:
     """`R2P PR, RZ, mask`."""
     return np.equal(words[:, 0] & 0xFF000FFF, NO_REGISTER << 24 | _R2P_WITH_MASK)
+
+
+def moves_immediate(words: Words, value: int) -> NDArray[np.bool_]:
+    return np.equal(words[:, 0] & 0xFFFFFFFF_00000FFF, value << 32 | _MOV_WITH_IMMEDIATE)
 
 
 def compares_constant(words: Words, index: int) -> bool:

@@ -17,6 +17,8 @@ from basalt_cert.sass.jit import compiled, helper
 Records = NDArray[Any]
 Indices = NDArray[np.int64]
 
+_RETURN_ADDRESS_REACH = 64  # In instructions.
+
 
 @dataclass(frozen=True)
 class Program:
@@ -162,10 +164,9 @@ def _link(
     outside, direct, targets = direct[~inside], direct[inside], targets[inside]
     lost = outside[flow[outside] == layout.BRANCH].tolist()
     flow[outside[flow[outside] == layout.CALL]] = layout.CALL_OUT
-    # ptxas also leaves a long loop by a CALL over the loop's closing branch. That one never returns.
-    flow[direct[(targets == direct + 2) & (flow[np.minimum(direct + 1, targets)] == layout.BRANCH)]] = (
-        layout.BRANCH
-    )
+    for index in direct[(flow[direct] == layout.CALL) & (targets == direct + 2)].tolist():
+        if flow[index + 1] == layout.BRANCH and not _is_returned_to(words, starts, index + 1):
+            flow[index] = layout.BRANCH  # ptxas leaves a long loop by a CALL over its closing branch.
     steps["first_edge"][direct] = np.arange(len(direct))
     steps["end_edge"][direct] = np.arange(len(direct)) + 1
 
@@ -184,6 +185,13 @@ def _link(
     steps["falls_through"][flow == layout.CALL_OUT] = True
     steps["falls_through"][starts[starts > 0] - 1] = False
     return np.array(edges, np.int64), np.array(lost, np.int64)
+
+
+def _is_returned_to(words: encoding.Words, starts: Indices, index: int) -> bool:
+    """A true call first moves its return address into a register."""
+    start = int(starts[starts.searchsorted(index, "right") - 1])
+    before = words[max(start, index - _RETURN_ADDRESS_REACH) : index]
+    return bool(encoding.moves_immediate(before, (index - start) * WORD_BYTES).any())
 
 
 def _returns(calls: Indices, callees: Indices, returns: Indices, starts: Indices) -> dict[int, list[int]]:
