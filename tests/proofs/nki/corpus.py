@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import random
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from basalt_cert.proofs.nki.spec import read_spec
 from basalt_cert.proofs.nki.stops import Exhausted, Undecided, Unmodelled, Violation
 
 KERNELS = Path(__file__).parent / "kernels"
+OLDER, NEWER = "neuronxcc.nki", "nki"
+FIRST_LINE = 6
 MILLION = 2**20
 MATRICES = ["bfloat16[K, M]", "bfloat16[K, N]"]
 MATRIX = ["float32[R, C]"]
@@ -102,6 +105,20 @@ def proof_file(folder: Path, kernel: str, args: list[Any], ranges: Ranges, extra
     path = folder / "proof.toml"
     path.write_text("\n".join(lines), encoding="utf-8")
     return path
+
+
+def snippet(folder: Path, package: str, body: str, args: list[Any], ranges: Ranges, extra: str = "") -> Path:
+    """A kernel around `body`, whose first line is line `FIRST_LINE`. It returns `out`, shaped like `x`."""
+    head = [
+        "import functools, itertools, math, numpy as np",
+        f"import {package} as nki, {package}.isa as nisa, {package}.language as nl",
+        "@nki.jit",
+        "def kernel(x, n=0):",
+        "    out = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm)",
+    ]
+    lines = [*head, textwrap.indent(textwrap.dedent(body).strip(), "    "), "    return out"]
+    (folder / "k.py").write_text("\n".join(lines), encoding="utf-8")
+    return proof_file(folder, "k.py:kernel", args, ranges, extra)
 
 
 class Answer(NamedTuple):
