@@ -21,7 +21,8 @@ LONGEST_STALL = 15
 LONGEST_YIELDING_STALL = 11
 
 _MARKERS = {16: 8, 24: 16, 32: 24, 40: 32, 48: 40, 64: 48}  # By the first bit of the slot.
-_SLOTS = {marker: shift for shift, marker in _MARKERS.items()}
+_SCALED_PRODUCTS = (0x47A, 0x47F)
+_SCALED_MARKERS = {16: 8, 24: 16, 32: 24, 40: 32, 52: 40, 64: 48}
 _MODIFIER_BITS = 33  # Bits 72-104.
 _KEPT_SHIFT = 12 + _MODIFIER_BITS
 _BASE_OPCODE = 0x1FF  # The three bits above select the kinds of operand.
@@ -33,6 +34,7 @@ _KEPT = {
     (64, 8): (0x00C, 0x08C, 0x01C, 0x09C, 0x01D, 0x01E, 0x033, 0x034, 0x180, 0x181),  # A further predicate.
     (32, 8): (0x003, 0x004, 0x083, 0x084),  # The predicates that P2R and R2P move.
     (24, 8): (0x155, 0x156),  # The convergence barrier that BMOV moves.
+    (60, 4): (0x07A, 0x07F),  # The uniform operand of a block-scaled product.
     (53, 11): (0x1F0, 0x1F1, 0x1F2, 0x1F3),  # The shape of a warpgroup product.
 }
 _ATOMICS = (0x18A, 0x18E, 0x1A2, 0x1A3, 0x1A6, 0x1A8)
@@ -161,23 +163,28 @@ def form_keys(words: Words, arch: int) -> NDArray[np.uint64]:
     return keys
 
 
-def _is_literal(key: int) -> bool:
-    return any(key & _BASE_OPCODE in opcodes for opcodes in _LITERAL.values())
+def _markers(key: int) -> dict[int, int]:
+    if any(key & _BASE_OPCODE in opcodes for opcodes in _LITERAL.values()):
+        return {}
+    return _SCALED_MARKERS if key & 0xFFF in _SCALED_PRODUCTS else _MARKERS
 
 
 def probe_word(key: int, arch: int) -> int:
     shift, mask = (int(column[key & _BASE_OPCODE]) for column in _kept_fields(arch))
-    markers = 0 if _is_literal(key) else sum(marker << slot for slot, marker in _MARKERS.items())
+    markers = sum(marker << slot for slot, marker in _markers(key).items())
     word = key & 0xFFF | (key >> 12 & (1 << _MODIFIER_BITS) - 1) << 72 | 1 << GUARD_SHIFT | _PLAIN_CONTROL
     if 80 <= arch < 90 and key & 0xFFF in _WITH_DESCRIPTOR:
         word |= _SHOW_DESCRIPTOR  # The descriptor is read in any case, but printed only with this bit.
     return word | markers & ~(mask << shift) | key >> _KEPT_SHIFT << shift
 
 
-def slot_of(key: int, printed: int) -> tuple[int, int] | None:
+def slot_of(key: int, file: str, printed: int) -> tuple[int, int] | None:
     """For a register printed for a probe: the first bit of its slot, and how far past the slot's it is."""
-    slot = None if _is_literal(key) else _SLOTS.get(printed & ~7)
-    return None if slot is None else (slot, printed & 7)
+    if file.endswith("P") or (file == "UR" and key & 0xFFF in _SCALED_PRODUCTS):
+        return None
+    return next(
+        ((slot, printed & 7) for slot, marker in _markers(key).items() if marker == printed & ~7), None
+    )
 
 
 def is_control_transfer(key: int) -> bool:

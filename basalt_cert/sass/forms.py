@@ -12,6 +12,7 @@ from basalt_cert.sass.operands import Instruction, Operand, matrix_shape, operan
 from basalt_cert.sass.tables import FILES, Table, units
 
 _EVERY_UNIT = -1
+_F2FP = 0x23E
 _FLOWS = {
     "BRA": layout.BRANCH,
     "BRX": layout.INDIRECT,
@@ -61,7 +62,7 @@ class Decoder:
         with self._lock:
             probes = {key: encoding.probe_word(key, arch) for key in keys if key not in self._texts}
             if probes:
-                listing = disassemble(list(probes.values()), target_name(arch))
+                listing = texts_of(list(probes.values()), arch)
                 texts = {key: listing[word] for key, word in probes.items() if word in listing}
                 self._cache.keep_forms(arch, texts)
                 self._texts |= dict.fromkeys(probes, "") | texts
@@ -74,6 +75,13 @@ class Decoder:
 def target_name(arch: int) -> str:
     """The `a` variant of an architecture has all the instructions of the plain one."""
     return f"SM{arch}a" if arch >= 90 else f"SM{arch}"
+
+
+def texts_of(words: list[int], arch: int) -> dict[int, str]:
+    texts = disassemble(words, target_name(arch))
+    # Turing's libraries use F2FP, which nvdisasm prints only from sm_80 on.
+    hidden = [word for word in words if arch == 75 and word not in texts and word & 0xFFF == _F2FP]
+    return texts | disassemble(hidden, target_name(80))
 
 
 def decode(key: int, text: str, table: Table) -> Form:
@@ -164,7 +172,7 @@ def _matrix_pipe(instruction: Instruction) -> str:
 
 
 def _slot(key: int, operand: Operand, part: range, pipe: str, table: Table) -> Slot:
-    found = encoding.slot_of(key, operand.number) if operand.file.endswith("R") else None
+    found = encoding.slot_of(key, operand.file, operand.number)
     shift, offset = found or (0, operand.number)
     mask = encoding.zero_register(operand.file, table.arch) if found else 0
     base = _base(operand.file) + offset + part.start

@@ -8,9 +8,8 @@ import numpy as np
 
 from basalt_cert.sass import encoding, layout
 from basalt_cert.sass.cubin import WORD_BYTES, Cubin, Kernel, arch_name
-from basalt_cert.sass.forms import Decoder, target_name
+from basalt_cert.sass.forms import Decoder, texts_of
 from basalt_cert.sass.model import CubinAudit, Finding, Kind
-from basalt_cert.sass.nvdisasm import disassemble
 from basalt_cert.sass.program import Program, build_program
 from basalt_cert.sass.tables import FILES, Table
 from basalt_cert.sass.walk import find_hits
@@ -200,7 +199,7 @@ def _findings(
 def _texts(program: Program, indices: set[int], arch: int) -> dict[int, str]:
     words = {index: encoding.word_at(program.words, index) for index in indices}
     plain = {index: encoding.with_plain_control(word) for index, word in words.items()}
-    listing = disassemble(list(set(plain.values())), target_name(arch))
+    listing = texts_of(list(set(plain.values())), arch)
     texts = {index: listing.get(plain[index], f"{words[index]:#034x}") for index in indices}
     # A loose word has no address, so the target printed for it would mislead.
     for index in indices:
