@@ -7,12 +7,19 @@ from basalt_cert.version import __version__
 
 if TYPE_CHECKING:
     from basalt_cert.conformance import assert_conforms
+    from basalt_cert.guarding import guard
+    from basalt_cert.numerics.freivalds.check import MatmulCheck, check_matmul
     from basalt_cert.stacks.wrapped import Kernel, output
 
-__all__ = ["Kernel", "__version__", "assert_conforms", "output"]
+__all__ = ["Kernel", "MatmulCheck", "__version__", "assert_conforms", "check_matmul", "guard", "output"]
 
 # Imported on first use, so that `kcert --help` does not wait for NumPy.
-_HOMES = {"assert_conforms": "conformance", "Kernel": "stacks.wrapped", "output": "stacks.wrapped"}
+_HOMES = {
+    "assert_conforms": "conformance",
+    "guard": "guarding",
+    **dict.fromkeys(("check_matmul", "MatmulCheck"), "numerics.freivalds.check"),
+    **dict.fromkeys(("Kernel", "output"), "stacks.wrapped"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,14 @@ class AlteredError(KcertError):
     """A signed file is not what its signer signed."""
 
 
+class UnknownSignerError(KcertError):
+    """A file is intact, but nothing says whose key signed it."""
+
+
+class NotSignedError(InputError):
+    """A file is well-formed, but is no signed document of kcert's."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, and offer the nearest or else all of them."""
     by_lower_case = {choice.lower(): choice for choice in known}

@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
@@ -39,12 +41,11 @@ def parse_public(text: str) -> Ed25519PublicKey | None:
 
 
 def read_public(path: Path) -> Ed25519PublicKey:
-    text = read_text(path)
-    if "PRIVATE KEY" in text:
+    if is_private(path):
         raise InputError(
             f"{path}: this is a private key; give the public one, which `kcert keys export` prints"
         )
-    if key := parse_public(text):
+    if key := parse_public(read_text(path)):
         return key
     raise InputError(f"{path}: not an Ed25519 public key in PEM form")
 
@@ -97,8 +98,21 @@ def trust(key: Ed25519PublicKey) -> None:
     write_over(_trusted_path(key), public_pem(key).encode())
 
 
+def _node_path(node: str) -> Path:
+    return config_dir() / "nodes" / f"{quote(node, safe='')}.pem"
+
+
+def enrol(node: str, key: Ed25519PublicKey, replace: bool = False) -> bool:
+    """Trust a node's key at first contact. False if the node is known by another."""
+    path, text = _node_path(node), public_pem(key).encode()
+    if replace:
+        write_over(path, text)
+    return write_new(path, text) or key_id(read_public(path)) == key_id(key)
+
+
 def _trusted_files() -> dict[Path, str]:
-    return {path: key_id(read_public(path)) for path in sorted(config_dir().glob("trusted/*.pem"))}
+    paths = [path for folder in ("nodes", "trusted") for path in sorted(config_dir().glob(f"{folder}/*.pem"))]
+    return {path: key_id(read_public(path)) for path in paths}
 
 
 def untrust(wanted: str) -> str:
@@ -113,9 +127,20 @@ def untrust(wanted: str) -> str:
     return next(iter(matches.values()))
 
 
-def known_signers() -> dict[str, str]:
-    """Key IDs, each with why it is trusted."""
-    signers = dict.fromkeys(_trusted_files().values(), "a trusted signer")
+def known_signers(also: Iterable[Path] = ()) -> dict[str, str]:
+    """Key IDs, each with why it is trusted. `also` names public keys to trust this once."""
+    signers = {
+        name: f"the node {unquote(path.stem)}" if path.parent.name == "nodes" else "a trusted signer"
+        for path, name in _trusted_files().items()
+    }
     if own_key_path().exists():
         signers[key_id(own_key().public_key())] = "your own key"
-    return signers
+    return signers | {key_id(read_public(path)): f"the key in {path}" for path in also}
+
+
+def signing_key(path: Path | None) -> Ed25519PrivateKey:
+    return read_private(path) if path else own_key()
+
+
+def is_private(path: Path) -> bool:
+    return "PRIVATE KEY" in read_text(path)

@@ -4,18 +4,29 @@ Stored certificates must open in every later release: add fields with defaults, 
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, TypeAlias
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
 
 from basalt_cert.devices.model import Device
 from basalt_cert.numerics.declarations import Declaration
+from basalt_cert.proofs.model import Proof
+from basalt_cert.sass import model as sass
 
 Verdict: TypeAlias = Literal["pass", "fail", "error", "uncalibrated", "unsupported", "not_run"]
 Role: TypeAlias = Literal["baseline", "bad", "good"]
+Evidence: TypeAlias = Literal["tested", "audited", "static"]
+Traits: TypeAlias = dict[str, float | int | str]
 
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "uncalibrated", "pass", "not_run", "unsupported")
+JUDGED: tuple[Verdict, ...] = ("pass", "fail", "error")
+WRONG: tuple[Verdict, ...] = ("fail", "error")
 USER_KERNELS = "User kernels"
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -59,9 +70,7 @@ class Check(Sparse, frozen=True, kw_only=True):
     failed: int = 0
     declined: int = 0
     vacuous: int = 0  # left out, since zeros would have passed them
-    withheld: int = (
-        0  # left out: they could stray on a GPU, or need more memory, ranks or index bits than there are
-    )
+    withheld: int = 0  # left out: they could stray on a GPU, or need more than the machine has
     relied_on: tuple[str, ...] = ()  # the weaker declarations without which it would have failed
     worst_ratio: float | Literal["inf"] | None = None  # residual over bound
     inputs_digest: str = ""
@@ -113,10 +122,7 @@ class Run(Record, frozen=True):
     stack: StackRecord
     contracts: tuple[ContractResult, ...]
     coarse: bool = False  # it compiles once for each shape, and so was given fewer
-
-    @property
-    def scored_under(self) -> str:
-        return USER_KERNELS if self.stack.origin == "user" else self.vendor
+    fingerprint: dict[str, Traits] = field(default_factory=dict)  # by op and dtype, as "matmul.float32"
 
     @property
     def title(self) -> str:
@@ -124,6 +130,38 @@ class Run(Record, frozen=True):
 
     def checks(self) -> Iterator[tuple[str, Check]]:
         return ((contract.id, check) for contract in self.contracts for check in contract.checks)
+
+
+class Audit(Record, frozen=True):
+    """The machine code found for one architecture."""
+
+    arch: str
+    verdict: sass.Verdict  # the worst among the files
+    calibration: sass.Calibration | None
+    files: tuple[sass.FileAudit, ...]
+
+    @property
+    def calibrated(self) -> bool:
+        return bool(self.calibration and self.calibration.holds)
+
+
+class Event(Record, frozen=True):
+    """One wrong result of a soak, or one crash or hang."""
+
+    kind: Literal["transient", "repeatable", "error"]
+    seconds: float  # since the start
+    dtype: str
+    witness: Witness
+
+
+class Soak(Record, frozen=True):
+    vendor: str
+    device: Device
+    stack: StackRecord
+    seconds: float
+    calls: dict[str, int]  # the products whose every cell was checked, by dtype
+    operations: float  # the multiplications and additions in them
+    events: tuple[Event, ...]
 
 
 class Score(Record, frozen=True):
@@ -136,6 +174,7 @@ class Score(Record, frozen=True):
 
 class VendorScore(Score, frozen=True, kw_only=True):
     portable_only: bool  # none of the vendor's libraries ran, only kcert's kernels through its compiler
+    evidence: tuple[Evidence, ...]
     parts: tuple[Score, ...]
 
 
@@ -150,6 +189,7 @@ class ContractRecord(Record, frozen=True):
 
 
 class Environment(Record, frozen=True):
+    node: str  # KCERT_NODE, or else the host's name
     system: str
     versions: dict[str, str]  # of what judged; each stack lists its own
     variables: dict[str, str]
@@ -168,6 +208,20 @@ class Predicate(Record, frozen=True):
     contracts: tuple[ContractRecord, ...]
     profiles: dict[str, str]
     runs: tuple[Run, ...]
-    audits: tuple[dict[str, Any], ...] = ()
-    proofs: tuple[dict[str, Any], ...] = ()
+    audits: tuple[Audit, ...] = ()
+    audit_note: str = ""  # why nothing was audited, or why for this architecture
+    proofs: tuple[Proof, ...] = ()
+    soaks: tuple[Soak, ...] = ()
     public_key: str = ""
+
+
+class Source(Record, frozen=True):
+    """A certificate, as a comparison or a report names it."""
+
+    name: str  # the file's, with no folder
+    created: str
+    node: str
+    digest: str  # of the signed statement
+    file_sha256: str
+    signer: str
+    trusted: bool

@@ -1,11 +1,12 @@
 """Percentages. They are rounded down, so that 100 means no failure at all."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from basalt_cert.certificate.model import WORST_FIRST, Check, Run, Score, VendorScore
+from basalt_cert.certificate.model import JUDGED, WORST_FIRST, Check, Predicate, Score, VendorScore
+from basalt_cert.certificate.parts import Part, parts_of
 
 
 def percent(part: int, whole: int) -> float | None:
@@ -14,7 +15,7 @@ def percent(part: int, whole: int) -> float | None:
 
 def score(name: str, checks: Sequence[Check]) -> Score:
     counts = Counter(check.verdict for check in checks)
-    judged = counts["pass"] + counts["fail"] + counts["error"]
+    judged = sum(counts[verdict] for verdict in JUDGED)
     strictly = sum(check.verdict == "pass" and not check.relied_on for check in checks)
     return Score(
         name=name,
@@ -25,19 +26,25 @@ def score(name: str, checks: Sequence[Check]) -> Score:
     )
 
 
-def _checks(runs: Sequence[Run]) -> list[Check]:
-    return [check for run in runs for _, check in run.checks()]
+def checks_in(parts: Iterable[Part]) -> list[Check]:
+    return [check for part in parts for _, check in part.checks]
 
 
-def vendor_scores(runs: Sequence[Run]) -> tuple[VendorScore, ...]:
+def vendor_scores(parts: Sequence[Part]) -> tuple[VendorScore, ...]:
     scores = []
-    for vendor in dict.fromkeys(run.scored_under for run in runs):
-        own = [run for run in runs if run.scored_under == vendor]
+    for vendor in dict.fromkeys(part.vendor for part in parts):
+        own = [part for part in parts if part.vendor == vendor]
+        origins = {part.stack.origin for part in own if part.stack}
         scores.append(
             VendorScore(
-                **asdict(score(vendor, _checks(own))),
-                portable_only=all(run.stack.origin == "portable" for run in own),
-                parts=tuple(score(run.title, _checks([run])) for run in own),
+                **asdict(score(vendor, checks_in(own))),
+                portable_only=origins == {"portable"},
+                evidence=tuple(dict.fromkeys(part.evidence for part in own)),
+                parts=tuple(score(part.title, checks_in([part])) for part in own),
             )
         )
     return tuple(scores)
+
+
+def scored(predicate: Predicate) -> Predicate:
+    return replace(predicate, vendors=vendor_scores(parts_of(predicate)))

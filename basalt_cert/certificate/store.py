@@ -1,7 +1,5 @@
 """Certificates on disk. There is one way to read one, and it checks the signature."""
 
-import json
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,16 +10,18 @@ from typing import Any
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from basalt_cert.certificate import page
+from basalt_cert.certificate import page, strict_json
 from basalt_cert.certificate.envelope import Envelope, seal, subject, unseal
 from basalt_cert.certificate.model import Predicate, worst
-from basalt_cert.certificate.score import vendor_scores
-from basalt_cert.errors import AlteredError, InputError
+from basalt_cert.certificate.parts import parts_of
+from basalt_cert.certificate.report.model import Report
+from basalt_cert.certificate.score import scored
+from basalt_cert.errors import AlteredError, InputError, NotSignedError
 from basalt_cert.files import convert, read_text, write_new
 
 PREDICATE_TYPE = "urn:kcert:certificate:v1"
+REPORT_TYPE = "urn:kcert:report:v1"
 MAX_BYTES = 64 << 20
-MAX_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,26 @@ class Certificate:
     predicate: Predicate
 
 
+@dataclass(frozen=True)
+class SignedReport:
+    envelope: Envelope
+    report: Report
+
+
 def plain(record: object) -> Any:
     return msgspec.json.decode(msgspec.json.encode(record))
 
 
 def sign(predicate: Predicate, key: Ed25519PrivateKey) -> Certificate:
-    subjects = [
-        subject(f"{r.stack.name} on {r.device.name}", plain([r.device, r.stack])) for r in predicate.runs
-    ]
+    tested = [(part.device, part.stack) for part in parts_of(predicate) if part.device and part.stack]
+    subjects = [subject(f"{stack.name} on {device.name}", plain([device, stack])) for device, stack in tested]
     envelope = seal(PREDICATE_TYPE, plain(predicate), subjects, key)
     return Certificate(envelope, msgspec.convert(envelope.statement["predicate"], Predicate))
+
+
+def sign_report(report: Report, key: Ed25519PrivateKey) -> SignedReport:
+    subjects = [{"name": source.name, "digest": {"sha256": source.file_sha256}} for source in report.sources]
+    return SignedReport(seal(REPORT_TYPE, plain(report), subjects, key), report)
 
 
 def file_stem(name: str, created: str) -> str:
@@ -72,16 +82,30 @@ def read_envelope(path: Path) -> Envelope:
     # A byte that is no longer text is an alteration like any other, so it is left for the signature to find.
     text = read_text(path, MAX_BYTES, errors="replace")
     try:
-        if (text.lstrip().startswith("{") and not text.rstrip().endswith("-->")) or not page.is_page(text):
-            return unseal(_parse(text))
-        try:
-            envelope = unseal(_parse(page.embedded_json(text)))
-        except InputError as error:
-            raise AlteredError("the certificate inside the page is damaged") from error
-        page.check_page(text, envelope)
+        return _envelope_in(text)
     except (AlteredError, InputError) as error:
         raise type(error)(f"{path}: {'altered: ' * isinstance(error, AlteredError)}{error}") from error
+
+
+def _envelope_in(text: str) -> Envelope:
+    looks_like_json = text.lstrip().startswith("{") and not text.rstrip().endswith("-->")
+    if looks_like_json or not page.is_page(text):
+        if text.lstrip().startswith("<"):
+            raise NotSignedError("not a kcert certificate: this page holds none")
+        return _unsealed(text)
+    try:
+        envelope = _unsealed(page.embedded_json(text))
+    except InputError as error:
+        raise AlteredError("the certificate inside the page is damaged") from error
+    page.check_page(text, envelope)
     return envelope
+
+
+def read_signed(path: Path) -> Certificate | SignedReport:
+    envelope = read_envelope(path)
+    if envelope.statement.get("predicateType") == REPORT_TYPE:
+        return SignedReport(envelope, convert(envelope.statement["predicate"], Report, str(path)))
+    return as_certificate(envelope, path)
 
 
 def read_certificate(path: Path) -> Certificate:
@@ -90,6 +114,8 @@ def read_certificate(path: Path) -> Certificate:
 
 def as_certificate(envelope: Envelope, path: Path) -> Certificate:
     kind = envelope.statement.get("predicateType")
+    if kind == REPORT_TYPE:
+        raise InputError(f"{path}: is a vendor report, and this needs a certificate")
     if kind != PREDICATE_TYPE:
         raise InputError(
             f"{path}: is a {kind!r}, and this needs a {PREDICATE_TYPE!r}; a newer kcert may read it"
@@ -104,45 +130,15 @@ def _totals_hold(predicate: Predicate) -> bool:
     contracts = [contract for run in predicate.runs for contract in run.contracts]
     checks = [(contract, check) for contract in contracts for check in contract.checks]
     return (
-        predicate.vendors == vendor_scores(predicate.runs)
+        predicate.vendors == scored(predicate).vendors
         and all(c.verdict == worst(check.verdict for check in c.checks) for c in contracts)
         and all(contract.calibration.calibrated for contract, check in checks if check.verdict == "pass")
         and not (predicate.complete and any(check.verdict == "not_run" for _, check in checks))
     )
 
 
-def _parse(text: str) -> dict[str, Any]:
-    """JSON without what Python's reader lets by: repeated keys, NaN, and numbers that overflow."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(members := dict(pairs)) < len(pairs):
-            raise ValueError("a key appears twice in one object")
-        return members
-
-    def finite(literal: str) -> float:
-        if not math.isfinite(number := float(literal)):
-            raise ValueError(f"{literal} is not a finite number")
-        return number
-
-    try:
-        document = json.loads(text, object_pairs_hook=unique, parse_float=finite, parse_constant=finite)
-        _require_shallow(document)
-    except ValueError as error:
-        raise InputError(f"not a kcert certificate in JSON or HTML: {error}") from error
-    except RecursionError as error:
-        raise InputError(f"nested deeper than the limit of {MAX_DEPTH}") from error
-    if not isinstance(document, dict) or "statement" not in document:
-        raise InputError("not a kcert certificate: it has no `statement`")
-    return document
-
-
-def _require_shallow(document: Any) -> None:
-    level = [document]
-    for _ in range(MAX_DEPTH):
-        children = (value.values() if isinstance(value, dict) else value for value in level)
-        level = [
-            child for group in children if not isinstance(group, str | int | float | None) for child in group
-        ]
-        level = [child for child in level if isinstance(child, dict | list)]
-    if level:
-        raise RecursionError
+def _unsealed(text: str) -> Envelope:
+    document = strict_json.parse(text)
+    if not isinstance(document, dict) or not document.keys() & {"statement", "signatures"}:
+        raise NotSignedError("not a kcert certificate: it has no `statement`")
+    return unseal(document)

@@ -29,7 +29,7 @@ def replay(
     from basalt_cert.runner import replay as replaying
 
     predicate = read_certificate(certificate).predicate
-    target = replaying.find_target(predicate, case, stack, contracts)
+    target = replaying.find_target(predicate, case, stack, device, contracts)
     again = replaying.replay(predicate, target, device, timeout, script)
     if as_json:
         print_json(again)

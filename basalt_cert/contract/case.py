@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast, get_args
 
-from basalt_cert.contract.model import Layout
+from basalt_cert.contract.model import MAX_SCREENED_ELEMENTS, Layout
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import Format, format_name
 from basalt_cert.numerics.ops import OPS, Args, Op, Sizes
 from basalt_cert.numerics.probes import PROBES, Draft, build_inputs
-
-MAX_ELEMENTS = 1 << 26  # in any one array of a case
 
 _ID = re.compile(
     r"([^/]+)/([^/]+)/([^/]+)/((?:\w=\d{1,12},?)+)(\w*)/(\w+)/([\w.]+):?([\w.-]*)/(\d{1,20}|fixed)"
@@ -72,8 +70,8 @@ def parse_case(text: str) -> Case:
     sizes = {axis: int(size) for axis, size in re.findall(r"(\w)=(\d+)", shape)}
     if set(sizes) != set(op.friendly) or min(sizes.values()) < 1 or op.fit(sizes) != sizes:
         raise InputError(f"{text!r}: {op.name} needs a valid size for each of {', '.join(op.friendly)}")
-    if op.elements(sizes) > MAX_ELEMENTS:
-        raise InputError(f"{text!r}: larger than the limit of {MAX_ELEMENTS:,} elements")
+    if op.elements(sizes) > MAX_SCREENED_ELEMENTS:
+        raise InputError(f"{text!r}: larger than the limit of {MAX_SCREENED_ELEMENTS:,} elements")
     _one_of("probe", probe, tuple(name for name, by_op in PROBES.items() if op.name in by_op))
     _one_of("probe option", option, PROBES[probe][op.name].options)
     _one_of("variant", variant, op.variants(dtype))

@@ -119,6 +119,12 @@ def _read(path: Path) -> Contract:
         _check_bound(terms.tolerance.bound)
     with _at(path, "tolerance.may_sum_in_dtype"):
         _require_known("op", terms.tolerance.may_sum_in_dtype, OPS)
+    with _at(path, "oracle.kind"):
+        if terms.oracle.kind == "freivalds" and (terms.scope.ops, terms.postcondition.relation) != (
+            ("matmul",),
+            "close",
+        ):
+            raise InputError("freivalds is for the op matmul alone, under the relation close")
     _check_protocol(path, terms)
     _check_signatures(path, terms)
     _check_calibration(path, terms)

@@ -17,6 +17,8 @@ SideEffect: TypeAlias = Literal["inputs", "guard_bands"]
 
 LEVELS: tuple[Level, ...] = ("quick", "standard", "thorough")
 
+MAX_ELEMENTS, MAX_SCREENED_ELEMENTS = 1 << 26, 1 << 30  # in any one array of a case
+
 Text: TypeAlias = Annotated[str, Meta(min_length=1, max_length=4000)]
 Names: TypeAlias = Annotated[tuple[str, ...], Meta(min_length=1)]
 # Whole numbers, or ranges such as "129..256".
@@ -68,7 +70,7 @@ class Tolerance(Part, frozen=True):
 
 
 class Oracle(Part, frozen=True):
-    kind: Literal["float64", "exact"]
+    kind: Literal["float64", "exact", "freivalds"]
 
 
 class Sweep(Part, frozen=True):
@@ -128,6 +130,15 @@ class Contract:
     @property
     def id(self) -> str:
         return self.terms.id
+
+    @property
+    def screens(self) -> bool:
+        """Whether Freivalds' check picks the cells that the float64 oracle judges."""
+        return self.terms.oracle.kind == "freivalds"
+
+    @property
+    def max_elements(self) -> int:
+        return MAX_SCREENED_ELEMENTS if self.screens else MAX_ELEMENTS
 
     @property
     def bound(self) -> Expression:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice, product
 
-from basalt_cert.contract.case import MAX_ELEMENTS, Case
+from basalt_cert.contract.case import Case
 from basalt_cert.contract.model import LEVELS, Contract, Level, SizeList, Sweep
 from basalt_cert.errors import InputError
 from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import format_name
-from basalt_cert.numerics.ops import OPS, Op
+from basalt_cert.numerics.ops import OPS, Op, Sizes
 from basalt_cert.numerics.probes import PROBES
 
 MAX_CASES = 5000  # in one check
@@ -57,13 +57,17 @@ def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, seed: int
             first_variant = 0
         for step, shape in enumerate(shapes):
             sizes = op.fit({**op.friendly, **shape})
-            if op.elements(sizes) > MAX_ELEMENTS:
-                raise InputError(
-                    f"{op.name} at {sizes} is larger than the limit of {MAX_ELEMENTS:,} elements"
-                )
+            require_within_limit(contract, op, sizes)
             variant = variants[(first_variant + step) % len(variants)]
             case_seed = seed if sweep.fresh else None
             yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, case_seed)
+
+
+def require_within_limit(contract: Contract, op: Op, sizes: Sizes) -> None:
+    if op.elements(sizes) > contract.max_elements:
+        raise InputError(
+            f"{op.name} at {sizes} is larger than the limit of {contract.max_elements:,} elements"
+        )
 
 
 def _by_axis(op: Op, sizes: dict[str, SizeList]) -> dict[str, list[range]]:

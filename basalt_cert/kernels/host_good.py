@@ -12,6 +12,8 @@ from basalt_cert.numerics.oracles.pointwise import erfc
 
 Kernel = Callable[..., Any]
 
+_TOO_LONG_FOR_A_LOOP = 1 << 30  # multiplications
+
 
 def in_float32(kernel: Kernel) -> Kernel:
     """Widen the real arguments, and round the result back to their dtype."""
@@ -32,6 +34,8 @@ def in_float32(kernel: Kernel) -> Kernel:
 
 def dot(a: Array, b: Array) -> Array:
     """NumPy's own loop, so that Good does not hang on the BLAS that the `numpy` stack certifies."""
+    if a.size * b.shape[-1] > _TOO_LONG_FOR_A_LOOP and np.isfinite(a).all() and np.isfinite(b).all():
+        return np.asarray(a @ b)
     return np.asarray(np.einsum("...ik,...kj->...ij", a, b))
 
 

@@ -69,7 +69,7 @@ def huge_padding(shape: tuple[int, ...]) -> int:
 def lay_out_huge(values: Array) -> Arena:
     shape = (huge_padding(values.shape) + len(values), values.shape[1])
     size = (shape[0] * shape[1] + 2 * GUARD) * values.itemsize
-    if _HUGE_COPIES * size > _memory_to_spare():
+    if _HUGE_COPIES * size > memory_to_spare():
         raise NoRoom(f"{size >> 30} GiB a tensor is too much for this machine")
     arena = Arena(
         np.zeros(size, np.uint8).view(values.dtype),
@@ -79,7 +79,7 @@ def lay_out_huge(values: Array) -> Arena:
     return arena
 
 
-def _memory_to_spare() -> int:
+def memory_to_spare() -> int:
     """What Linux says is available, within this process's control group; elsewhere, nothing is risked."""
     with suppress(OSError, StopIteration):
         lines = Path("/proc/meminfo").read_text().splitlines()

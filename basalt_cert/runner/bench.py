@@ -1,7 +1,9 @@
 """A loaded stack, and one call on it: lay the inputs out, call, read back, look for damage."""
 
+import time
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from basalt_cert.errors import DeviceError, describe
 from basalt_cert.numerics.formats import Array, storage
 from basalt_cert.numerics.ops import OPS, Op
 from basalt_cert.runner.arena import Arena, NoRoom, huge_padding, lay_out, lay_out_huge
-from basalt_cert.runner.messages import Call, Loaded, Outcome, Packed
+from basalt_cert.runner.messages import Call, Loaded, Outcome, Packed, Repeated
 from basalt_cert.stacks.model import MalformedResult, Stack
 
 # Frameworks report it under many types, and it must never count as the exception that a bad index asks for.
@@ -35,6 +37,7 @@ class Bench:
     stack: Stack
     inputs: dict[str, Placed] = field(default_factory=dict)  # of the latest call
     watched: deque[tuple[Call, Any, bytes]] = field(default_factory=lambda: deque(maxlen=2))
+    kept: tuple[Call, list[Any], Any] | None = None  # a call, its arguments and a copy of its result
 
     def summary(self) -> Loaded:
         stack = self.stack
@@ -75,6 +78,7 @@ class Bench:
             return self._raised(call, error)
         packed = Packed.of(values)
         changed_input, broken_guard = self._damage(call)
+        self.kept = (call, args, self.stack.memory.snapshot(result)) if call.keep else None
         if call.watch:
             self.watched.append((call, result, packed.data))
         changed_earlier = any(
@@ -82,6 +86,18 @@ class Bench:
         )
         broken_guard = broken_guard or ("" if guards_intact else "the result")
         return Outcome("returned", packed, "", changed_input, broken_guard, changed_earlier)
+
+    def repeat(self, seconds: float) -> Repeated:
+        """The inputs stay on the device, and so does the comparison where it can, to keep the device busy."""
+        assert self.kept
+        (call, args, snapshot), deadline = self.kept, time.monotonic() + seconds
+        for calls in count(1):
+            result = self.stack.ops[call.op](*args)
+            if not self.stack.memory.matches(snapshot, result):
+                return Repeated(calls, Outcome("returned", Packed.of(self._read(call, result)[0])))
+            if time.monotonic() >= deadline:
+                break
+        return Repeated(calls)
 
     def _raised(self, call: Call, error: Exception) -> Outcome:
         text = describe(error)

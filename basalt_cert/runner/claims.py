@@ -10,7 +10,8 @@ from basalt_cert.contract.model import Contract
 from basalt_cert.numerics.declarations import Behaviour
 from basalt_cert.numerics.formats import Array, wide
 from basalt_cert.numerics.ops import Args
-from basalt_cert.runner.judge import Expectation, bounded, expect
+from basalt_cert.runner import large
+from basalt_cert.runner.judge import Expectation, arithmetic, bounded, expect
 from basalt_cert.runner.messages import Outcome
 
 Fault: TypeAlias = Literal[
@@ -93,8 +94,10 @@ class Assessor:
         self._so_far = Assessment()
 
     def expectation(self, args: Args) -> Expectation:
+        """Under the `freivalds` oracle, of one corner only."""
         if id(args) not in self._expectations:
-            self._expectations[id(args)] = args, expect(self._contract, self._case, args, self._behaviour)
+            judged = large.corner(args) if self._contract.screens else args
+            self._expectations[id(args)] = args, expect(self._contract, self._case, judged, self._behaviour)
         return self._expectations[id(args)][1]
 
     def assess(self, claims: list[Claim]) -> Assessment:
@@ -131,7 +134,7 @@ class Assessor:
 
     def _result(self, claim: Matches) -> Finding | None:
         outcome, expectation = claim.outcome, self.expectation(claim.args)
-        shape = expectation.reference.value.shape
+        shape = self._case.op.result_shape(self._case.op.sizes_of(claim.args))
         if outcome.status == "malformed":
             return Finding("malformed", claim.when, f"The kernel {outcome.text}.")
         if outcome.result and outcome.result.shape != shape:
@@ -140,6 +143,8 @@ class Assessor:
             )
         if expectation.reference.question:
             return self._answer(claim, expectation)
+        if outcome.result and self._contract.screens:
+            return self._screened(claim, outcome.result.array())
         if outcome.result:
             return self._values(outcome.result.array(), expectation, claim.when)
         if self._behaviour.nan == "raise" and not np.isfinite(expectation.reference.value).all():
@@ -147,6 +152,15 @@ class Assessor:
         if self._behaviour.nan == "raise" and any(_has_special(arg) for arg in claim.args):
             return None
         return Finding("raised", claim.when, outcome.text)
+
+    def _screened(self, claim: Matches, result: Array) -> Finding | None:
+        a, b = claim.args
+        how = arithmetic(self._contract, self._case, self._behaviour)
+        for rows, columns in large.blocks_to_judge(how, a, b, result):
+            expectation = expect(self._contract, self._case, (a[rows], b[:, columns]), self._behaviour)
+            if finding := self._values(result[rows, columns], expectation, claim.when):
+                return replace(finding, cell=(int(rows[finding.cell[0]]), columns.start + finding.cell[1]))
+        return None
 
     def _values(self, result: Array, expectation: Expectation, when: str) -> Finding | None:
         ratios = expectation.ratios(result)

@@ -59,6 +59,14 @@ class Call(Message, frozen=True):
     inspect: bool = False  # look at the inputs and their guard bands afterwards
     watch: bool = False  # read the latest results again
     in_place: bool = False  # refill the previous call's buffers and pass the same objects
+    keep: bool = False  # for `Repeat`
+
+
+class Repeat(Message, frozen=True):
+    """Make the kept call again and again, until a result has other bits or the time is up."""
+
+    slot: int
+    seconds: float
 
 
 class Devices(Message, frozen=True):
@@ -87,13 +95,18 @@ class Outcome(Message, frozen=True):
     spoiled: bool = False  # the device is unusable until the worker is replaced
 
 
+class Repeated(Message, frozen=True):
+    calls: int
+    odd: Outcome | None = None  # of the last call, if it was not like the kept one
+
+
 class Trouble(Message, frozen=True):
     text: str
     users_fault: bool = False
 
 
-Request: TypeAlias = Discover | TryDevice | Load | Call
-Reply: TypeAlias = Devices | Loaded | Outcome | Trouble
+Request: TypeAlias = Discover | TryDevice | Load | Call | Repeat
+Reply: TypeAlias = Devices | Loaded | Outcome | Repeated | Trouble
 
 
 def send(pipe: IO[bytes], message: Message) -> None:

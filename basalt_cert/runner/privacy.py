@@ -4,6 +4,12 @@ import getpass
 import os
 import re
 from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+T = TypeVar("T")
 
 
 def scrub(text: str) -> str:
@@ -15,3 +21,18 @@ def scrub(text: str) -> str:
     with suppress(OSError, KeyError):
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(getpass.getuser())}(?![A-Za-z0-9])", "<user>", text)
     return text.encode(errors="replace").decode()
+
+
+def scrubbed(record: T) -> T:
+    """A copy with all of its text scrubbed."""
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, msgspec.Struct):
+            return replace(value, **{name: walk(field) for name, field in asdict(value).items()})
+        if isinstance(value, dict):
+            return {walk(key): walk(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(walk, value))
+        return scrub(value) if isinstance(value, str) else value
+
+    return cast(T, walk(record))

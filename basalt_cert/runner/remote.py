@@ -11,7 +11,7 @@ from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
 from basalt_cert.numerics.ops import Args
-from basalt_cert.runner.messages import Call, Load, Loaded, Outcome, Packed, Request
+from basalt_cert.runner.messages import Call, Load, Loaded, Outcome, Packed, Repeat, Repeated, Request
 from basalt_cert.stacks.catalogue import compiles_slowly
 from basalt_cert.stacks.model import StackSpec
 
@@ -19,6 +19,8 @@ CALL_SECONDS = 30.0
 LOAD_SECONDS = 120.0  # A framework's first import from a cold disk is slow.
 
 PATIENCE = 20  # times the limit, for a call that compiles a library or fills gigabytes
+
+_LARGE_BYTES = 1 << 25
 
 R = TypeVar("R")
 
@@ -42,6 +44,7 @@ class RemoteStack:
         self.spec, self.device = spec, device
         self.calls: Counter[str] = Counter()  # by op, in the present process
         self._worker, self._seconds, self._slot = worker, seconds, next(_slots)
+        self._latest = ""  # the op that was called last
         self.info = self._load()
         self.declarations: tuple[Declaration, ...] = ()  # Calibration ignores them; a subject sets them.
 
@@ -67,10 +70,20 @@ class RemoteStack:
                 raise DeviceError(str(error)) from error
         packed = tuple(Packed.of(arg) if isinstance(arg, np.ndarray) else arg for arg in args)
         self.calls[op] += 1
-        seconds = self._seconds * (PATIENCE if layout == "huge" or compiles_slowly(self.spec) else 1)
+        self._latest = op
+        large = layout == "huge" or any(
+            len(arg.data) > _LARGE_BYTES for arg in packed if isinstance(arg, Packed)
+        )
+        seconds = self._seconds * (PATIENCE if large or compiles_slowly(self.spec) else 1)
         outcome = self._worker.ask(
             Call(self._slot, op, packed, result_dtype, layout, **how), Outcome, seconds
         )
         if outcome.spoiled:
             self._worker.stop()
         return outcome
+
+    def repeat(self, seconds: float) -> Repeated:
+        """The latest call, which must have been made with `keep`."""
+        repeated = self._worker.ask(Repeat(self._slot, seconds), Repeated, seconds + self._seconds)
+        self.calls[self._latest] += repeated.calls
+        return repeated

@@ -5,17 +5,18 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from basalt_cert.certificate.model import Predicate, Run, Verdict, Witness
+from basalt_cert.certificate.model import Predicate, Run, Soak, Verdict, Witness
 from basalt_cert.contract.case import Case, parse_case
 from basalt_cert.contract.loader import load_contract, load_suite
 from basalt_cert.contract.model import Contract
+from basalt_cert.contract.plan import require_within_limit
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.files import write_over
 from basalt_cert.runner import ledger
 from basalt_cert.runner.discover import inventory_for
-from basalt_cert.runner.environment import environment
 from basalt_cert.runner.explain import diagnose, witness
 from basalt_cert.runner.privacy import scrub
+from basalt_cert.runner.record import environment
 from basalt_cert.runner.remote import CALL_SECONDS, RemoteStack
 from basalt_cert.runner.reproducer import reproducer
 from basalt_cert.runner.subjects import Subject, open_stack, stack_record
@@ -46,36 +47,47 @@ class Target:
 
     case: Case
     contract: Contract
-    run: Run
+    run: Run | Soak
     recorded: Witness | None
     spec: StackSpec
 
 
-def find_target(predicate: Predicate, case_id: str, stack: str | None, contracts: Path | None) -> Target:
-    run, recorded = _find(predicate, case_id, stack)
+def find_target(
+    predicate: Predicate, case_id: str, stack: str | None, device: str | None, contracts: Path | None
+) -> Target:
+    run, recorded = _find(predicate, case_id, stack, device)
     case = parse_case(recorded.case if recorded else case_id)
     spec = parse_stack(stack) if stack and stack != run.stack.name else _recorded_stack(run, stack)
-    return Target(case, _contract(predicate, case.contract, contracts), run, recorded, spec)
+    contract = _contract(predicate, case.contract, contracts)
+    require_within_limit(contract, case.op, case.sizes)
+    return Target(case, contract, run, recorded, spec)
 
 
-def _find(predicate: Predicate, case_id: str, stack: str | None) -> tuple[Run, Witness | None]:
+def _find(
+    predicate: Predicate, case_id: str, stack: str | None, device: str | None
+) -> tuple[Run | Soak, Witness | None]:
     """A witness may be named by a start of its ID, such as C-PRC-01/cumsum/float16."""
-    runs = [run for run in predicate.runs if stack and run.stack.name == Path(stack).name] or predicate.runs
+    every: list[Run | Soak] = [*predicate.runs, *predicate.soaks]
+    runs = [run for run in every if stack and run.stack.name == Path(stack).name] or every
+    runs = [run for run in runs if run.device.id == device] or runs
     if not runs:
         raise InputError("the certificate holds no run")
     start = case_id.strip().rstrip("/….").lower() + "/"
     found = [
-        (run, check.witness)
-        for run in runs
-        for _, check in run.checks()
-        if check.witness and f"{check.witness.case.lower()}/".startswith(start)
+        (run, each) for run in runs for each in _witnesses(run) if f"{each.case.lower()}/".startswith(start)
     ]
     if len({w.case for _, w in found}) > 1 and start.count("/") < 3:
         raise InputError(f"{case_id!r} fits {len(found)} witnesses; add the op and the dtype")
     return found[0] if found else (runs[0], None)
 
 
-def _recorded_stack(run: Run, given: str | None) -> StackSpec:
+def _witnesses(run: Run | Soak) -> list[Witness]:
+    if isinstance(run, Soak):
+        return [event.witness for event in run.events]
+    return [check.witness for _, check in run.checks() if check.witness]
+
+
+def _recorded_stack(run: Run | Soak, given: str | None) -> StackSpec:
     if run.stack.origin != "user":
         if run.stack.name.lower().endswith(".py"):
             raise InputError(f"the certificate calls {run.stack.name} a library; give the file with --stack")

@@ -1,23 +1,24 @@
 """A whole run: calibrate each contract on each device, then judge each stack."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from basalt_cert.certificate.model import (
+    Audit,
     Calibration,
     Check,
-    ContractRecord,
     ContractResult,
     Predicate,
     Run,
+    Traits,
+    now,
     worst,
 )
-from basalt_cert.certificate.score import vendor_scores
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.model import Contract
 from basalt_cert.contract.plan import checks_of
@@ -25,21 +26,19 @@ from basalt_cert.devices.model import Device
 from basalt_cert.devices.profiles import vendor_of
 from basalt_cert.errors import DeviceError
 from basalt_cert.numerics.ops import OPS
-from basalt_cert.runner import ledger
+from basalt_cert.proofs.model import Proof
 from basalt_cert.runner.calibrate import Calibrator
 from basalt_cert.runner.check import Checker
-from basalt_cert.runner.environment import environment, profile_digests
+from basalt_cert.runner.fingerprint import fingerprint
 from basalt_cert.runner.lanes import LANES, lanes_on, share_out, tune_allocator
-from basalt_cert.runner.privacy import scrub
+from basalt_cert.runner.machine_code import audit_machine
+from basalt_cert.runner.privacy import scrub, scrubbed
+from basalt_cert.runner.record import record
 from basalt_cert.runner.remote import RemoteStack
-from basalt_cert.runner.settings import Settings
+from basalt_cert.runner.settings import Progress, Settings
 from basalt_cert.runner.subjects import Subject, open_stack, stack_record
 from basalt_cert.runner.worker import Worker
 from basalt_cert.stacks.catalogue import FILE
-from basalt_cert.version import __version__
-
-# Told what is being done, how many steps of it are finished and how many there are.
-Progress = Callable[[str, str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -48,30 +47,35 @@ class Plan:
     selected: Sequence[Contract]
     subjects: Sequence[Subject]
     settings: Settings
+    audit: Sequence[Path] | None = None  # besides what is installed; None for no audit
+    proofs: Sequence[Path] = ()
 
 
 def certify(plan: Plan, worker: Worker, progress: Progress = lambda *_: None) -> Predicate:
     """`worker` does the calibration. Each subject gets another, so that no stack can disturb the next."""
-    started, clock = datetime.now(UTC), time.monotonic()
+    created, clock = now(), time.monotonic()
+    proofs = tuple(
+        _proof(path, progress) for path in plan.proofs
+    )  # First, as one may turn out to be bad input.
     tune_allocator()
     # The oracles' products are small, and BLAS threads that spin would take the cores from the kernels.
     with threadpool_limits(1, "blas"), ExitStack() as closing:
         runs = _Session(plan, worker, progress, closing).runs()
-    contracts = _contract_records(plan.suite)
-    partial_because = _narrowings(plan, contracts, runs)
-    return Predicate(
-        kcert=__version__,
-        created=started.strftime("%Y-%m-%dT%H:%M:%SZ"),
-        seconds=round(time.monotonic() - clock, 1),
-        level=plan.settings.level,
-        seed=plan.settings.seed,
-        complete=not partial_because,
-        partial_because=partial_because,
-        vendors=vendor_scores(runs),
-        environment=environment(),
-        contracts=contracts,
-        profiles=profile_digests(runs),
+    audits: tuple[Audit, ...] = ()
+    note = "The audit was left out."
+    if plan.audit is not None:
+        audits, note = audit_machine(plan.audit, [run.device for run in runs], plan.settings.level, progress)
+    seconds, narrowings = time.monotonic() - clock, _narrowings(plan, runs)
+    return record(
+        created,
+        seconds,
+        plan.settings,
+        plan.suite,
+        narrowings,
         runs=runs,
+        audits=audits,
+        audit_note=note,
+        proofs=proofs,
     )
 
 
@@ -149,8 +153,9 @@ class _Session:
             (c.id, op, dtype): _settled(calibrations.get(c.id), opened, op, dtype) for c, op, dtype in slots
         }
         pending = [(c, op, dtype) for c, op, dtype in slots if not checks[c.id, op, dtype]]
-        record = stack_record(opened.subject.spec, opened.stacks[0] if opened.stacks else None)
-        checks |= self._judge(opened, pending, f"{record.name} on {device.id}")
+        tested = stack_record(opened.subject.spec, opened.stacks[0] if opened.stacks else None)
+        judged, traits = self._judge(opened, pending, f"{tested.name} on {device.id}")
+        checks |= judged
         for worker in opened.workers:
             worker.close()
 
@@ -164,17 +169,23 @@ class _Session:
         return Run(
             vendor=vendor_of(device),
             device=device,
-            stack=record,
+            stack=tested,
             contracts=tuple(map(result, plan.suite)),
             coarse=any(map(plan.settings.coarse_for, opened.stacks)),
+            fingerprint=dict(sorted(traits.items())),
         )
 
     def _judge(
         self, opened: _Opened, pending: Sequence[tuple[Contract, str, str]], task: str
-    ) -> dict[tuple[str, str, str], Check]:
+    ) -> tuple[dict[tuple[str, str, str], Check], dict[str, Traits]]:
         """All checks of an op go to one worker, in order, so that a fault which counts calls repeats."""
         done: dict[tuple[str, str, str], Check] = {}
-        ops = [op for op in OPS if any(op == slot[1] for slot in pending)]
+        traits: dict[str, Traits] = {}
+        ops = (
+            [op for op in OPS if any(opened.stacks[0].offers(op, dtype) for dtype in OPS[op].dtypes)]
+            if opened.stacks
+            else []
+        )
         opened.open(min(lanes_on(opened.device), len(ops)), self._plan.settings)
         lanes = zip(opened.stacks, self._calibrators, strict=False)
 
@@ -182,12 +193,13 @@ class _Session:
             for contract, _, dtype in (slot for slot in pending if slot[1] == op):
                 self._progress(task, f"{contract.id} {op} {dtype}", len(done), len(pending))
                 done[contract.id, op, dtype] = checker.check(contract, op, dtype)
+            traits.update(fingerprint(checker.stack, op, [c for c in list(done.values()) if c.op == op]))
 
         share_out(
             ops, [Checker(stack, calibrator, self._plan.settings) for stack, calibrator in lanes], judge
         )
         self._progress(task, f"{len(pending)} checks run", len(pending), len(pending))
-        return done
+        return done, traits
 
 
 def _settled(calibration: Calibration | None, opened: _Opened, op: str, dtype: str) -> Check | None:
@@ -208,33 +220,27 @@ def _settled(calibration: Calibration | None, opened: _Opened, op: str, dtype: s
     return None
 
 
-def _contract_records(suite: Sequence[Contract]) -> tuple[ContractRecord, ...]:
-    shipped = {contract.digest for contract in shipped_contracts()}
-    for contract in suite:
-        if contract.digest not in shipped:
-            ledger.remember(contract.digest, contract.path)
-    return tuple(
-        ContractRecord(
-            id=contract.id,
-            version=contract.terms.version,
-            title=contract.terms.title,
-            promise=contract.terms.postcondition.promise,
-            bound=contract.terms.tolerance.bound,
-            digest=contract.digest,
-            shipped=contract.digest in shipped,
-        )
-        for contract in suite
-    )
+def _proof(path: Path, progress: Progress) -> Proof:
+    from basalt_cert.proofs.prove import prove_file
+
+    progress(f"proving {path.name}", "", 0, 1)
+    proof = prove_file(path)
+    progress(f"proving {path.name}", proof.verdict, 1, 1)
+    return scrubbed(proof)
 
 
-def _narrowings(plan: Plan, contracts: Sequence[ContractRecord], runs: Sequence[Run]) -> tuple[str, ...]:
+def _narrowings(plan: Plan, runs: Sequence[Run]) -> list[str]:
     reasons = []
     if len(plan.selected) < len(plan.suite):
         reasons.append(f"{len(plan.selected)} of {len(plan.suite)} contracts were selected")
-    standard = {contract.id for contract in shipped_contracts()}
+    shipped = {contract.id: contract.digest for contract in shipped_contracts()}
     reasons += [
-        f"{c.id} was replaced by an edited copy" for c in contracts if c.id in standard and not c.shipped
+        f"{c.id} was replaced by an edited copy"
+        for c in plan.suite
+        if shipped.get(c.id, c.digest) != c.digest
     ]
     if any(check.verdict == "not_run" and check.diagnosis for run in runs for _, check in run.checks()):
         reasons.append("some checks were left out for time")
-    return tuple(reasons)
+    if plan.audit is None and any(run.vendor == "NVIDIA" for run in runs):
+        reasons.append("the audit was left out")
+    return reasons

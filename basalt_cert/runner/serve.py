@@ -20,6 +20,7 @@ from basalt_cert.runner.messages import (
     Devices,
     Discover,
     Load,
+    Repeat,
     Reply,
     Request,
     Trouble,
@@ -50,6 +51,8 @@ def answer(request: Request, benches: dict[int, Bench]) -> Reply:
             return benches[slot].summary()
         case Call(slot=slot):
             return benches[slot].call(request)
+        case Repeat(slot=slot, seconds=seconds):
+            return benches[slot].repeat(seconds)
 
 
 def serve() -> None:

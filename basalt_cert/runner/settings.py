@@ -1,10 +1,14 @@
 """The choices that hold for a whole run."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from basalt_cert.contract.model import Level
 from basalt_cert.runner.remote import CALL_SECONDS, RemoteStack
+
+# Told the task, its present step, how many steps are finished and how many there are.
+Progress = Callable[[str, str, int, int], None]
 
 
 @dataclass(frozen=True)

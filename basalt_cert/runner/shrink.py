@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from basalt_cert.contract.model import Contract
+from basalt_cert.contract.model import MAX_ELEMENTS, Contract
 from basalt_cert.errors import DeviceError
 from basalt_cert.runner.remote import RemoteStack
 from basalt_cert.runner.trial import CaseResult, run_case
@@ -17,7 +17,7 @@ class Shrunk:
 
 def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, seconds: float) -> Shrunk:
     deadline = time.monotonic() + seconds
-    if failure.case.layout == "huge":
+    if failure.case.layout == "huge" or failure.case.op.elements(failure.case.sizes) > MAX_ELEMENTS:
         return Shrunk(failure)
     best, fault = failure, failure.finding.fault
 

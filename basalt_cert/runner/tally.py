@@ -9,12 +9,15 @@ import numpy as np
 
 from basalt_cert.certificate.model import Verdict
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.model import Contract
+from basalt_cert.contract.model import MAX_ELEMENTS, Contract
 from basalt_cert.errors import DeviceError
 from basalt_cert.numerics.probes import PROBES
+from basalt_cert.runner.arena import memory_to_spare
 from basalt_cert.runner.claims import Assessment, Finding
 from basalt_cert.runner.remote import RemoteStack
 from basalt_cert.runner.trial import CaseResult, run_case
+
+_BYTES_AN_ELEMENT = 64  # of a case: three arrays, each drawn, sent and laid out
 
 
 @dataclass
@@ -102,6 +105,10 @@ def _out_of_reach(case: Case, stack: RemoteStack, stray: bool) -> bool:
         (PROBES[case.probe][case.op.name].strays and not stray and stack.device.kind != "cpu")
         or (case.probe == "index.past_32_bits" and stack.info.index_bits < 64)
         or case.sizes.get("P", 0) > stack.info.ranks
+        or (
+            (elements := case.op.elements(case.sizes)) > MAX_ELEMENTS
+            and _BYTES_AN_ELEMENT * elements > memory_to_spare()
+        )
     )
 
 

@@ -157,7 +157,7 @@ def _bare_cubins(data: memoryview, at: int, place: str) -> Found:
         with suppress(CorruptError):
             header = elf.read_header(data[at:])
             if header.machine == elf.CUDA_MACHINE and header.count:
-                cubin = cut(data, at, max(size, header.end), "the cubin")
+                cubin = cut(data, at, max(size, elf.extent(data[at:], header)), "the cubin")
                 size = len(cubin)
                 yield Entry(_inside(place, f"cubin at {at:#x}"), arch_of(header), cubin)
         at += size

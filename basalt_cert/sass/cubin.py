@@ -72,6 +72,9 @@ def _kernel(data: memoryview, section: elf.Section, by_name: dict[str, elf.Secti
         raise CorruptError(f"{name[:80]} does not hold whole instructions")
     info = by_name.pop(f".nv.info.{name}", None)
     targets = dict(_branch_targets(elf.content(data, info))) if info else {}
+    if any(0 in listed for listed in targets.values()):  # CUDA 11.8 lists only zeros for sm_90.
+        tables = by_name.pop(f".nv.constant2.{name}", None)
+        targets = _from_jump_tables(targets, elf.content(data, tables) if tables else data[:0])
     relocated = frozenset(
         offset
         for prefix in (".rel", ".rela")
@@ -79,6 +82,13 @@ def _kernel(data: memoryview, section: elf.Section, by_name: dict[str, elf.Secti
         for offset in _relocated(elf.content(data, table), table.kind)
     )
     return Kernel(name, section.offset, code, targets, relocated)
+
+
+def _from_jump_tables(listed: dict[int, tuple[int, ...]], tables: memoryview) -> dict[int, tuple[int, ...]]:
+    """If a kernel's constants are its jump tables and nothing else, each branch leads somewhere in them."""
+    if 4 * sum(map(len, listed.values())) != len(tables):
+        return {}
+    return dict.fromkeys(listed, struct.unpack(f"<{len(tables) // 4}I", tables))
 
 
 def _relocated(table: memoryview, kind: int) -> Iterator[int]:

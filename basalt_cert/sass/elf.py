@@ -12,6 +12,7 @@ PROGRAM_BITS = 1
 _HEADER = struct.Struct("<4sBBBBB7xHHIQQQIHHHHHH")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _NO_BITS = 8
+_STORED = (".text", ".nv.info", ".nv.constant", ".rel", ".shstrtab", ".strtab", ".symtab")
 _EXTENDED_INDEX = 0xFFFF
 _NAME_SHARING = 4  # One name may be the tail of a few others.
 
@@ -36,7 +37,7 @@ class Header:
     table: int
     count: int
     names: int
-    end: int  # Of the later of its two tables, which a cubin puts last.
+    end: int  # Of the later of its two tables.
 
 
 def cut(data: memoryview, offset: int, size: int, what: str) -> memoryview:
@@ -79,6 +80,12 @@ def read_sections(data: memoryview, header: Header) -> list[Section]:
         if (room := room - len(sections[-1].name)) < -len(data):
             raise CorruptError("the section names overlap")
     return sections
+
+
+def extent(data: memoryview, header: Header) -> int:
+    """The length of an ELF file that other data follows."""
+    sections = read_sections(data, header)
+    return max([header.end, *(part.offset + part.size for part in sections if part.name.startswith(_STORED))])
 
 
 def content(data: memoryview, section: Section) -> memoryview:

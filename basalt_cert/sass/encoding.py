@@ -35,6 +35,7 @@ _KEPT = {
     (32, 8): (0x003, 0x004, 0x083, 0x084),  # The predicates that P2R and R2P move.
     (24, 8): (0x155, 0x156),  # The convergence barrier that BMOV moves.
     (60, 4): (0x07A, 0x07F),  # The uniform operand of a block-scaled product.
+    (56, 8): (*range(0x160, 0x168), 0x16C, 0x16D, *range(0x197, 0x19F)),  # A texture's dimensions.
     (53, 11): (0x1F0, 0x1F1, 0x1F2, 0x1F3),  # The shape of a warpgroup product.
 }
 _ATOMICS = (0x18A, 0x18E, 0x1A2, 0x1A3, 0x1A6, 0x1A8)

@@ -9,7 +9,7 @@ from basalt_cert.sass import encoding, layout
 from basalt_cert.sass.cache import Cache
 from basalt_cert.sass.nvdisasm import disassemble
 from basalt_cert.sass.operands import Instruction, Operand, matrix_shape, operands, parse
-from basalt_cert.sass.tables import FILES, Table, units
+from basalt_cert.sass.tables import FILES, Table, unit_bits, units
 
 _EVERY_UNIT = -1
 _F2FP = 0x23E
@@ -38,9 +38,11 @@ class Form:
     guard_base: int = 0
     flow: int = layout.NEXT
     conditional: bool = False
+    uniform_branch: bool = False
     scoreboarded: bool = False
     chains: bool = False
     blocks: bool = False
+    early_predicate: bool = False
     closes_group: bool = False
     waits: int = 0
     counter: int = layout.NONE
@@ -106,15 +108,17 @@ def decode(key: int, text: str, table: Table) -> Form:
         name,
         known=True,
         slots=tuple(slots),
-        unit=_bits((unit,)),
-        results_precede=_bits(units()[unit].results_precede),
-        reads_precede=_bits(units()[unit].reads_precede),
+        unit=unit_bits((unit,)),
+        results_precede=unit_bits(units()[unit].results_precede),
+        reads_precede=unit_bits(units()[unit].reads_precede),
         guard_base=_base(guard_file),
         flow=flow,
         conditional=flow != layout.NEXT and _has_condition(instruction),
+        uniform_branch=flow == layout.BRANCH and "U" in instruction.modifiers,
         scoreboarded=scoreboarded,
         chains=unit == "warpgroup",
         blocks=table.barriers_wait and unit == "barrier" and "ARV" not in instruction.modifiers,
+        early_predicate=name == "ATOM",  # It tells only which memory the address lies in.
         closes_group=unit == "warpgroup" and "gsb0" in instruction.fields,
         waits=waits,
         counter=counter,
@@ -130,11 +134,6 @@ def _units_by_instruction() -> dict[str, str]:
 def _unit_of(instruction: Instruction) -> str | None:
     names = [*(f"{instruction.name}.{modifier}" for modifier in instruction.modifiers), instruction.name]
     return next(filter(None, map(_units_by_instruction().get, names)), None)
-
-
-@cache
-def _bits(names: tuple[str, ...]) -> int:
-    return sum(1 << list(units()).index(name) for name in names)
 
 
 def _base(file: str) -> int:

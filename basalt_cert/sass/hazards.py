@@ -8,6 +8,7 @@ import numpy as np
 
 from basalt_cert.sass import encoding, layout
 from basalt_cert.sass.cubin import WORD_BYTES, Cubin, Kernel, arch_name
+from basalt_cert.sass.doubts import awaits_constant_between, doubt_about_wait
 from basalt_cert.sass.forms import Decoder, texts_of
 from basalt_cert.sass.model import CubinAudit, Finding, Kind
 from basalt_cert.sass.program import Program, build_program
@@ -15,7 +16,6 @@ from basalt_cert.sass.tables import FILES, Table
 from basalt_cert.sass.walk import find_hits
 
 ARMING_CYCLES = 2
-_LOOK_BACK, _FAR = 32, 128  # In instructions.
 
 # By `layout.HIT`'s kind.
 _HIT_KINDS: tuple[tuple[Kind, str], ...] = (
@@ -72,12 +72,13 @@ def audit_cubins(cubins: Sequence[Cubin], decoder: Decoder) -> list[CubinAudit]:
 def find_hazards(program: Program, table: Table) -> tuple[list[Hazard], set[int]]:
     """In program order; and the kernels that had too many paths to follow to the end."""
     hits, gave_up = find_hits(program, table.cycles)
-    worst: dict[tuple[int, int, Kind], Hazard] = {}
-    for hit in np.unique(hits).tolist():
+    worst: dict[tuple[int, int, Kind | None], Hazard] = {}
+    for hit in sorted(np.unique(hits).tolist(), key=lambda hit: hit[3]):
         hazard = _from_hit(table, *hit)
-        key = hit[0], hit[1], hazard.kind
+        # One missing wait may endanger a read and a write of the same pair. The read says it all.
+        key = hit[0], hit[1], hazard.kind if hazard.needed else None
         worst[key] = max(worst.get(key, hazard), hazard, key=shortfall)
-    hazards = [_weighed(hazard, program) for hazard in worst.values()]
+    hazards = [_weighed(hazard, program, table) for hazard in worst.values()]
     hazards += [*_unarmed(program), *_illegal(program), *_stale_reuse(program)]
     hazards = [
         hazard
@@ -105,29 +106,15 @@ def _from_hit(
     return Hazard(name, later, earlier, message, register, needed, given, table.sources[cell])
 
 
-def _weighed(hazard: Hazard, program: Program) -> Hazard:
-    """A missing wait is only a warning if two things must both go wrong for it to matter.
-
-    The host code, which cannot be seen, must ask for the load; and the load must outlast a long run of code.
-    """
-    if hazard.kind != "missing_wait" or hazard.earlier is None or hazard.later - hazard.earlier < _FAR:
+def _weighed(hazard: Hazard, program: Program, table: Table) -> Hazard:
+    if hazard.earlier is None:
         return hazard
-    if not _is_switched_by_parameter(program, hazard.earlier):
-        return hazard
-    message = f"{hazard.message}, in launches whose parameters switch the first instruction on"
-    return replace(hazard, message=message, is_certain=False)
-
-
-def _is_switched_by_parameter(program: Program, index: int) -> bool:
-    """Whether its guard was set, in the same block, by comparing zero with a kernel parameter."""
-    steps, predicate = program.steps, int(program.steps["guard"][index]) >> 1
-    for at in range(index - 1, max(-1, index - _LOOK_BACK), -1):
-        if predicate < 0 or steps["is_target"][at + 1] or not steps["falls_through"][at]:
-            break
-        uses = program.uses_of(at)
-        if (uses["writes"] & (uses["low"] == predicate)).any():
-            return bool(uses["writes"].all()) and encoding.compares_constant(program.words, at)
-    return False
+    doubt = None
+    if hazard.needed is None:
+        doubt = doubt_about_wait(program, hazard.earlier, hazard.later)
+    elif table.constants_pad and awaits_constant_between(program, hazard.earlier, hazard.later):
+        doubt = "unless the wait for the constant loaded between them makes up the rest, as it should"
+    return replace(hazard, message=f"{hazard.message}, {doubt}", is_certain=False) if doubt else hazard
 
 
 def _stale_reuse(program: Program) -> Iterator[Hazard]:
@@ -139,7 +126,8 @@ def _stale_reuse(program: Program) -> Iterator[Hazard]:
     for index, number in zip(at.tolist(), encoding.destination(words[at]).tolist(), strict=True):
         first, second = program.uses_of(index), program.uses_of(index + 1)
         if (
-            steps["guard"][index] != steps["guard"][index + 1] ^ 1
+            not program.forms["scoreboarded"][steps["form"][index]]
+            and steps["guard"][index] != steps["guard"][index + 1] ^ 1
             and (first["writes"] & (first["low"] == number)).any()
             and (~second["writes"] & (second["low"] == number)).any()
         ):

@@ -30,9 +30,11 @@ FORM = np.dtype(
         ("flow", "u1"),
         ("known", "?"),
         ("conditional", "?"),  # It may do nothing, whatever its guard says.
+        ("uniform_branch", "?"),  # Its threads are declared to go the same way.
         ("scoreboarded", "?"),
         ("chains", "?"),  # It may add to an accumulator that is still in flight.
         ("blocks", "?"),  # The warp goes on only when it is done, so it needs no scoreboard.
+        ("early_predicate", "?"),  # The predicate that it sets is ready once it has read its sources.
         ("closes_group", "?"),
         ("waits", "u1"),  # Scoreboards that DEPBAR lists as operands.
         ("counter", "u1"),  # The one that DEPBAR lets fall to `allowed`.

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from basalt_cert.sass.textures import SURFACES, TEXTURES, coordinates, texture_width
+
 _INSTRUCTION = re.compile(r"(?:@!?(U?P\w) +)?([A-Z][\w.]*) *(.*)")
 _REGISTER = re.compile(r"(?<![\w.])(?:(\w+)\[)?(U?[RP])(\d+|Z|T|R)\b((?:\.\w+)*)")
 _PREDICATE = re.compile(r"!?U?P[\dT]")
@@ -17,7 +19,7 @@ _RESULT_COUNTS = {
 }
 _RESULTS = {name: count for count, names in _RESULT_COUNTS.items() for name in names.split()}
 _ALWAYS_PAIRS = {"DADD", "DFMA", "DMUL", "DSETP", "DMNMX", "LEPC", "ULEPC", "RET", "CALL", "BRX", "BRXU"}
-_GLOBAL_MEMORY = {"ATOM", "ATOMG", "CCTL", "LD", "LDG", "LDGSTS", "QSPC", "RED", "REDG", "ST", "STG"}
+_GLOBAL_MEMORY = {"ATOM", "ATOMG", "CCTL", "LD", "LDG", "LDGMC", "LDGSTS", "QSPC", "RED", "REDG", "ST", "STG"}
 _WIDE_TYPES = {"64": 2, "U64": 2, "S64": 2, "F64": 2, "128": 4, "256": 4, "F32x2": 2, "F32x4": 4}
 _ELEMENT_BITS = {"HMMA": 16, "IMMA": 8, "QMMA": 8, "OMMA": 4, "DMMA": 64, "BMMA": 1}
 WARPGROUP_MMA = {"HGMMA", "IGMMA", "QGMMA", "BGMMA"}
@@ -62,7 +64,7 @@ def operands(instruction: Instruction) -> list[Operand]:
             else:
                 position = sum(not _PREDICATE.fullmatch(earlier) for earlier in instruction.fields[:index])
                 count = 2 if ".F32x2" in suffix else _data_width(instruction, position)
-            if number not in "ZT":
+            if count and number not in "ZT":
                 first = 0 if number == "R" else int(number)
                 found.append(Operand(file, first, count, index < results, position))
     return found
@@ -74,17 +76,19 @@ def _result_count(instruction: Instruction) -> int:
         return _RESULTS[name]
     if name in ("VOTE", "VOTEU"):
         return len(fields) - 1
-    # The usual layout: predicates, one register (two for a 256-bit load), then carry predicates.
+    # The usual layout: predicates, one register (two for a 256-bit load or a texture), then carry predicates.
     kinds = "".join(
         "P" if _PREDICATE.fullmatch(field) else "R" if _PLAIN_REGISTER.fullmatch(field) else "-"
         for field in fields
     )
-    layout = re.match("P*(RR)?" if "256" in instruction.modifiers else "P*(RP*)?", kinds)
+    layout = re.match("P*(RR)?" if "256" in instruction.modifiers or name in TEXTURES else "P*(RP*)?", kinds)
     return layout.end() if layout else 0
 
 
 def _address_width(instruction: Instruction, index: int, prefix: str, file: str, suffix: str) -> int:
     name = instruction.name
+    if name in SURFACES:
+        return coordinates(instruction.modifiers)
     if prefix == "gdesc":
         return 4 if name in WARPGROUP_MMA and index == 1 else 2
     if prefix in ("desc", "cx") or ".64" in suffix:
@@ -103,6 +107,11 @@ def _data_width(instruction: Instruction, position: int) -> int:
         return 2 if (position == 0 and wide) or (position == 3 and (wide or "HI" in modifiers)) else 1
     if name in ("F2F", "F2I", "I2F", "UF2F", "UF2I", "UI2F"):
         return _conversion_width(name.removeprefix("U"), modifiers, position)
+    if name in TEXTURES:
+        data = tuple(field for field in instruction.fields if not _PREDICATE.fullmatch(field))
+        return texture_width(name, modifiers, data, position)
+    if name in SURFACES and position > 1:
+        return 1
     if name in _ELEMENT_BITS:
         return _matrix_width(instruction, position)
     if name in WARPGROUP_MMA:

@@ -207,7 +207,6 @@ def _returns(calls: Indices, callees: Indices, returns: Indices, starts: Indices
 
 def _listed_targets(kernel: Kernel, start: int, index: int) -> list[int]:
     offsets = kernel.branch_targets.get((index - start) * WORD_BYTES, ())
-    # CUDA 11.8 writes zeros for sm_90. No real branch leads back to a kernel's entry.
     if any(offset % WORD_BYTES or not 0 < offset < len(kernel.code) for offset in offsets):
         return []
     return sorted({start + offset // WORD_BYTES for offset in offsets})

@@ -45,6 +45,7 @@ class _Layer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     inherited: Source | None = None  # The evidence that the numbers taken over hold here too.
     scoreboarded: tuple[str, ...] | None = None
     barriers_wait: bool | None = None
+    constants_pad: bool = False
     latencies: tuple[_Block, ...] = ()
 
 
@@ -53,6 +54,7 @@ class Table:
     arch: int
     scoreboarded: frozenset[str]  # Units.
     barriers_wait: bool  # BAR holds a warp until its memory instructions have left their queue.
+    constants_pad: bool  # Shipped code counts the wait for an LDC towards a stall. Not inherited.
     pipes: tuple[str, ...]
     cycles: NDArray[np.uint8]  # By relation, register file, earlier pipe and later pipe.
     sources: NDArray[np.object_]  # Of each of those numbers.
@@ -67,6 +69,11 @@ class Table:
 @cache
 def units() -> dict[str, Unit]:
     return msgspec.convert(tomllib.loads((DATA / "units.toml").read_text()), dict[str, Unit])
+
+
+@cache
+def unit_bits(names: tuple[str, ...]) -> int:
+    return sum(1 << list(units()).index(name) for name in names)
 
 
 def _layers(name: str) -> list[_Layer]:
@@ -94,7 +101,8 @@ def load_table(arch: int) -> Table:
     awaited = [layer.scoreboarded for layer in layers if layer.scoreboarded is not None][-1]
     always = {name for name, unit in units().items() if unit.scoreboarded}
     barriers_wait = [False, *(layer.barriers_wait for layer in layers if layer.barriers_wait is not None)][-1]
-    return Table(arch, frozenset(always.union(awaited)), barriers_wait, pipes, cycles, sources)
+    scoreboarded = frozenset(always.union(awaited))
+    return Table(arch, scoreboarded, barriers_wait, layers[-1].constants_pad, pipes, cycles, sources)
 
 
 def _indices(names: str, pipes: tuple[str, ...]) -> list[int]:

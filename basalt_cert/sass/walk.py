@@ -113,6 +113,8 @@ def _walk_from(walker: _Walker, origin: int) -> None:
 def _walk(walker: _Walker, origin: int, which: int, awaited: bool) -> None:
     tally, first, use = walker.tally[0], walker.steps[origin], walker.uses[which]
     horizon = walker.horizons[int(use.writes), use.low >> layout.FILE_SHIFT, use.pipe]
+    is_predicate = use.low >> layout.FILE_SHIFT == layout.PREDICATE_FILE
+    is_result = use.writes and not (is_predicate and walker.forms[first.form].early_predicate)
     watched = 0
     for register in range(use.low, use.high):
         watched |= touched_bit(register)
@@ -124,12 +126,12 @@ def _walk(walker: _Walker, origin: int, which: int, awaited: bool) -> None:
         # Leave the step `at`.
         tally.fuel -= 1
         step = walker.steps[at]
-        if is_open and step.stall and not (awaited and _outlasts(walker, origin, at, use.writes)):
+        if is_open and step.stall and not (awaited and _outlasts(walker, origin, at, is_result)):
             if state >> _SAME_GUARD & 1 and _rewrites(walker, at, first.guard >> 1):
                 state -= 1 << _SAME_GUARD
             if state >> _SAME_PREMISE & 1 and _rewrites(walker, at, first.premise >> 1):
                 state -= 1 << _SAME_PREMISE
-            state = _signal(walker, origin, at, use.writes, state)
+            state = _signal(walker, origin, at, is_result, state)
             if not awaited:
                 state += min(step.stall, _FULL - (state >> _CYCLES & _FULL)) << _CYCLES
             is_open = awaited or state >> _CYCLES & _FULL < horizon

@@ -40,6 +40,12 @@ class CupyMemory(Memory):
         # This waits for the current stream alone, as the caller's next kernel would.
         return result.get(), True
 
+    def snapshot(self, result: Any) -> Any:
+        return cupy.ascontiguousarray(result).view(np.uint8).copy()
+
+    def matches(self, snapshot: Any, result: Any) -> bool:
+        return bool(cupy.array_equal(cupy.ascontiguousarray(result).view(np.uint8), snapshot))
+
     def check_health(self) -> None:
         cupy.cuda.runtime.deviceSynchronize()
 

@@ -67,6 +67,13 @@ class Memory(ABC):
     def read(self, result: Any) -> tuple[Array, bool]:
         """A kernel's result as it stands now, and whether the guard bands round it, if any, are intact."""
 
+    def snapshot(self, result: Any) -> Any:
+        return self.read(result)[0].tobytes()
+
+    def matches(self, snapshot: Any, result: Any) -> bool:
+        """Whether the result has the snapshot's bits."""
+        return bool(self.read(result)[0].tobytes() == snapshot)
+
     def check_health(self) -> None:  # noqa: B027 (most devices cannot be spoiled)
         """Raise if an error has left the device unusable for this process."""
 

@@ -58,6 +58,12 @@ class TorchMemory(Memory):
         raw = result.detach().resolve_neg().view(whole).to("cpu", copy=True).numpy()
         return raw.view(storage(str(result.dtype).removeprefix("torch."))), True
 
+    def snapshot(self, result: Any) -> Any:
+        return result.contiguous().view(torch.uint8).clone()
+
+    def matches(self, snapshot: Any, result: Any) -> bool:
+        return bool(torch.equal(result.contiguous().view(torch.uint8), snapshot))
+
     def check_health(self) -> None:
         if not self.on_host:
             torch.accelerator.synchronize()

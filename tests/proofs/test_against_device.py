@@ -21,7 +21,9 @@ pytestmark = pytest.mark.skipif(not discover(), reason="needs an OpenCL device")
 @pytest.mark.parametrize("name", PORTABLE)
 def test_the_executor_computes_what_the_device_does(name, tmp_path):
     pair = PORTABLE[name]
-    path = pair.write(tmp_path, "".join(device.source_of(side["kernel"]) for side in (pair.reference, pair.candidate)))
+    path = pair.write(
+        tmp_path, "".join(device.source_of(side["kernel"]) for side in (pair.reference, pair.candidate))
+    )
     spec, output = read_equivalence(path), list(pair.buffers)[-1]
     with workspace():
         execution = run(Sources(path), spec.candidate, spec.buffers, "candidate", Deadline(60))

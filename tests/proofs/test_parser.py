@@ -19,7 +19,9 @@ HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 p) {
 def run(body):
     module = parse(f"{HEAD}{body}\nld.param.u64 %rd, [p]; st.global.b32 [%rd], %r0; ret;\n}}", "k.ptx")
     launch = Launch("k.ptx", "k", (1,), (1,), ("y",))
-    return execute(module, module.entries["k"], launch, {"y": Buffer("uint32", 1, "output")}, "kernel", Deadline(60))
+    return execute(
+        module, module.entries["k"], launch, {"y": Buffer("uint32", 1, "output")}, "kernel", Deadline(60)
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,11 +76,15 @@ def fuzzed(text, generator):
     tokens = re.findall(r"[\w%$]+|\s+|.", text)
     for _ in range(generator.randint(1, 3)):
         at = generator.randrange(len(tokens))
-        tokens[at] = generator.choice(["", generator.choice(tokens), generator.choice(tokens), "{", "-1", "é"])
+        tokens[at] = generator.choice(
+            ["", generator.choice(tokens), generator.choice(tokens), "{", "-1", "é"]
+        )
     return "".join(tokens[: generator.choice([None] * 9 + [at])])
 
 
-@pytest.mark.parametrize(("kernel", "args", "block"), [("softmax", ("x", "y", 8), 128), ("matmul", ("x", "x", "y", 16), 32)])
+@pytest.mark.parametrize(
+    ("kernel", "args", "block"), [("softmax", ("x", "y", 8), 128), ("matmul", ("x", "x", "y", 16), 32)]
+)
 def test_fuzzed(kernel, args, block, rounds=120):
     text, generator = (KERNELS / f"triton_{kernel}.ptx").read_text(), random.Random(0)
     buffers = {"x": Buffer("float32", 256, "input"), "y": Buffer("float32", 256, "output")}

@@ -56,7 +56,9 @@ def test_padding(tmp_path):
     assert proof.verdict == "proved"
 
 
-@pytest.mark.parametrize("candidate", ["x.astype(np.float32).T", "x.view(np.uint32).T.view(np.float32)", "sly"])
+@pytest.mark.parametrize(
+    "candidate", ["x.astype(np.float32).T", "x.view(np.uint32).T.view(np.float32)", "sly"]
+)
 def test_a_black_box_is_only_tested(candidate, tmp_path):
     assert run(tmp_path, candidate).verdict == "tested"
 

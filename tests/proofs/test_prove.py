@@ -21,7 +21,9 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc and 
 
 def mover(folder, body, name="p"):
     (folder / f"{name}.py").write_text(f"import os, time\ndef same(x): return x\ndef other(x):\n    {body}\n")
-    text = f'kind = "permutation"\nreference = "{name}.py:same"\ncandidate = "{name}.py:other"\nshapes = [[4]]\n'
+    text = (
+        f'kind = "permutation"\nreference = "{name}.py:same"\ncandidate = "{name}.py:other"\nshapes = [[4]]\n'
+    )
     (folder / f"{name}.toml").write_text(text)
     return folder / f"{name}.toml"
 
@@ -47,7 +49,9 @@ def test_files_saved_on_windows(tmp_path):
     ("body", "limits", "kind"),
     [
         ("time.sleep(60)", {"seconds": 0.1}, "time_limit"),
-        pytest.param("kept = b'x' * (400 << 20); time.sleep(60)", {"memory_mib": 300}, "memory_limit", marks=linux_only),
+        pytest.param(
+            "kept = b'x' * (400 << 20); time.sleep(60)", {"memory_mib": 300}, "memory_limit", marks=linux_only
+        ),
         ("os._exit(0)", {}, "crash"),
     ],
 )
@@ -62,7 +66,9 @@ def test_no_child_is_left(name, tmp_path):
     pipe = tmp_path / "pipe"
     os.mkfifo(pipe)
     path = mover(tmp_path, f"held = open({str(pipe)!r}, 'w'); time.sleep(600)")
-    restore = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # A shell's `&` ignores it.
+    restore = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # A shell's `&` ignores it.
+    )
     command = [sys.executable, "-c", f"{restore}; from basalt_cert.cli import main; main()", "prove", path]
     with subprocess.Popen(command) as process, pipe.open() as held:
         started = time.monotonic()
@@ -109,6 +115,8 @@ def test_a_compiler_error_crosses_the_process_boundary(tmp_path):
 
 def test_a_missing_extra_says_how_to_install_it(tmp_path):
     hide = "import sys; sys.modules['z3'] = None; from basalt_cert.cli import main; main()"
-    done = subprocess.run([sys.executable, "-c", hide, "prove", SUM.write(tmp_path)], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", hide, "prove", SUM.write(tmp_path)], capture_output=True, text=True
+    )
     assert done.returncode == 2
     assert "pip install 'basalt-cert[proofs]'" in done.stderr

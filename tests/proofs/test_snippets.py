@@ -27,9 +27,15 @@ def prove(folder, reference, candidate, threads=2, role="output", index_range=(0
     needs_headers = "half" in both or "bfloat" in both  # They take a while to compile.
     prelude = "\n".join(line for line in PRELUDE.splitlines() if needs_headers or "cuda_" not in line)
     limits = dict(zip(("min", "max"), index_range, strict=False))
-    buffers = {"x": given(2 * threads), "k": given(threads, "int32", **limits), "y": result(threads, role=role)}
+    buffers = {
+        "x": given(2 * threads),
+        "k": given(threads, "int32", **limits),
+        "y": result(threads, role=role),
+    }
     args = {"args": ["x", "k", "y"]}
-    pair = Pair(buffers | {"w": given(2)}, (), launch("one", 1, threads, **args), launch("two", 1, threads, **args))
+    pair = Pair(
+        buffers | {"w": given(2)}, (), launch("one", 1, threads, **args), launch("two", 1, threads, **args)
+    )
     return pair.prove(folder, f"{prelude}\n{kernel('one', reference)}{kernel('two', candidate)}", seconds)
 
 
@@ -105,7 +111,13 @@ def test_different(reference, candidate, kind, tmp_path):
 
 def test_the_witness_is_the_one_bad_value(tmp_path):
     witness = prove(tmp_path, "a", "a == 1234.5f ? 0 : a").findings[0].witness
-    assert witness == {"buffer": "y", "index": 0, "reference": 1234.5, "candidate": 0, "inputs": {"x": {"0": 1234.5}}}
+    assert witness == {
+        "buffer": "y",
+        "index": 0,
+        "reference": 1234.5,
+        "candidate": 0,
+        "inputs": {"x": {"0": 1234.5}},
+    }
 
 
 def test_scatter_with_atomics(tmp_path):
@@ -115,16 +127,26 @@ def test_scatter_with_atomics(tmp_path):
 
 def test_an_index_of_any_value(tmp_path):
     checked = "k[i] >= 0 && k[i] < 4 ? x[k[i]] : 0"
-    assert prove(tmp_path, checked, "(unsigned)k[i] < 4 ? x[(unsigned)k[i]] : 0", index_range=()).verdict == "proved"
-    assert prove(tmp_path, checked, "k[i] < 4 ? x[k[i]] : 0", index_range=()).findings[0].kind == "out_of_bounds"
+    assert (
+        prove(tmp_path, checked, "(unsigned)k[i] < 4 ? x[(unsigned)k[i]] : 0", index_range=()).verdict
+        == "proved"
+    )
+    assert (
+        prove(tmp_path, checked, "k[i] < 4 ? x[k[i]] : 0", index_range=()).findings[0].kind == "out_of_bounds"
+    )
 
 
 def test_spare_threads_may_leave_before_a_barrier(tmp_path):
-    assert prove(tmp_path, "a", "if (i) return; s[0] = x[1]; __syncthreads(); y[0] = a; y[1] = s[0];").verdict == "proved"
+    assert (
+        prove(tmp_path, "a", "if (i) return; s[0] = x[1]; __syncthreads(); y[0] = a; y[1] = s[0];").verdict
+        == "proved"
+    )
 
 
 def test_rounding_of_a_constant_is_no_accusation(tmp_path):
-    assert prove(tmp_path, "a * 0.1234567f * 0.7654321f", "a * (0.1234567f * 0.7654321f)").verdict == "unknown"
+    assert (
+        prove(tmp_path, "a * 0.1234567f * 0.7654321f", "a * (0.1234567f * 0.7654321f)").verdict == "unknown"
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,7 +163,11 @@ def test_what_is_not_modelled_is_refused_by_name(candidate, named, tmp_path):
 @pytest.mark.parametrize(
     ("loop", "seconds", "kind"),
     [
-        ("for (unsigned j = i * 2; j != 7; j += 2) a = ((volatile const float *)x)[0]; y[i] = a;", 1, "time_limit"),
+        (
+            "for (unsigned j = i * 2; j != 7; j += 2) a = ((volatile const float *)x)[0]; y[i] = a;",
+            1,
+            "time_limit",
+        ),
         ("while (a > 1) a = a * b; y[i] = a;", 60, "loop_limit"),
     ],
 )

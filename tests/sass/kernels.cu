@@ -68,6 +68,35 @@ KERNEL halves(unsigned* y, const unsigned* x) {
     y[ID] = __dp4a(c, a, b) + __byte_perm(a, c, 0x4321) + __umulhi(c, b) + __sad(a, c, b) + __vabsdiffu4(a, c);
 }
 
+KERNEL half_tests(unsigned* y, const unsigned* x, int n) {
+    unsigned a = x[ID], c;
+    asm("{.reg .pred p, q; .reg .b16 l, h; mov.b32 {l, h}, %1; setp.lt.s32 p, %1, %2; setp.gt.and.f16 q, l, h, p;"
+        "setp.ne.or.f16 p, h, l, q; selp.b32 %0, %1, %2, p;}" : "=r"(c) : "r"(a), "r"(n));
+    y[ID] = c;
+}
+
+KERNEL textures(float4* y, u64 texture, u64 surface, const float4* x) {
+    float4 v = x[ID];
+    int i = v.x, j = v.y;
+    y[ID] = tex1Dfetch<float4>(texture, i);
+    y[ID + 32] = tex3D<float4>(texture, v.x, v.y, v.z);
+    y[ID + 64] = tex2DLayered<float4>(texture, v.x, v.y, j);
+    y[ID + 96] = tex2Dgather<float4>(texture, v.z, v.w, 1);
+    y[ID + 128].x = tex2DGrad<float2>(texture, v.x, v.y, {v.z, v.w}, {v.w, v.x}).y;
+    y[ID + 160].x = tex2DLod<float>(texture, v.x, v.y, v.z);
+    surf3Dwrite(surf2Dread<float2>(surface, i, j), surface, j, i, ID);
+}
+
+// A generic address, and more warp sums than there are scoreboards.
+KERNEL generic(float** y, const int* x) {
+    int sum = x[ID];
+#if __CUDA_ARCH__ >= 800
+#pragma unroll
+    for (int i = 0; i < 12; ++i) sum ^= __reduce_add_sync(~0u, x[ID] * (i + 3));
+#endif
+    asm volatile("red.add.f32 [%0], %1;" ::"l"(y[ID]), "f"((float)sum) : "memory");
+}
+
 KERNEL external(const u64* x) { printf("%llu %lld\n", x[ID] * x[0], clock64()); }
 
 // A product whose result feeds, in turn, an accumulator, a factor, arithmetic and a store.

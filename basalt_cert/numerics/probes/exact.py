@@ -90,6 +90,14 @@ def cover_with_one_key(draft: Draft) -> Values:
     return {"q": q, "k": k}
 
 
+@probe("exact.odd", ["matmul"])
+def odd_sums(draft: Draft) -> Values:
+    """Signs whose sums are odd, and so never zero: every bit of a result counts, its sign too."""
+    values = draft.fill(draft.draws.signs)
+    values["a"][:, 0] *= 2 - draft.sizes["K"] % 2
+    return values
+
+
 @probe("exact.ones", (*PRODUCTS, *SUMS, "matmul_fp8"))
 def ones(draft: Draft) -> Values:
     """A long run of ones, on which a narrow accumulator stalls."""

@@ -109,7 +109,39 @@ def test_the_files_own_code_is_never_executed(tmp_path):
 
 def test_any_argument_text_is_read_or_refused_with_a_message(tmp_path):
     words = [
-        *"R n float32 fp16 nl. [ ] ( ) , , + - * // / ** 0 1 4 1.5 1e999 None True ' = : ... é \\ \0".split()
+        *[
+            "R",
+            "n",
+            "float32",
+            "fp16",
+            "nl.",
+            "[",
+            "]",
+            "(",
+            ")",
+            ",",
+            ",",
+            "+",
+            "-",
+            "*",
+            "//",
+            "/",
+            "**",
+            "0",
+            "1",
+            "4",
+            "1.5",
+            "1e999",
+            "None",
+            "True",
+            "'",
+            "=",
+            ":",
+            "...",
+            "é",
+            "\\",
+            "\x00",
+        ]
     ]
     rng, tally = random.Random(0), Counter()
     for _ in range(600):

@@ -1,0 +1,128 @@
+"""Every kind of evidence as checks, so that scores, exports, comparisons and reports treat them alike."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from basalt_cert.certificate.envelope import digest_of
+from basalt_cert.certificate.model import (
+    USER_KERNELS,
+    Audit,
+    Check,
+    Evidence,
+    Predicate,
+    Run,
+    Soak,
+    StackRecord,
+    Traits,
+    Verdict,
+)
+from basalt_cert.devices.model import Device
+from basalt_cert.proofs.model import Proof
+from basalt_cert.sass.model import FileAudit
+
+# These stand where a run's checks have a contract's ID, which is never in lower case.
+AUDIT, PROOF, SOAK = "audit", "proof", "soak"
+
+_AUDIT_VERDICTS: dict[str, Verdict] = {"clean": "pass", "hazards": "fail", "not_run": "not_run"}
+_PROOF_VERDICTS: dict[str, Verdict] = {"proved": "pass", "tested": "pass", "refuted": "fail"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """A run, a soak, an audit, or the proofs that score in one row."""
+
+    kind: str  # "run", or one of the three names above
+    vendor: str  # the row in which it scores
+    title: str
+    evidence: Evidence
+    checks: Sequence[tuple[str, Check]]
+    device: Device | None = None
+    stack: StackRecord | None = None
+    fingerprint: dict[str, Traits] = field(default_factory=dict)
+
+
+def parts_of(predicate: Predicate) -> list[Part]:
+    return [
+        *map(_run, predicate.runs),
+        *map(_soak, predicate.soaks),
+        *map(_audit, predicate.audits),
+        *_proofs(predicate.proofs),
+    ]
+
+
+def _row(tested: Run | Soak) -> str:
+    return USER_KERNELS if tested.stack.origin == "user" else tested.vendor
+
+
+def _run(run: Run) -> Part:
+    return Part(
+        "run", _row(run), run.title, "tested", list(run.checks()), run.device, run.stack, run.fingerprint
+    )
+
+
+def _soak(soak: Soak) -> Part:
+    def check(dtype: str, calls: int) -> Check:
+        events = [event for event in soak.events if event.dtype == dtype]
+        wrong = [event for event in events if event.kind != "error"]
+        kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(e.kind for e in events).items())
+        return Check(
+            op="matmul",
+            dtype=dtype,
+            verdict="fail" if wrong else "error" if events else "pass" if calls else "not_run",
+            diagnosis=f"Events in {calls:,} products: {kinds}." if events else "",
+            cases=calls,
+            failed=len(wrong),
+            witness=(wrong or events)[0].witness if events else None,
+        )
+
+    checks = [(SOAK, check(*pair)) for pair in soak.calls.items()]
+    title = f"soak of {soak.stack.name} on {soak.device.id}"
+    return Part(SOAK, _row(soak), title, "tested", checks, soak.device, soak.stack)
+
+
+def _names(paths: Sequence[str]) -> list[str]:
+    """A file's name, which is the same from machine to machine; its path where two would share one."""
+    counts = Counter(PurePath(path).name for path in paths)
+    return [path if counts[name := PurePath(path).name] > 1 else name for path in paths]
+
+
+def _audit(audit: Audit) -> Part:
+    def check(name: str, file: FileAudit) -> Check:
+        verdict = _AUDIT_VERDICTS.get(file.verdict, "unsupported")
+        error = next((finding for finding in file.findings if finding.severity == "error"), None)
+        diagnosis = "" if verdict == "pass" else f"The audit's result is {file.verdict}."
+        if error:
+            diagnosis = (
+                f"{error.message}, at {error.offset:#06x} of {error.kernel}. Errors in all: {file.errors:,}."
+            )
+        # A hazard stands even so: the kernel that calibrates is one of those audited, and may hold it.
+        if verdict == "pass" and not audit.calibrated:
+            verdict, diagnosis = "uncalibrated", "The audit could not be shown to be sharp on this code."
+        return Check(
+            op=name,
+            dtype=audit.arch,
+            verdict=verdict,
+            diagnosis=diagnosis,
+            cases=file.kernels,
+            inputs_digest=file.sha256 or "",
+        )
+
+    names = _names([file.path for file in audit.files])
+    checks = [(AUDIT, check(*pair)) for pair in zip(names, audit.files, strict=True)]
+    return Part(AUDIT, "NVIDIA", f"SASS audit for {audit.arch}", "audited", checks)
+
+
+def _proofs(proofs: Sequence[Proof]) -> Iterator[Part]:
+    rows: dict[str, list[tuple[str, Check]]] = {}
+    for name, proof in zip(_names([proof.file for proof in proofs]), proofs, strict=True):
+        check = Check(
+            op=name,
+            dtype=proof.kind,
+            verdict=_PROOF_VERDICTS.get(proof.verdict, "unsupported"),
+            diagnosis=f"{proof.verdict.capitalize()}: {proof.summary}",
+            inputs_digest=digest_of(proof.sources),
+        )
+        rows.setdefault("AWS" if proof.kind == "nki" else USER_KERNELS, []).append((PROOF, check))
+    return (Part(PROOF, vendor, "proofs", "static", checks) for vendor, checks in rows.items())

@@ -1,0 +1,1 @@
+"""One vendor report from many certificates."""

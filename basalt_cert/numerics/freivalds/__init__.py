@@ -1,0 +1,1 @@
+"""Freivalds' check of a matrix product: a cheap screen finds suspect rows, and only those are recomputed."""
