@@ -17,6 +17,7 @@ from basalt_cert.sass import model as sass
 Verdict: TypeAlias = Literal["pass", "fail", "error", "uncalibrated", "unsupported", "not_run"]
 Role: TypeAlias = Literal["baseline", "bad", "good"]
 Evidence: TypeAlias = Literal["tested", "audited", "static"]
+EventKind: TypeAlias = Literal["transient", "repeatable", "error"]
 Traits: TypeAlias = dict[str, float | int | str]
 
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "uncalibrated", "pass", "not_run", "unsupported")
@@ -148,7 +149,7 @@ class Audit(Record, frozen=True):
 class Event(Record, frozen=True):
     """One wrong result of a soak, or one crash or hang."""
 
-    kind: Literal["transient", "repeatable", "error"]
+    kind: EventKind
     seconds: float  # since the start
     dtype: str
     witness: Witness
@@ -162,6 +163,10 @@ class Soak(Record, frozen=True):
     calls: dict[str, int]  # the products whose every cell was checked, by dtype
     operations: float  # the multiplications and additions in them
     events: tuple[Event, ...]
+
+    @property
+    def title(self) -> str:
+        return f"soak of {self.stack.name} on {self.device.id}"
 
 
 class Score(Record, frozen=True):

@@ -78,8 +78,7 @@ def _soak(soak: Soak) -> Part:
         )
 
     checks = [(SOAK, check(*pair)) for pair in soak.calls.items()]
-    title = f"soak of {soak.stack.name} on {soak.device.id}"
-    return Part(SOAK, _row(soak), title, "tested", checks, soak.device, soak.stack)
+    return Part(SOAK, _row(soak), soak.title, "tested", checks, soak.device, soak.stack)
 
 
 def _names(paths: Sequence[str]) -> list[str]:

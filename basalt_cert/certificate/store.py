@@ -80,7 +80,10 @@ def write_together(folder: Path, stem: str, texts: Mapping[str, str]) -> list[Pa
 
 def read_envelope(path: Path) -> Envelope:
     # A byte that is no longer text is an alteration like any other, so it is left for the signature to find.
-    text = read_text(path, MAX_BYTES, errors="replace")
+    return parse_envelope(read_text(path, MAX_BYTES, errors="replace"), path)
+
+
+def parse_envelope(text: str, path: Path | str) -> Envelope:
     try:
         return _envelope_in(text)
     except (AlteredError, InputError) as error:
@@ -112,7 +115,7 @@ def read_certificate(path: Path) -> Certificate:
     return as_certificate(read_envelope(path), path)
 
 
-def as_certificate(envelope: Envelope, path: Path) -> Certificate:
+def as_certificate(envelope: Envelope, path: Path | str) -> Certificate:
     kind = envelope.statement.get("predicateType")
     if kind == REPORT_TYPE:
         raise InputError(f"{path}: is a vendor report, and this needs a certificate")

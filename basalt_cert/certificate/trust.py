@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from basalt_cert.certificate.keys import known_signers
 from basalt_cert.certificate.model import Predicate, Source
 from basalt_cert.certificate.store import REPORT_TYPE, Certificate, as_certificate, read_envelope
 from basalt_cert.errors import InputError, NotSignedError, UnknownSignerError
@@ -55,6 +56,11 @@ class Trust:
             trusted=signer in self.signers,
         )
         return Admitted(source, predicate)
+
+
+def require_known(path: Path, signer: str, own_signer: str) -> None:
+    if signer not in {own_signer, *known_signers()}:
+        raise UnknownSignerError(unknown_signer(path, signer))
 
 
 def unknown_signer(path: Path, signer: str) -> str:

@@ -9,7 +9,21 @@ from typing import Annotated
 
 import typer
 
-from basalt_cert.cli import audit, contracts, devices, keys, prove, replay, run, show, verify
+from basalt_cert.cli import (
+    audit,
+    compare,
+    contracts,
+    devices,
+    fleet,
+    keys,
+    prove,
+    replay,
+    report,
+    run,
+    show,
+    soak,
+    verify,
+)
 from basalt_cert.cli.common import Exit
 from basalt_cert.errors import AlteredError, InputError, KcertError
 from basalt_cert.version import __version__
@@ -22,7 +36,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 it holds, 1 a violation, 2 bad usage or input, 3 no conclusion.",
 )
-for command in (devices.devices, run.run, replay.replay, verify.verify, show.show, audit.audit, prove.prove):
+for command in (
+    devices.devices,
+    run.run,
+    replay.replay,
+    verify.verify,
+    show.show,
+    compare.compare,
+    report.report,
+    fleet.fleet,
+    soak.soak,
+    audit.audit,
+    prove.prove,
+):
     app.command()(command)
 app.add_typer(contracts.app, name="contracts")
 app.add_typer(keys.app, name="keys")
@@ -57,5 +83,6 @@ def main() -> None:
         from basalt_cert.render.console import say
 
         say(f"kcert: {error}", "red", stderr=True)
-        statuses = {InputError: Exit.BAD_INPUT, AlteredError: Exit.VIOLATION}
-        sys.exit(statuses.get(type(error), Exit.NO_CONCLUSION))
+        if isinstance(error, InputError):
+            sys.exit(Exit.BAD_INPUT)
+        sys.exit(Exit.VIOLATION if isinstance(error, AlteredError) else Exit.NO_CONCLUSION)

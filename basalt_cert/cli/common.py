@@ -1,11 +1,14 @@
 """What the commands share: exit statuses and a few options."""
 
 import json
-from enum import IntEnum
+import re
+from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from basalt_cert.errors import InputError
 
 
 class Exit(IntEnum):
@@ -13,6 +16,12 @@ class Exit(IntEnum):
     VIOLATION = 1
     BAD_INPUT = 2
     NO_CONCLUSION = 3
+
+
+class Level(StrEnum):
+    quick = "quick"
+    standard = "standard"
+    thorough = "thorough"
 
 
 def gravest(statuses: set[Exit]) -> Exit:
@@ -30,6 +39,47 @@ OwnContracts = Annotated[
     ),
 ]
 Timeout = Annotated[float, typer.Option(min=0.1, metavar="SECONDS", help="Time limit of one kernel call.")]
+
+
+Device = Annotated[
+    str | None, typer.Option(metavar="N|NAME", help="A device's number, ID or name.  [default: 0]")
+]
+Stacks = Annotated[
+    list[str] | None, typer.Option(metavar="NAME[:MODE]|FILE.py", help="What to certify; repeatable.")
+]
+Contracts = Annotated[
+    list[str] | None, typer.Option(metavar="ID_OR_GLOB", help="Only these contracts; repeatable.")
+]
+Depth = Annotated[Level, typer.Option(case_sensitive=False, help="How many cases.")]
+Seed = Annotated[
+    int | None, typer.Option(min=0, max=2**53 - 1, metavar="N", help="Seed of the fresh cases; new each run.")
+]
+NoAudit = Annotated[bool, typer.Option("--no-audit", help="Leave out the audit of NVIDIA machine code.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the signed files go.")]
+SigningKey = Annotated[
+    Path | None, typer.Option(metavar="PRIVATE.pem", help="Sign with this key, not your own.")
+]
+TrustedKeys = Annotated[
+    list[Path] | None, typer.Option(metavar="PUBLIC.pem", help="Trust this signer too; repeatable.")
+]
+AnySigner = Annotated[
+    bool, typer.Option("--allow-unknown-signers", help="Take intact certificates from anyone, and say so.")
+]
+REPORTS = Path("reports")
+
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def seconds_in(duration: str, option: str) -> float:
+    """`90`, `45s`, `10m` or `1h30m`."""
+    compact = duration.lower().replace(" ", "").replace("min", "m")
+    pieces = re.findall(r"(\d+(?:\.\d+)?)([smhd]?)", compact)
+    seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in pieces)
+    if "".join(map("".join, pieces)) != compact or not 0 < seconds <= 365 * _SECONDS_IN["d"]:
+        raise InputError(
+            f"{option}: {duration!r} is no duration up to a year; write it like 45s, 10m or 1h30m"
+        )
+    return seconds
 
 
 def print_json(document: Any) -> None:

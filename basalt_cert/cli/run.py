@@ -1,48 +1,56 @@
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from basalt_cert.cli.common import AsJson, Exit, OwnContracts, Timeout
+from basalt_cert.cli.common import (
+    REPORTS,
+    AsJson,
+    Contracts,
+    Depth,
+    Device,
+    Exit,
+    Level,
+    NoAudit,
+    Out,
+    OwnContracts,
+    Seed,
+    SigningKey,
+    Stacks,
+    Timeout,
+    gravest,
+)
 from basalt_cert.errors import InputError
 
 if TYPE_CHECKING:
     from basalt_cert.certificate.model import Predicate
 
 
-class Level(StrEnum):
-    quick = "quick"
-    standard = "standard"
-    thorough = "thorough"
-
-
 def run(
-    device: Annotated[
-        str | None, typer.Option(metavar="N|NAME", help="A device's number, ID or name.  [default: 0]")
-    ] = None,
+    device: Device = None,
     every_device: Annotated[bool, typer.Option("--all", help="Every usable device.")] = False,
-    stack: Annotated[
-        list[str] | None, typer.Option(metavar="NAME[:MODE]|FILE.py", help="What to certify; repeatable.")
-    ] = None,
-    contract: Annotated[
-        list[str] | None, typer.Option(metavar="ID_OR_GLOB", help="Only these contracts; repeatable.")
-    ] = None,
+    stack: Stacks = None,
+    contract: Contracts = None,
     contracts: OwnContracts = None,
-    level: Annotated[Level, typer.Option(case_sensitive=False, help="How many cases.")] = Level.standard,
-    seed: Annotated[
-        int | None,
-        typer.Option(min=0, max=2**53 - 1, metavar="N", help="Seed of the fresh cases; new each run."),
+    level: Depth = Level.standard,
+    seed: Seed = None,
+    audit: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="Audit this machine code too; repeatable.")
     ] = None,
-    key: Annotated[
-        Path | None, typer.Option(metavar="PRIVATE.pem", help="Sign with this key, not your own.")
+    no_audit: NoAudit = False,
+    prove: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.toml", help="Add this proof's result; repeatable.")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the certificate goes.")] = Path("reports"),
+    key: SigningKey = None,
+    out: Out = REPORTS,
     fail_under: Annotated[
         float | None,
         typer.Option(
             min=0, max=100, metavar="PERCENT", help="Exit 1 for a score below this, not for any failure."
         ),
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="CERT", help="Exit 1 only for what passed there and now does not.")
     ] = None,
     timeout: Timeout = 30,
     stray_probes: Annotated[
@@ -51,74 +59,86 @@ def run(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Calibrate, run the contracts and sign a certificate."""
-    from dataclasses import replace
-
-    from basalt_cert.certificate import keys, store
-    from basalt_cert.certificate.page import sign_page
+    """Calibrate, run the contracts, audit, and sign a certificate."""
+    from basalt_cert.certificate import keys
+    from basalt_cert.cli.issuing import issue_certificate, status_of
     from basalt_cert.contract.loader import load_suite, select
     from basalt_cert.files import require_writable
     from basalt_cert.render.console import progress_bars, say
-    from basalt_cert.render.html import certificate_page
-    from basalt_cert.render.terminal import MAX_PROBLEMS, print_certificate
     from basalt_cert.runner.discover import inventory_for
     from basalt_cert.runner.run import Plan, certify
-    from basalt_cert.runner.settings import Settings
+    from basalt_cert.runner.settings import Settings, seed_or_fresh
     from basalt_cert.runner.subjects import subjects_for
     from basalt_cert.runner.worker import Worker
     from basalt_cert.stacks.catalogue import parse_stack
 
     if every_device and device is not None:
         raise InputError("give --device or --all, not both")
+    if audit and no_audit:
+        raise InputError("give --audit or --no-audit, not both")
+    _check_early(audit or [], prove or [])
     suite = load_suite(contracts)
     selected, specs = select(suite, contract or ()), [parse_stack(name) for name in stack or ()]
-    signing_key = keys.read_private(key) if key else keys.own_key()
+    signing_key = keys.signing_key(key)
+    earlier = _read_baseline(baseline, level, keys.key_id(signing_key.public_key())) if baseline else None
     require_writable(out)
-    settings = Settings(level.value, call_seconds=timeout, stray=stray_probes)
-    settings = settings if seed is None else replace(settings, seed=seed)
+    settings = Settings(level.value, seed_or_fresh(seed), timeout, stray_probes)
 
     with Worker() as worker:
         inventory = inventory_for(device or "0", worker)
         devices = inventory.usable if every_device else [inventory.pick(device or "0")]
         for unusable in inventory.unusable:
             say(f"Not usable: {unusable.id}: {unusable.problem}", "yellow", stderr=True)
+        plan = Plan(
+            suite,
+            selected,
+            subjects_for(devices, specs),
+            settings,
+            None if no_audit else audit or (),
+            prove or (),
+        )
         with progress_bars() as progress:
-            predicate = certify(
-                Plan(suite, selected, subjects_for(devices, specs), settings), worker, progress
-            )
+            predicate = certify(plan, worker, progress)
 
-    certificate = store.sign(predicate, signing_key)
-    texts = {
-        ".json": certificate.envelope.to_json(),
-        ".html": sign_page(certificate_page(certificate), certificate.envelope, signing_key),
-    }
-    first = predicate.runs[0]
-    paths = store.write_together(
-        out, store.file_stem(f"{first.vendor} {first.device.name}", predicate.created), texts
-    )
-    if as_json:
-        print(texts[".json"], end="")
-    else:
-        print_certificate(predicate, str(paths[0]), MAX_PROBLEMS)
     for finished in predicate.runs:
         if finished.device.id not in [chosen.id for chosen in devices]:
             say(f"{finished.stack.name} works on host arrays, so it ran on cpu.", "dim", stderr=True)
-    for path in paths:
-        say(f"Wrote {path}", stderr=as_json)
-    raise typer.Exit(exit_status(predicate, fail_under))
+    issue_certificate(predicate, signing_key, out, as_json)
+    statuses = {_gate(earlier, predicate, as_json)} if earlier else set()
+    if not earlier or fail_under is not None:
+        statuses.add(status_of(predicate, fail_under))
+    raise typer.Exit(gravest(statuses))
 
 
-def exit_status(predicate: "Predicate", fail_under: float | None) -> Exit:
-    verdicts = {check.verdict for run in predicate.runs for _, check in run.checks()}
-    if fail_under is None:
-        violated = "fail" in verdicts
-    else:
-        violated = any(v.pass_percent is not None and v.pass_percent < fail_under for v in predicate.vendors)
-    if violated:
-        return Exit.VIOLATION
-    unsharp = any(
-        c.calibration.kernels and not c.calibration.calibrated for r in predicate.runs for c in r.contracts
-    )
-    if unsharp or verdicts & {"error", "uncalibrated"} or not verdicts & {"pass", "fail"}:
-        return Exit.NO_CONCLUSION
-    return Exit.HOLDS
+def _check_early(audits: list[Path], proofs: list[Path]) -> None:
+    """A typo should not wait for the end of the run."""
+    for path in audits:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+    for path in proofs:
+        from basalt_cert.proofs.prove import check_file
+
+        check_file(path)
+
+
+def _read_baseline(path: Path, level: Level, own_signer: str) -> "Predicate":
+    from basalt_cert.certificate.store import read_certificate
+    from basalt_cert.certificate.trust import require_known
+
+    certificate = read_certificate(path)
+    require_known(path, certificate.envelope.signer_id, own_signer)
+    if (theirs := certificate.predicate.level) != level:
+        raise InputError(
+            f"{path}: was made at another level, so nothing would compare; give --level {theirs}"
+        )
+    return certificate.predicate
+
+
+def _gate(baseline: "Predicate", predicate: "Predicate", as_json: bool) -> Exit:
+    from basalt_cert.certificate.compare import compare
+    from basalt_cert.cli.compare import comparison_status
+    from basalt_cert.render.comparison import print_gate
+
+    comparison = compare(baseline, predicate, "this run")
+    print_gate(comparison, stderr=as_json)
+    return comparison_status(comparison)

@@ -4,11 +4,15 @@ from typing import Annotated
 import typer
 
 from basalt_cert.cli.common import AsJson, CertificateFile, print_json
+from basalt_cert.errors import InputError
 
 
 class Format(StrEnum):
     text = "text"
     dsse = "dsse"
+    junit = "junit"
+    csv = "csv"
+    markdown = "markdown"
 
 
 def show(
@@ -18,19 +22,32 @@ def show(
     ] = Format.text,
     as_json: AsJson = False,
 ) -> None:
-    """Print a certificate, or convert it. An altered one is refused."""
+    """Print a certificate or a report, or convert it. An altered one is refused."""
     from basalt_cert.certificate.keys import known_signers
-    from basalt_cert.certificate.store import read_certificate
+    from basalt_cert.certificate.store import Certificate, read_signed
     from basalt_cert.render.console import say
+    from basalt_cert.render.exports import EXPORTS
+    from basalt_cert.render.report import print_report
     from basalt_cert.render.terminal import print_certificate
 
-    read = read_certificate(certificate)
+    if as_json and format in EXPORTS:
+        raise InputError(f"give --json or --format {format}, not both")
+    read = read_signed(certificate)
+    signer = read.envelope.signer_id
+    signed_by = f"signed by {known_signers().get(signer, 'an unknown signer')} ({signer})"
     if format == Format.dsse:
         print_json(read.envelope.to_dsse())
     elif as_json:
         print(read.envelope.to_json(), end="")
-    else:
+    elif format in EXPORTS:
+        if not isinstance(read, Certificate):
+            raise InputError(
+                f"{certificate}: is a vendor report, and only a certificate converts to {format}"
+            )
+        print(EXPORTS[format](read.predicate), end="")
+    elif isinstance(read, Certificate):
         print_certificate(read.predicate, str(certificate))
-        signer = read.envelope.signer_id
-        who = known_signers().get(signer, "an unknown signer")
-        say(f"Made {read.predicate.created}, signed by {who} ({signer})")
+        say(f"Made {read.predicate.created}, {signed_by}")
+    else:
+        print_report(read.report)
+        say(f"Made {read.report.created}, {signed_by}")

@@ -1,10 +1,9 @@
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from basalt_cert.cli.common import AsJson, Exit, gravest, print_json
+from basalt_cert.cli.common import AsJson, Exit, TrustedKeys, gravest, print_json
 from basalt_cert.errors import AlteredError, InputError
 
 _STATUSES = {
@@ -19,18 +18,14 @@ def verify(
     certificates: Annotated[
         list[Path], typer.Argument(metavar="CERT...", help="Certificates, as JSON or HTML.")
     ],
-    key: Annotated[
-        list[Path] | None, typer.Option(metavar="PUBLIC.pem", help="Trust this signer too; repeatable.")
-    ] = None,
+    key: TrustedKeys = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check that certificates are intact, and who signed them."""
+    """Check that certificates and reports are intact, and who signed them."""
     from basalt_cert.certificate import keys
     from basalt_cert.render.console import say
 
-    signers = keys.known_signers() | {
-        keys.key_id(keys.read_public(path)): f"the key in {path}" for path in key or ()
-    }
+    signers = keys.known_signers(key or ())
     results = [_verified(path, signers) for path in certificates]
     if as_json:
         print_json({"certificates": results})
@@ -41,18 +36,16 @@ def verify(
 
 
 def _verified(path: Path, signers: dict[str, str]) -> dict[str, Any]:
-    from basalt_cert.certificate.store import read_certificate
+    from basalt_cert.certificate.store import read_signed
+    from basalt_cert.certificate.trust import unknown_signer
 
     try:
-        signer = read_certificate(path).envelope.signer_id
+        signer = read_signed(path).envelope.signer_id
     except (AlteredError, InputError) as error:
         status = "altered" if isinstance(error, AlteredError) else "unreadable"
         return {"path": path, "status": status, "signer": None, "message": str(error)}
     if signer in signers:
         message = f"{path}: verified: intact, and signed by {signers[signer]} ({signer})"
         return {"path": path, "status": "verified", "signer": signer, "message": message}
-    message = (
-        f"{path}: intact, but from an unknown signer ({signer}). Give their public key with --key, or "
-        f"confirm that ID with them and run: kcert keys trust {shlex.quote(str(path))}"
-    )
+    message = f"{unknown_signer(path, signer)} (or give their public key with --key)"
     return {"path": path, "status": "unknown_signer", "signer": signer, "message": message}

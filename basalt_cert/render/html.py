@@ -1,4 +1,4 @@
-"""A certificate as one offline page."""
+"""Certificates, reports and comparisons, each as one offline page."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from functools import cache
 
 import jinja2
 
+from basalt_cert.certificate.compare import Comparisons
 from basalt_cert.certificate.model import Check, ContractResult, Run, Verdict, worst
-from basalt_cert.certificate.store import Certificate
-from basalt_cert.render import words
+from basalt_cert.certificate.store import Certificate, SignedReport
+from basalt_cert.render import comparison, report, words
 from basalt_cert.render.console import printable
 
 # Each verdict has a shape of its own, so that the grid reads without colour.
@@ -21,6 +22,7 @@ MARKS: dict[Verdict, str] = {
     "unsupported": "·",
     "not_run": "○",
 }
+SHOWN = 25  # items of one list, past which a page folds or cuts it
 PLOT_DECADES = (-3, 3)
 TICKS = {
     0: "0",
@@ -99,8 +101,13 @@ def templates() -> jinja2.Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["percent"] = words.percent
+    environment.filters["commas"] = "{:,}".format
+    environment.filters["moment"] = lambda created: created.replace("T", " ").replace("Z", " UTC")
     environment.globals.update(
         words=words,
+        comparing=comparison,
+        reporting=report,
+        shown=SHOWN,
         marks=MARKS,
         ticks=TICKS.items(),
         grid=grid,
@@ -111,9 +118,25 @@ def templates() -> jinja2.Environment:
     return environment
 
 
+def _page(template: str, **values: object) -> str:
+    return templates().get_template(template).render(values)
+
+
 def certificate_page(certificate: Certificate) -> str:
-    predicate = certificate.predicate
-    page = templates().get_template("certificate.html")
-    return page.render(
-        p=predicate, signer=certificate.envelope.signer_id, problems=list(words.problems(predicate.runs))
+    p, signer = certificate.predicate, certificate.envelope.signer_id
+    return _page(
+        "certificate.html",
+        p=p,
+        signer=signer,
+        tested=[*p.runs, *p.soaks],
+        problems=list(words.problems(p.runs)),
     )
+
+
+def report_page(signed: SignedReport) -> str:
+    lowest_first = sorted(signed.report.entries, key=lambda entry: entry.pass_percent or 0)
+    return _page("report.html", r=signed.report, signer=signed.envelope.signer_id, lowest_first=lowest_first)
+
+
+def comparison_page(result: Comparisons) -> str:
+    return _page("comparison.html", result=result)

@@ -1,13 +1,26 @@
 """A certificate in the terminal."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from basalt_cert.certificate.model import Calibration, Check, ContractResult, Predicate, Run, Verdict, Witness
+from basalt_cert.certificate.model import (
+    Calibration,
+    Check,
+    ContractResult,
+    Predicate,
+    Run,
+    Soak,
+    VendorScore,
+    Verdict,
+    Witness,
+)
 from basalt_cert.render import words
+from basalt_cert.render.audit import print_audits
 from basalt_cert.render.console import console, indented, row, say, table, text
+from basalt_cert.render.proofs import print_proofs
 
 MAX_PROBLEMS = 12  # shown after a run; `show` prints them all
 
@@ -44,7 +57,18 @@ def print_certificate(predicate: Predicate, path: str, limit: int | None = None)
     if len(shown) < len(problems):
         out.print()
         say(f"{len(problems) - len(shown)} more like these; `kcert show` and the page have them all.")
-    _print_scores(out, predicate)
+    for soak in predicate.soaks:
+        _print_soak(out, soak, path, limit)
+    for audit in predicate.audits:
+        out.print()
+        out.print(text(f"SASS audit for {audit.arch}", "bold"))
+        print_audits(audit.files)
+        out.print(text(words.audit_calibration(audit), "dim" if audit.calibrated else "yellow"))
+    if predicate.proofs:
+        out.print()
+        print_proofs(predicate.proofs)
+    print_scores(out, predicate.vendors)
+    _print_footnotes(out, predicate)
 
 
 def _varied(problems: list[tuple[Run, str, Check]], limit: int) -> list[tuple[Run, str, Check]]:
@@ -105,21 +129,40 @@ def _passed(contract: ContractResult) -> str:
     return f"{verdicts['pass']}/{judged}" if judged else "-"
 
 
-def _print_scores(out: Console, predicate: Predicate) -> None:
+def _print_soak(out: Console, soak: Soak, path: str, limit: int | None) -> None:
+    out.print()
+    out.print(text(soak.title, "bold"), text(f"({soak.device.name})"))
+    out.print(text(words.soak_summary(soak)))
+    for event in soak.events[:limit]:
+        out.print()
+        print_problem(
+            "error" if event.kind == "error" else "fail", words.event_heading(event), "", event.witness
+        )
+        say(f"      {words.replay_words(path, event.witness.case)}", "cyan")
+
+
+def print_scores(out: Console, vendors: Sequence[VendorScore], always_parts: bool = False) -> None:
     out.print()
     grid = table("Vendor", "Pass", "Strict", "Coverage", "Checks", right=("Pass", "Strict", "Coverage"))
-    for vendor in predicate.vendors:
-        for score in (vendor, *(vendor.parts if len(vendor.parts) > 1 else ())):
+    for vendor in vendors:
+        for score in (vendor, *(vendor.parts if always_parts or len(vendor.parts) > 1 else ())):
             style, name = ("bold", score.name) if score is vendor else ("", f"  {score.name}")
-            shares = map(words.percent, (score.pass_percent, score.strict_percent, score.coverage_percent))
-            row(grid, text(name, style), *(text(share, style) for share in shares), words.counts(score))
+            row(
+                grid,
+                text(name, style),
+                *(text(share, style) for share in words.shares(score)),
+                words.counts(score),
+            )
     out.print(grid)
-    for vendor in predicate.vendors:
-        if vendor.portable_only:
-            out.print(text(f"{vendor.name}: {words.PORTABLE_ONLY}", "dim"))
+    for vendor in filter(words.what_ran, vendors):
+        out.print(text(f"{vendor.name}: {words.what_ran(vendor)}", "dim"))
+
+
+def _print_footnotes(out: Console, predicate: Predicate) -> None:
+    if predicate.audit_note:
+        out.print(text(predicate.audit_note, "dim"))
     if not predicate.complete:
-        out.print(text(f"Partial run: {'; '.join(predicate.partial_because)}.", "yellow"))
+        out.print(text(words.partial(predicate), "yellow"))
+    level = f"Level {predicate.level}, seed" if predicate.runs else "Seed"
     variables = "".join(f", {name}={value}" for name, value in predicate.environment.variables.items())
-    out.print(
-        text(f"Level {predicate.level}, seed {predicate.seed}, {predicate.seconds:g} s{variables}", "dim")
-    )
+    out.print(text(f"{level} {predicate.seed}, {predicate.seconds:g} s{variables}", "dim"))

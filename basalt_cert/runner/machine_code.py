@@ -18,6 +18,7 @@ from basalt_cert.sass.model import FileAudit, Verdict
 SECONDS: dict[Level, float] = {"quick": 15, "standard": 90, "thorough": 1800}
 MAX_FINDINGS = 200  # kept for one file, errors first; its counts are of them all
 
+_NOTHING_FOUND = "No NVIDIA machine code was found, so none was audited."
 _WORST_FIRST: tuple[Verdict, ...] = (
     "hazards",
     "corrupt",
@@ -39,22 +40,21 @@ def audit_machine(
     compiled = [path for name in ("cubins", "cupy") for path in sorted(cache_dir(name).glob("*.cubin"))]
     found = [*(compiled if architectures else ()), *installed_libraries()]
     if not given and not found:
-        return (), "No NVIDIA machine code was found, so none was audited."
+        return (), _NOTHING_FOUND
 
     from basalt_cert.sass.audit import newest_common_arch
 
     deadline, note = time.monotonic() + SECONDS[level], ""
     if not architectures and found:
         architectures = list(filter(None, [newest_common_arch(found)]))
-        note = f"There is no NVIDIA device, so what is installed was audited for {''.join(architectures) or 'all'}."
+        chosen = "".join(architectures) or "every architecture"
+        note = f"There is no NVIDIA device, so what is installed was audited for {chosen}."
     # A file that the user names is audited for whatever it holds: it may be meant for another machine.
-    jobs: list[tuple[Sequence[Path], str | None]] = [
-        (given, None),
-        *((found, a) for a in architectures or [None]),
-    ]
+    jobs: list[tuple[Sequence[Path], str | None]] = [(given, None)]
+    jobs += [(found, arch) for arch in architectures] or [(found, None)]
     audits = [_audit(paths, arch, deadline, progress) for paths, arch in jobs if paths]
     if not any(audit.files for audit in audits):
-        note = "No NVIDIA machine code was found, so none was audited."
+        note = _NOTHING_FOUND
     return tuple(audit for audit in audits if audit.files), note
 
 

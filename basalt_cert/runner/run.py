@@ -54,9 +54,8 @@ class Plan:
 def certify(plan: Plan, worker: Worker, progress: Progress = lambda *_: None) -> Predicate:
     """`worker` does the calibration. Each subject gets another, so that no stack can disturb the next."""
     created, clock = now(), time.monotonic()
-    proofs = tuple(
-        _proof(path, progress) for path in plan.proofs
-    )  # First, as one may turn out to be bad input.
+    # These first, as one may turn out to be bad input.
+    proofs = tuple(_proof(path, progress) for path in plan.proofs)
     tune_allocator()
     # The oracles' products are small, and BLAS threads that spin would take the cores from the kernels.
     with threadpool_limits(1, "blas"), ExitStack() as closing:

@@ -11,10 +11,14 @@ from basalt_cert.runner.remote import CALL_SECONDS, RemoteStack
 Progress = Callable[[str, str, int, int], None]
 
 
+def seed_or_fresh(seed: int | None = None) -> int:
+    return secrets.randbits(32) if seed is None else seed
+
+
 @dataclass(frozen=True)
 class Settings:
     level: Level = "standard"
-    seed: int = field(default_factory=lambda: secrets.randbits(32))
+    seed: int = field(default_factory=seed_or_fresh)
     call_seconds: float = CALL_SECONDS
     stray: bool = False  # run on a GPU the probes that may leave our memory
 

@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from basalt_cert.certificate.model import Event, Predicate, Soak, Witness, now
+from basalt_cert.certificate.model import Event, EventKind, Predicate, Soak, Witness, now
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.model import Contract
@@ -36,6 +36,7 @@ _SMALLEST, _LARGEST = 64, 8192
 _CALL_SECONDS = 0.02  # The size grows until one product takes about this long.
 _BURST_SECONDS = 0.25  # at least; and long enough to dwarf the making of its inputs
 _MAX_ERRORS_IN_A_ROW = 3
+_MAX_DECLINED_IN_A_ROW = 100
 
 
 class _Declined(Exception):
@@ -83,6 +84,7 @@ class _Hunt:
     seconds: float
     sizes: dict[str, int]  # the largest so far, by dtype
     calls: Counter[str] = field(default_factory=Counter)
+    settled: set[str] = field(default_factory=set)  # the dtypes whose size has stopped growing
     operations: float = 0.0
     events: list[Event] = field(default_factory=list)
     errors_in_a_row: int = 0
@@ -103,7 +105,7 @@ class _Hunt:
             return f"it stopped at the limit of {MAX_EVENTS:,} events"
         if self.errors_in_a_row >= _MAX_ERRORS_IN_A_ROW:
             return f"it stopped after {_MAX_ERRORS_IN_A_ROW} errors in a row"
-        return "the stack declines its cases" if self.declined_in_a_row >= 100 else ""
+        return "the stack declines its cases" if self.declined_in_a_row >= _MAX_DECLINED_IN_A_ROW else ""
 
     def cases(self) -> Iterator[Case]:
         """Large products load the device, and small ones make many calls. Dense ones toggle every bit."""
@@ -131,9 +133,7 @@ class _Hunt:
         except DeviceError as error:
             self.errors_in_a_row += 1
             found = Witness(case=case.id, fault="error", detail=scrub(str(error)))
-            self.events.append(
-                Event(kind="error", seconds=round(self.elapsed, 1), dtype=case.dtype, witness=found)
-            )
+            self._note("error", case, found, self.elapsed)
 
     def _burst(self, case: Case) -> None:
         before, args = time.monotonic(), case.inputs()
@@ -141,20 +141,22 @@ class _Hunt:
         if case.probe == _EXACT and _first_wrong(args, first):
             self._examine(case, args, [first])
             return
-        wanted = max(_BURST_SECONDS, 10 * (time.monotonic() - before))
-        growing = case.sizes["M"] == self.sizes[case.dtype] < _LARGEST and self.calls[case.dtype] < 64
-        before = time.monotonic()
+        started = time.monotonic()
         repeats = self.stack.repeat(
-            min(_CALL_SECONDS / 4 if growing else wanted, self.seconds - self.elapsed)
+            min(self._burst_seconds(case, started - before), self.seconds - self.elapsed)
         )
         self._count(case, repeats.calls)
+        size, brisk = case.sizes["M"], 4 * (time.monotonic() - started) < _CALL_SECONDS * repeats.calls
         if repeats.odd:
             self._examine(case, args, [first, self._result(case, repeats.odd)])
-        elif (
-            case.sizes["M"] == self.sizes[case.dtype]
-            and 4 * (time.monotonic() - before) < _CALL_SECONDS * repeats.calls
-        ):
-            self.sizes[case.dtype] = min(2 * self.sizes[case.dtype], _LARGEST)
+        elif size == self.sizes[case.dtype] and brisk and size < _LARGEST:
+            self.sizes[case.dtype] = 2 * size
+        elif size == self.sizes[case.dtype]:
+            self.settled.add(case.dtype)
+
+    def _burst_seconds(self, case: Case, preparation: float) -> float:
+        """Short while the size is still being found."""
+        return max(_BURST_SECONDS, 10 * preparation) if case.dtype in self.settled else _CALL_SECONDS
 
     def _call(self, case: Case, args: Args) -> Array:
         result = self._result(case, self.stack.call("matmul", args, case.dtype, keep=True))
@@ -174,7 +176,7 @@ class _Hunt:
 
     def _examine(self, case: Case, args: Args, seen: Sequence[Array]) -> None:
         """Run the case again. A fault that then stays away is transient."""
-        seconds, calls_before = round(self.elapsed, 1), self.stack.calls["matmul"] - 1
+        seconds, calls_before = self.elapsed, self.stack.calls["matmul"] - 1
         results = [*seen, *(self._call(case, args) for _ in range(RERUNS))]
         if case.probe == _EXACT:
             findings = [_first_wrong(args, result) for result in results]
@@ -183,14 +185,12 @@ class _Hunt:
                 results, key=lambda result: sum(result.tobytes() == other.tobytes() for other in results)
             )
             findings = [_first_unlike(usual, result) for result in results]
-        for number, finding in enumerate(findings):
-            again = any(findings[number + 1 :]) or any(findings[:number])
-            if finding and not any(findings[:number]):
-                failure = CaseResult(case, "failed", Assessment(finding), calls_before=calls_before)
-                kind = "repeatable" if again else "transient"
-                self.events.append(
-                    Event(kind=kind, seconds=seconds, dtype=case.dtype, witness=witness(failure))
-                )
+        if wrong := list(filter(None, findings)):
+            failure = CaseResult(case, "failed", Assessment(wrong[0]), calls_before=calls_before)
+            self._note("repeatable" if len(wrong) > 1 else "transient", case, witness(failure), seconds)
+
+    def _note(self, kind: EventKind, case: Case, found: Witness, seconds: float) -> None:
+        self.events.append(Event(kind=kind, seconds=round(seconds, 1), dtype=case.dtype, witness=found))
 
 
 @np.errstate(all="ignore")

@@ -66,6 +66,7 @@ class Node(Sparse, frozen=True, kw_only=True):
 
 class Fleet(Record, frozen=True):
     seed: int
+    arguments: tuple[str, ...]  # what every node's kcert was given
     nodes: tuple[Node, ...]
 
     @property

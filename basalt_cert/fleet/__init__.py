@@ -1,0 +1,1 @@
+"""Runs kcert on many machines and collects their certificates."""

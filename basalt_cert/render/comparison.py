@@ -1,0 +1,170 @@
+"""A comparison in the terminal, and the wording that its page shares."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+
+from basalt_cert.certificate.compare import (
+    Cause,
+    Compared,
+    Comparison,
+    Comparisons,
+    Difference,
+    Outcome,
+    Pair,
+)
+from basalt_cert.render import words
+from basalt_cert.render.console import console, indented, row, table, text
+
+OUTCOMES: dict[Outcome, str] = {
+    "same_bits": "same bits",
+    "different_bits": "different bits, both inside the contract",
+    "both_pass": "both pass, with no bits to compare",
+    "violation": "a violation",
+    "lost_coverage": "coverage lost",
+    "gained_coverage": "coverage gained",
+    "not_comparable": "not comparable",
+    "unjudged": "judged in neither",
+}
+_SHOWN = 12  # checks of one kind; the JSON and the page have them all
+
+
+def headline(comparison: Comparison) -> str:
+    if not comparison.compared:
+        return "Nothing could be compared."
+    changes = words.plural(comparison.regressions, "regression"), words.plural(comparison.repairs, "repair")
+    return f"{', '.join(changes)} in {words.plural(comparison.compared, 'compared check')}."
+
+
+def violations(pair: Pair) -> dict[str, list[Compared]]:
+    headings = {"regression": "Regressions", "repair": "Repairs", None: "Wrong in both"}
+    found = {
+        heading: [c for c in pair.checks if c.outcome == "violation" and c.change == change]
+        for change, heading in headings.items()
+    }
+    return {heading: checks for heading, checks in found.items() if checks}
+
+
+def named_groups(pair: Pair) -> dict[str, str]:
+    """The checks that need naming but no diagnosis, under their outcome and its reason."""
+    groups: defaultdict[str, list[Compared]] = defaultdict(list)
+    for outcome in ("different_bits", "not_comparable", "lost_coverage", "gained_coverage"):
+        for check in (c for c in pair.checks if c.outcome == outcome):
+            groups[
+                OUTCOMES[check.outcome].capitalize() + (f" ({check.reason})" if check.reason else "")
+            ].append(check)
+    return {
+        f"{heading}: {words.plural(len(checks), 'check')}": _names(checks)
+        for heading, checks in groups.items()
+    }
+
+
+def _names(checks: Sequence[Compared]) -> str:
+    if len(checks) <= _SHOWN // 2:
+        return ", ".join(f"{c.contract} {c.op} {c.dtype}" for c in checks)
+    ops = Counter(check.op for check in checks)
+    contracts = dict.fromkeys(check.contract for check in checks)
+    return f"{', '.join(f'{op} ({count})' for op, count in ops.items())}, under {', '.join(contracts)}"
+
+
+def explained(cause: Cause) -> str:
+    return "; ".join(f"{words.trait(t.what)}: {t.baseline} → {t.other}" for t in cause.traits)
+
+
+def pair_title(pair: Pair, label: str) -> str:
+    if pair.baseline and pair.other:
+        return f"A: {pair.baseline}  ·  {label}: {pair.other}"
+    return f"Only in A: {pair.baseline}" if pair.baseline else f"Only in {label}: {pair.other}"
+
+
+def print_comparisons(result: Comparisons) -> None:
+    out = console()
+    for label, source in result.certificates.items():
+        out.print(text(label, "bold"), text(f"{source.name}, made {source.created} on {source.node}"))
+        if not source.trusted:
+            out.print(
+                indented(text(f"From an unknown signer ({source.signer}), taken at your word.", "yellow"), 2)
+            )
+    for comparison in result.comparisons:
+        out.print()
+        out.rule(text(f"{comparison.label} against A", "bold"), align="left", style="dim")
+        _print_differences(out, comparison.environment, comparison.label)
+        for pair in comparison.pairs:
+            _print_pair(out, pair, comparison.label)
+        out.print()
+        counts = table("Checks", "Outcome", right=("Checks",))
+        for outcome, name in OUTCOMES.items():
+            if outcome in comparison.counts:
+                row(counts, f"{comparison.counts[outcome]:,}", name)
+        out.print(counts)
+        _print_headline(out, comparison)
+
+
+def print_gate(comparison: Comparison, stderr: bool) -> None:
+    """All that a run with a baseline needs to say."""
+    out = console(stderr)
+    out.print()
+    for pair in comparison.pairs:
+        if regressions := violations(pair).get("Regressions"):
+            _print_violations(out, f"Regressions in {pair.other}", regressions)
+        _print_groups(
+            out, (g for g in named_groups(pair).items() if g[0].startswith(("Not comp", "Coverage lost")))
+        )
+    _print_headline(out, comparison, "Against the baseline: ")
+
+
+def _print_headline(out: Console, comparison: Comparison, lead: str = "") -> None:
+    style = "bold red" if comparison.regressions else "bold green" if comparison.compared else "bold yellow"
+    out.print(text(lead + headline(comparison), style))
+
+
+def _print_pair(out: Console, pair: Pair, label: str) -> None:
+    out.print()
+    out.print(text(pair_title(pair, label), "bold"))
+    _print_differences(out, pair.environment, label)
+    for heading, checks in violations(pair).items():
+        _print_violations(out, heading, checks)
+    _print_groups(out, named_groups(pair).items())
+    if pair.causes:
+        out.print()
+        causes = table("Kernel", f"How its arithmetic differs, A → {label}", "Checks", right=("Checks",))
+        for cause in sorted(pair.causes, key=lambda cause: -cause.checks)[:_SHOWN]:
+            row(causes, cause.kernel, explained(cause), cause.checks)
+        out.print(causes)
+        _print_rest(out, len(pair.causes))
+
+
+def _print_differences(out: Console, differences: Sequence[Difference], label: str) -> None:
+    if differences:
+        grid = table("Differs", "A", label)
+        for each in differences:
+            row(grid, each.what, each.baseline or "-", each.other or "-")
+        out.print(grid)
+
+
+def _print_violations(out: Console, heading: str, checks: Sequence[Compared]) -> None:
+    out.print()
+    out.print(text(f"{heading}: {len(checks)}", "bold red" if checks[0].change == "regression" else "bold"))
+    for check in checks[:_SHOWN]:
+        name = f"{check.contract}  {check.op}  {check.dtype}"
+        out.print(indented(text(f"{name}  at fault: {' and '.join(check.at_fault)}"), 2))
+        if check.change:
+            out.print(indented(text(check.reason, "dim")))
+    _print_rest(out, len(checks))
+
+
+def _print_groups(out: Console, groups: Iterable[tuple[str, str]]) -> None:
+    for heading, names in groups:
+        out.print()
+        out.print(text(heading, "bold"))
+        out.print(indented(text(names), 2))
+
+
+def _print_rest(out: Console, count: int) -> None:
+    if count > _SHOWN:
+        out.print(
+            indented(
+                text(f"and {count - _SHOWN} more; `compare --json` and `--html` have them all", "dim"), 2
+            )
+        )
