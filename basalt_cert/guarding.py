@@ -23,7 +23,8 @@ class Fault:
     check: MatmulCheck
 
     def __str__(self) -> str:
-        return f"{self.op} of {self.shapes[0]} and {self.shapes[1]} in {self.dtype} on {self.device}: {self.check}"
+        left, right = self.shapes
+        return f"{self.op} of {left} and {right} in {self.dtype} on {self.device}: {self.check}"
 
 
 @dataclass
@@ -47,7 +48,7 @@ def guard(
     """Check matmuls and linear layers, forward and backward, that PyTorch runs inside the `with` block.
 
     Each is picked with probability `share`, and is checked unless checks have so far taken more than `budget`
-    times the program's own time. A wrong one goes to `on_fault`, or else to the `basalt_cert` log as an error.
+    times the program's own time. A wrong one goes to `on_fault`, or else to the `basalt_cert` log.
     """
     if not (budget > 0 and 0 < share <= 1):
         raise ValueError(f"budget must be above 0, and share above 0 and at most 1; not {budget} and {share}")

@@ -103,7 +103,7 @@ def fleet(
     path = issue_report(report, signing_key, out, as_json)
     if after.missing:
         say(
-            f"To try those nodes again, with the same ssh options: kcert fleet --retry {shlex.quote(str(path))}",
+            f"To try those again (add your ssh options): kcert fleet --retry {shlex.quote(str(path))}",
             stderr=as_json,
         )
     raise typer.Exit(_status(report, after))

@@ -57,7 +57,8 @@ def to_junit(predicate: Predicate) -> str:
                 if check.witness:
                     outcome.text = "\n".join(map(printable, words.problem_lines(contract, check)))
     indent(root)
-    return tostring(root, "us-ascii", xml_declaration=True).decode() + "\n"
+    document: bytes = tostring(root, "us-ascii", xml_declaration=True)
+    return f"{document.decode()}\n"
 
 
 def _junit_counts(checks: Sequence[Check]) -> dict[str, str]:

@@ -61,13 +61,9 @@ def print_report(report: Report) -> None:
 
 
 def _print_fleet(out: Console, fleet: Fleet) -> None:
+    certified = len(fleet.nodes) - len(fleet.missing)
     out.print()
-    out.print(
-        text(
-            f"{len(fleet.nodes) - len(fleet.missing):,} of {words.plural(len(fleet.nodes), 'node')} certified",
-            "bold",
-        )
-    )
+    out.print(text(f"{certified:,} of {words.plural(len(fleet.nodes), 'node')} certified", "bold"))
     if fleet.missing:
         grid = table("Node", "Status", "Detail")
         for node in fleet.missing[:_SHOWN]:

@@ -51,7 +51,7 @@ def audit_machine(
         note = f"There is no NVIDIA device, so what is installed was audited for {chosen}."
     # A file that the user names is audited for whatever it holds: it may be meant for another machine.
     jobs: list[tuple[Sequence[Path], str | None]] = [(given, None)]
-    jobs += [(found, arch) for arch in architectures] or [(found, None)]
+    jobs += [(found, arch or None) for arch in architectures or [""]]
     audits = [_audit(paths, arch, deadline, progress) for paths, arch in jobs if paths]
     if not any(audit.files for audit in audits):
         note = _NOTHING_FOUND

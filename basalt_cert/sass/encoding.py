@@ -7,11 +7,13 @@ slots hold markers, which shows in the text where each operand is kept.
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Words = NDArray[np.uint64]  # Two columns: bits 0-63 and 64-127.
+Bits = NDArray[np.integer[Any]]  # Unsigned in fact, but NumPy's stubs make a shift by an int signed.
 
 SCOREBOARDS = 6
 NO_SCOREBOARD = 7
@@ -54,7 +56,7 @@ class Field:
     shift: int
     width: int
 
-    def of(self, words: Words) -> NDArray[np.uint8]:
+    def of(self, words: Words) -> Bits:
         return (words[:, 1] >> self.shift).astype(np.uint8) & ((1 << self.width) - 1)
 
     def get(self, words: Words, index: int) -> int:
@@ -81,29 +83,29 @@ def word_at(words: Words, index: int) -> int:
     return int(words[index, 0]) | int(words[index, 1]) << 64
 
 
-def base_opcodes(words: Words) -> NDArray[np.uint64]:
+def base_opcodes(words: Words) -> Bits:
     return words[:, 0] & _BASE_OPCODE
 
 
-def destination(words: Words) -> NDArray[np.uint64]:
+def destination(words: Words) -> Bits:
     return words[:, 0] >> 16 & 0xFF
 
 
-def first_source(words: Words) -> NDArray[np.uint64]:
+def first_source(words: Words) -> Bits:
     return words[:, 0] >> 24 & 0xFF
 
 
 def is_unguarded(words: Words) -> NDArray[np.bool_]:
-    return np.equal(words[:, 0] >> GUARD_SHIFT & 0xF, 7)
+    return np.asarray(np.equal(words[:, 0] >> GUARD_SHIFT & 0xF, 7))
 
 
 def clears_predicates(words: Words) -> NDArray[np.bool_]:
     """`R2P PR, RZ, mask`."""
-    return np.equal(words[:, 0] & 0xFF000FFF, NO_REGISTER << 24 | _R2P_WITH_MASK)
+    return np.asarray(np.equal(words[:, 0] & 0xFF000FFF, NO_REGISTER << 24 | _R2P_WITH_MASK))
 
 
 def moves_immediate(words: Words, value: int) -> NDArray[np.bool_]:
-    return np.equal(words[:, 0] & 0xFFFFFFFF_00000FFF, value << 32 | _MOV_WITH_IMMEDIATE)
+    return np.asarray(np.equal(words[:, 0] & 0xFFFFFFFF_00000FFF, value << 32 | _MOV_WITH_IMMEDIATE))
 
 
 def compares_constant(words: Words, index: int) -> bool:
@@ -125,11 +127,13 @@ def set_stall(words: Words, index: int, cycles: int) -> None:
 
 def illegal_stalls(words: Words) -> NDArray[np.bool_]:
     stalls = STALL.of(words)
-    return (YIELD.of(words) == 1) & ((stalls == 0) | (stalls > LONGEST_YIELDING_STALL))
+    return np.asarray((YIELD.of(words) == 1) & ((stalls == 0) | (stalls > LONGEST_YIELDING_STALL)))
 
 
 def illegal_scoreboards(words: Words) -> NDArray[np.bool_]:
-    return np.logical_or(WRITE_SCOREBOARD.of(words) == SCOREBOARDS, READ_SCOREBOARD.of(words) == SCOREBOARDS)
+    return np.asarray(
+        np.logical_or(WRITE_SCOREBOARD.of(words) == SCOREBOARDS, READ_SCOREBOARD.of(words) == SCOREBOARDS)
+    )
 
 
 def zero_register(file: str, arch: int) -> int:
@@ -140,7 +144,7 @@ def zero_register(file: str, arch: int) -> int:
 def branch_distances(words: Words, arch: int) -> NDArray[np.int64]:
     """In bytes, from the end of each instruction."""
     upper = (words[:, 1] << 46).view(np.int64) >> 16 | (words[:, 0] >> 34).view(np.int64)
-    return 4 * (upper << 8 | (words[:, 0] >> 16 & 0xFF).view(np.int64) if arch >= 90 else upper)
+    return np.asarray(4 * (upper << 8 | (words[:, 0] >> 16 & 0xFF).view(np.int64) if arch >= 90 else upper))
 
 
 @cache
@@ -153,9 +157,9 @@ def _kept_fields(arch: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     return shifts, masks
 
 
-def form_keys(words: Words, arch: int) -> NDArray[np.uint64]:
+def form_keys(words: Words, arch: int) -> Bits:
     low, high = words[:, 0], words[:, 1]
-    keys: NDArray[np.uint64] = low & 0xFFF | (high >> 8 & (1 << _MODIFIER_BITS) - 1) << 12
+    keys: NDArray[Any] = low & 0xFFF | (high >> 8 & (1 << _MODIFIER_BITS) - 1) << 12
     shifts, masks = _kept_fields(arch)
     bases = base_opcodes(words).view(np.int64)
     rows = np.flatnonzero((masks != 0)[bases])

@@ -58,20 +58,39 @@ def test_triton_tensor_core_matmul(tmp_path):
         ("shrink", "x[i] > 0.5f ||", "x[i] >= 0.5f ||", "output_differs"),  # wrong at the threshold alone
         ("layernorm", "mean + 1e-5f", "mean - 1e-5f", "output_differs"),  # epsilon's sign
         ("softmax", "row = blockIdx.x * n;\n    float top = -I", "row = 0;\n    float top = -I", "race"),
-        ("softmax", "next = fmaxf(top, x[row + i]);\n        total = total * expf(top - next) + expf(x[row + i]",
-         "next = fmaxf(top, x[i]);\n        total = total * expf(top - next) + expf(x[i]", "output_differs"),
+        (
+            "softmax",
+            "next = fmaxf(top, x[row + i]);\n        total = total * expf(top - next) + expf(x[row + i]",
+            "next = fmaxf(top, x[i]);\n        total = total * expf(top - next) + expf(x[i]",
+            "output_differs",
+        ),
         ("attention", "values[i] = v[head +", "values[i] = v[", "output_differs"),  # the wrong head
         ("transpose", "if (row < rows && column < columns) y", "if (row < rows) y", "out_of_bounds"),
-        ("transpose", "if (row < rows && column < columns) y", "if (row < 5 && column < columns) y", "never_written"),
+        (
+            "transpose",
+            "if (row < rows && column < columns) y",
+            "if (row < 5 && column < columns) y",
+            "never_written",
+        ),
         ("reduction", "part[t] = own;\n    __syncthreads();", "part[t] = own;", "race"),
-        ("reduction", "part[t + step];\n        __syncthreads();", "part[t + step], __syncthreads();", "divergent_barrier"),
+        (
+            "reduction",
+            "part[t + step];\n        __syncthreads();",
+            "part[t + step], __syncthreads();",
+            "divergent_barrier",
+        ),
         ("reduction", "step = blockDim.x / 2", "step = blockDim.x", "uninitialized_read"),
         ("reduction", "y[0] = part[0];", "atomicAdd(y, part[0]);", "uninitialized_read"),  # never zeroed
         ("reduction", "y[0] = part[0];", "y[0] = ((float *)x)[0] = part[0];", "input_written"),
         ("reduction", "y[0] = part[0];", "y[0] = part[0] * 1.0000001f;", "output_differs"),
-        ("matmul", "b[(start + y) * n + column] : 0.0f", "b[(start + y) * n + column] : right[y + 8][x]", "uninitialized_read"),
+        (
+            "matmul",
+            "b[(start + y) * n + column] : 0.0f",
+            "b[(start + y) * n + column] : right[y + 8][x]",
+            "uninitialized_read",
+        ),
     ],
-)  # fmt: skip
+)
 def test_bugs_are_refuted(family, old, new, kind, tmp_path):
     proof = PORTABLE[family].prove(tmp_path, edited(SOURCE, old, new))
     assert proof.verdict == "refuted"

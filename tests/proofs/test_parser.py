@@ -13,7 +13,8 @@ from basalt_cert.proofs.ptx.stops import Deadline, Refused
 from basalt_cert.proofs.ptx.terms import workspace
 from tests.proofs.cases import KERNELS
 
-HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 p) {\n.reg .b32 %r<4>; .reg .b64 %rd;\n"
+HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n"
+HEAD += ".entry k(.param .u64 p) {\n.reg .b32 %r<4>; .reg .b64 %rd;\n"
 
 
 def run(body):

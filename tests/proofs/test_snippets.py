@@ -65,13 +65,18 @@ EQUAL = [
     ("x[0] + x[1]", "if (i == 0) s[0] = 0; __syncthreads(); atomicAdd(s, a); __syncthreads(); y[i] = s[0];"),
     ("x[0]", "s[0] = x[0]; y[i] = s[0];"),
     ("x[1 - i]", "s[i] = a; __syncwarp(3); y[i] = s[1 - i];"),
-    ("a > 0 ? a : b > 0 ? b : 0", "y[i] = 0; for (int j = i; j < 4; j += 2) if (x[j] > 0) { y[i] = x[j]; break; }"),
     (
-        "float m = fmaxf(fmaxf(x[0], x[1]), x[2]); y[i] = expf(a - m) / (expf(x[0] - m) + expf(x[1] - m) + expf(x[2] - m));",
-        "float m = -INFINITY, d = 0; for (int j = 0; j < 3; j++) "
-        "if (x[j] > m) d = d * expf(m - x[j]) + 1, m = x[j]; else d += expf(x[j] - m); y[i] = expf(a - m) / d;",
+        "a > 0 ? a : b > 0 ? b : 0",
+        "y[i] = 0; for (int j = i; j < 4; j += 2) if (x[j] > 0) { y[i] = x[j]; break; }",
     ),
-]  # fmt: skip
+    (
+        "float m = fmaxf(fmaxf(x[0], x[1]), x[2]); "
+        "y[i] = expf(a - m) / (expf(x[0] - m) + expf(x[1] - m) + expf(x[2] - m));",
+        "float m = -INFINITY, d = 0; for (int j = 0; j < 3; j++) "
+        "if (x[j] > m) d = d * expf(m - x[j]) + 1, m = x[j]; else d += expf(x[j] - m); "
+        "y[i] = expf(a - m) / d;",
+    ),
+]
 
 DIFFERENT = [
     ("a", "a == 1234.5f ? 0 : a", "output_differs"),

@@ -16,7 +16,7 @@ MISS_PROBABILITY = 2.0**-VECTORS  # Of the two signs that meet a wrong cell, at 
 _SCRAMBLED = 8  # further vectors, which read the size of a row's terms where their sum cancels
 _SAMPLED_ROWS = 64
 _PIECE_ELEMENTS = {True: 1 << 20, False: 1 << 26}  # widened at a time, by whether that is on the host
-# Honest noise, in multiples of roundoff times a row's typical projection. They decide the cost, not the verdict.
+# Honest noise, in multiples of roundoff times a row's typical projection. They set the cost, not the verdict.
 _RESULT_NOISE, _SUMMING_NOISE = 4.2, 2.0
 
 
@@ -78,7 +78,7 @@ def screen_exactly(a: Array, b: Array, c: Array, grain: float, generator: np.ran
 
 
 def _signs(generator: np.random.Generator, *shape: int) -> Array:
-    return generator.integers(0, 2, shape, np.int8) * np.float32(2) - 1
+    return np.asarray(generator.integers(0, 2, shape, np.int8) * np.float32(2) - 1)
 
 
 def _pieces(library: Library, x: Any) -> list[Any]:

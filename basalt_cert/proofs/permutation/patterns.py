@@ -73,7 +73,7 @@ def moved(values: Array, sources: Array) -> Array:
 
 
 def poison_heap(like: Array) -> None:
-    """Free some filled memory of the output's size, so that `np.empty` does not come back with old answers."""
+    """Free some filled memory of the output's size, so that `np.empty` does not hold old answers."""
     for _ in range(2):
         blocks = [np.full(like.nbytes, 0xA5, np.uint8) for _ in range(8)]
         del blocks

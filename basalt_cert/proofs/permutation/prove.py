@@ -77,4 +77,4 @@ def _summary(outcome: Outcome) -> str:
         return outcome.findings[0].message
     if outcome.verdict == "proved":
         return "The candidate only moves values, and its map is the reference's for every shape."
-    return f"Every bit pattern tried came through in the right place. Not proved, since {outcome.why_not_proved}."
+    return f"Every bit pattern tried came to the right place. Not proved, since {outcome.why_not_proved}."

@@ -1,4 +1,4 @@
-"""Runs a Python function on opaque tokens. If it gets through without looking at one, it only moves values."""
+"""Runs a Python function on opaque tokens. If it never looks at one, it only moves values."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn

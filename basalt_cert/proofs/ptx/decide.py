@@ -19,7 +19,7 @@ _SOLVER_SECONDS = 20
 
 
 class Decider:
-    """Each question returns a witness, returns None once it has proved that there is none, or is Undecided."""
+    """Each question returns a witness, or None once it has proved that there is none, or is Undecided."""
 
     def __init__(self, deadline: Deadline) -> None:
         self.samples = standard_samples()
@@ -97,7 +97,7 @@ class Decider:
 
 
 def _shape(a: Term, b: Term) -> tuple[bytes, int]:
-    """A digest that two pairs share only if renaming the variables turns one into the other; and their size."""
+    """A digest that two pairs share only if a renaming turns one into the other; and their size."""
     terms = subterms(a, b)
     place = {term: index for index, term in enumerate(terms)}
     rows = [

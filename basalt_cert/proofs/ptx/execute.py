@@ -183,7 +183,7 @@ def _private(declared: Variable, base: int, side: str) -> Callable[[object], Reg
 
 
 def _bind(buffer: Region, declared: Variable, base: int, side: str) -> Region:
-    """Let a buffer stand for the `__constant__` or `__device__` variable of its name, which the host fills."""
+    """Let a buffer stand for the `__constant__` or `__device__` variable of its name."""
     if buffer.size > declared.size:
         raise LaunchError(
             f"buffers.{buffer.name}: the {side}'s variable of that name has only {declared.size} bytes"

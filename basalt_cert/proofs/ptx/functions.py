@@ -22,6 +22,10 @@ PIECEWISE = ("test", "choice", "max")
 _LOWEST = -((1 << 128) - (1 << 104))
 
 
+def _magnitude(number: Number) -> Number:
+    return -number if number < 0 else number
+
+
 def _prime_powers(value: Number) -> dict[int, int]:
     """Of a positive rational. What is left after the small primes counts as one, or as a square."""
     powers: dict[int, int] = {}
@@ -44,7 +48,7 @@ class Functions(Ring):
 
     def _unit(self, a: Poly) -> tuple[Number, Poly]:
         """An expanded, non-zero polynomial as a positive number times one that leads with 1 or -1."""
-        size = abs(a[self.leader(a)])
+        size = _magnitude(a[self.leader(a)])
         return size, scaled(a, 1 / Fraction(size))
 
     def sole_atom(self, monomial: Monomial, kind: str) -> object:
@@ -58,7 +62,7 @@ class Functions(Ring):
         rest, result = {}, number(1)
         for monomial, c in self.expanded(a).items():
             inside = self.sole_atom(monomial, "log")
-            if isinstance(inside, int) and c.denominator == 1 and abs(c) <= 64:
+            if isinstance(inside, int) and c.denominator == 1 and -64 <= c <= 64:
                 result = self.distributed(result, self.power(self.factored(self.polys[inside]), int(c)))
             else:
                 rest[monomial] = c
@@ -72,7 +76,7 @@ class Functions(Ring):
         # Only what is surely positive can be split off.
         positive = tuple(pair for pair in powers if self._is_positive(pair[0]))
         rest: Poly = {(tuple(pair for pair in powers if pair not in positive), 0): 1 if c > 0 else -1}
-        factors = [(number(prime), power) for prime, power in _prime_powers(abs(c)).items()]
+        factors = [(number(prime), power) for prime, power in _prime_powers(_magnitude(c)).items()]
         factors += [(self.polys[self.atoms[atom].of], power) for atom, power in positive]
         factors += [] if rest == number(1) else [(rest, 1)]
         logs = [scaled(self.atom("log", self.key(factor)), power) for factor, power in factors]

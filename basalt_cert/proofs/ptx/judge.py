@@ -1,7 +1,6 @@
 """From executions to findings: the executor's faults, unwritten memory, and outputs that differ."""
 
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 from basalt_cert.proofs.model import Finding, ProofVerdict
@@ -17,6 +16,7 @@ from basalt_cert.proofs.ptx.terms import (
     ORDERED,
     Junk,
     Term,
+    Value,
     both,
     either,
     make,
@@ -77,7 +77,10 @@ class Judge:
         if not fault.is_certain:
             conditions = {self.routines.named(_condition(fault)): fault for fault in faults}
             left = [condition for condition in conditions if not self.decider.is_plainly_false(condition)]
-            sample = self.decider.occurrence(as_kind(reduce(either, left), "pred")) if left else None
+            any_left: Value = 0
+            for condition in left:
+                any_left = either(any_left, condition)
+            sample = self.decider.occurrence(as_kind(any_left, "pred")) if left else None
             if sample is None:
                 return
             condition = next(filter(sample.exact.value, left))
@@ -100,7 +103,7 @@ class Judge:
                 unwritten.append(index)
             elif (term := run.result(name, index)).flags & ORDERED:
                 source = next(v.data for v in variables(term) if v.flags & ORDERED)
-                reason = f"In the {run.side}, {name}[{index}] depends on {source.what}, and so on the threads' order"
+                reason = f"In the {run.side}, {name}[{index}] depends on {source.what}, and so on timing"
                 raise Refused(reason, source.where)
             elif term.flags & JUNK and not has_junk_bug and not self._has_strayed():
                 term = self.routines.named(term)
@@ -125,8 +128,8 @@ class Judge:
             if before != after:
                 source: Junk = next(v.data for v in filled.values if isinstance(v.data, Junk))
                 message = (
-                    f"In the {run.side}, {name}[{index}] depends on {source.what}, which holds no written value: "
-                    f"it is {before} if unwritten memory holds zeros, and {after} if it holds bytes of {byte:#x}."
+                    f"In the {run.side}, {name}[{index}] depends on {source.what}, which was never written: "
+                    f"it is {before} if that memory holds zeros, and {after} if it holds bytes of {byte:#x}."
                 )
                 inputs = sample.inputs(self.buffers, term)
                 witness = {"kernel": run.side, "buffer": name, "index": index, "inputs": inputs}
@@ -152,7 +155,7 @@ class Judge:
             sample = self.decider.difference(a, b)
         except Undecided:
             message = (
-                f"{name}[{index}] was not proved equal, and no input was found on which it differs by more than "
+                f"{name}[{index}] was not proved equal, and on no input tried does it differ by more than "
                 "the rounding of constants or the error of a math routine."
             )
             self.doubts.append(Finding(kind="undecided", message=message))

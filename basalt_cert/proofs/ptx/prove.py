@@ -68,7 +68,8 @@ def _summary(spec: Equivalence, judge: Judge) -> str:
     cells = sum(buffer.count for buffer in spec.buffers.values() if buffer.is_result)
     method = "normal form and Z3" if judge.decider.queries else "normal form"
     return (
-        f"{spec.candidate.kernel} equals {spec.reference.kernel} in {f'all {cells} cells' if cells > 1 else 'its one cell'} "
+        f"{spec.candidate.kernel} equals {spec.reference.kernel} "
+        f"in {f'all {cells} cells' if cells > 1 else 'its one cell'} "
         f"of output, by {method}. Neither has a race or a stray access."
     )
 

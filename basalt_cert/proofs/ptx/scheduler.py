@@ -24,7 +24,7 @@ def run_block(program: Program, threads: list[Thread], deadline: Deadline) -> No
         ready = []
         for key, group in list(waiting.items()):
             if _is_complete(group, threads):
-                ready += sorted(waiting.pop(key), key=lambda thread: thread.now.index)
+                ready += sorted(waiting.pop(key), key=lambda thread: thread.now.rank)
                 _meet(program, ready[-len(group) :])
     if waiting:
         group = min(waiting.values(), key=lambda group: len(_meeting(group[0]).members))
@@ -94,7 +94,7 @@ def _is_complete(group: list[Thread], threads: list[Thread]) -> bool:
 def _meet(program: Program, group: list[Thread]) -> None:
     first, leaders = group[0], dict[int, Thread]()
     for thread in group:
-        leader = leaders.setdefault(thread.now.index // WARP, thread)
+        leader = leaders.setdefault(thread.now.rank // WARP, thread)
         if _meeting(thread).aligned_at is not _meeting(leader).aligned_at:
             raise _divergence(leader, thread)
     try:

@@ -19,7 +19,8 @@ from basalt_cert.proofs.ptx.syntax import Function, Module
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 # Kernels include these by habit. NVRTC has none of them, and the prelude has what kernels want from them.
 _HOST_HEADER = re.compile(
-    r"^[ \t]*#[ \t]*include[ \t]*<(c?(assert|math|float|limits|std(int|io|lib|def))(\.h)?|cuda(_runtime)?\.h)>",
+    r"^[ \t]*#[ \t]*include[ \t]*"
+    r"<(c?(assert|math|float|limits|std(int|io|lib|def))(\.h)?|cuda(_runtime)?\.h)>",
     re.MULTILINE,
 )
 _PRELUDE = Path(__file__).with_name("prelude.h")

@@ -25,7 +25,7 @@ class Moment(NamedTuple):
 
     block: tuple[int, ...]
     position: tuple[int, ...]
-    index: int
+    rank: int  # within the block
     clock: int
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ class Thread:
         """Whether every schedule puts `earlier` before the present."""
         now = self.now
         return earlier.block is now.block and (
-            earlier.index == now.index or earlier.clock < self.seen[earlier.index]
+            earlier.rank == now.rank or earlier.clock < self.seen[earlier.rank]
         )
 
     def fork(self, condition: Term, other_side: int, join: int) -> None:

@@ -25,11 +25,11 @@ def _members(warp: int, mask: int, threads: int) -> list[int]:
 
 
 def warp_step(op: Op, mask: int | None, offer: Callable[[Thread, Registers], Any], act: Act) -> Step:
-    """Wait for the lanes named in the slot `mask`; or, with no mask, for all lanes at this very instruction."""
+    """Wait for the lanes named in the slot `mask`; or, with no mask, for all lanes at this instruction."""
 
     def step(thread: Thread, registers: Registers) -> int:
         lanes = 0xFFFFFFFF if mask is None else known(registers[mask], "mask of lanes")
-        warp, lane = divmod(thread.now.index, WARP)
+        warp, lane = divmod(thread.now.rank, WARP)
         if not lanes >> lane & 1:
             raise Refused(f"{thread.now} is not in its own mask of lanes, and PTX leaves the result open")
         key = (op.written.opcode, warp, lanes, op if mask is None else None)
@@ -99,7 +99,7 @@ def _shuffle(op: Op) -> Step:
 
     def offer(thread: Thread, registers: Registers) -> tuple[Value, int, int]:
         lane, b, c = (
-            thread.now.index % WARP,
+            thread.now.rank % WARP,
             known(registers[choice], "lane") & 31,
             known(registers[clamp], "width"),
         )
@@ -115,7 +115,7 @@ def _shuffle(op: Op) -> Step:
         return given, source if is_valid else lane, result
 
     def act(threads: list[Thread]) -> None:
-        given = {thread.now.index % WARP: offer_of(thread)[0] for thread in threads}
+        given = {thread.now.rank % WARP: offer_of(thread)[0] for thread in threads}
         for thread in threads:
             _, source, slot = offer_of(thread)
             if source in given:
@@ -136,7 +136,7 @@ def _vote_in_warp(op: Op) -> Step:
     target, vote = op.target(to, "b32" if mode == "ballot" else "pred"), op.predicate(given)
 
     def act(threads: list[Thread]) -> None:
-        votes = {thread.now.index % WARP: offer_of(thread)[1] for thread in threads}
+        votes = {thread.now.rank % WARP: offer_of(thread)[1] for thread in threads}
         if mode == "ballot":
             bits = [select(vote, 1 << lane, 0, 32) for lane, vote in votes.items()]
             _deliver(threads, reduce(integer("or", 32), bits))

@@ -1,4 +1,4 @@
-"""What every instruction's builder works with. A builder runs once, and the step it returns in each thread."""
+"""What instructions' builders work with. A builder runs once, and the step it returns in each thread."""
 
 import re
 from collections.abc import Callable
