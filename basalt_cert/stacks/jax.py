@@ -11,7 +11,7 @@ import numpy as np
 
 from basalt_cert.devices.model import Device
 from basalt_cert.home import cache_dir
-from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
 from basalt_cert.numerics.ops import MAX_RANKS, OPS
 from basalt_cert.stacks.calls import jax as calls
 from basalt_cert.stacks.model import MalformedResult, Memory, Stack, StackSpec, Window, ops_in
@@ -81,4 +81,17 @@ def load(spec: StackSpec, device: Device) -> Stack:
     if (ranks := jax.local_device_count(memory.device.platform)) == 1:
         del ops["all_reduce"]
     versions = {"jax": jax.__version__, "jaxlib": jaxlib.__version__}
-    return Stack(memory, ops, DTYPES + FP8_DTYPES, versions, ranks=ranks)
+    return Stack(memory, ops, DTYPES + FP8_DTYPES, versions, lacks=_lacks(ops["attention"]), ranks=ranks)
+
+
+def _lacks(attention: Callable[..., Any]) -> frozenset[tuple[str, str]]:
+    """Attention asks for a dot algorithm by dtype, which a back end may openly refuse to compile."""
+    lacks = set()
+    for dtype in DTYPES[1:]:
+        x = jax.device_put(np.ones((2, 8, 8), storage(dtype)))
+        try:
+            attention(x, x, x, None)
+        except (ValueError, RuntimeError) as error:
+            if "not supported" in str(error):
+                lacks |= {("attention", dtype), ("attention_backward", dtype)}
+    return frozenset(lacks)

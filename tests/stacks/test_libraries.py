@@ -1,0 +1,89 @@
+"""Each test asks the library itself first, and then demands the verdict that matches.
+
+So it stays true on another CPU or version, whether or not the fault shows there.
+"""
+
+import subprocess
+import sys
+
+import pytest
+
+from basalt_cert.stacks.catalogue import clblast_library
+
+
+def shows(code):
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"
+
+
+def run(kcert, stack, *contracts, level="standard"):
+    selected = [f"--contract={contract}" for contract in contracts]
+    result = kcert(
+        "run", "--device=cpu", f"--stack={stack}", f"--level={level}", *selected, "--no-audit", "--json"
+    )
+    assert result.checks("pass"), result.err
+    assert not result.checks("error")
+    return result.checks()
+
+
+def caught(check):
+    return check["verdict"] == "fail" or bool(check.get("relied_on"))
+
+
+def test_numpy(kcert):
+    stalls = shows("import numpy as n; print(n.ones(4096, 'f2').cumsum()[-1] < 4096)")
+    checks = run(kcert, "numpy", "C-PRC-01")
+    for op in ("cumsum", "scatter_add", "reduce_sum"):
+        assert caught(checks["C-PRC-01", op, "float16"]) == stalls
+        assert not caught(checks["C-PRC-01", op, "float32"])
+
+
+def test_torch(kcert):
+    leaks = shows(
+        "import torch as t; a = t.ones(32, 33).bfloat16(); a[1, 0] = t.nan\n"
+        "print(bool((a @ t.ones(33, 32).bfloat16())[0].isnan().any()))"
+    )
+    overflows = shows(
+        "import torch as t; x = t.full((1, 65536), 2.0).half()\n"
+        "print(bool(t.cat([x, -x], 1).sum(-1).isnan()))"
+    )
+    flushes = shows(
+        "import torch as t; a = t.full((64, 64), 2.0**-130).bfloat16()\n"
+        "print(not (a @ t.eye(64).bfloat16()).any())"
+    )
+    checks = run(kcert, "torch", "C-PRC-01", "C-PRC-03", "C-EXC-01", "C-ORD-03")
+    assert caught(checks["C-EXC-01", "matmul", "bfloat16"]) == leaks
+    assert caught(checks["C-PRC-01", "reduce_sum", "float16"]) or not overflows
+    assert caught(checks["C-PRC-03", "matmul", "bfloat16"]) == flushes
+    for control in [
+        ("C-PRC-01", "matmul"),
+        ("C-EXC-01", "matmul"),
+        ("C-PRC-01", "softmax_backward"),
+        ("C-ORD-03", "all_reduce"),
+    ]:
+        assert checks[*control, "float32"]["verdict"] == "pass"
+
+
+def test_torch_with_medium_precision(kcert):
+    narrows = shows(
+        "import torch as t; t.set_float32_matmul_precision('medium'); a = t.full((64, 64), 1 + 2.0**-12)\n"
+        "print(not t.equal(a @ t.eye(64), a))"
+    )
+    assert (
+        caught(run(kcert, "torch:medium", "C-PRC-01", level="quick")["C-PRC-01", "matmul", "float32"])
+        == narrows
+    )
+
+
+def test_jax(kcert):
+    flushes = shows("import jax; print(float(jax.numpy.full((2, 8), 2.0**-130).sum()) == 0)")
+    checks = run(kcert, "jax", "C-PRC-03", "C-EXC-02", level="quick")
+    assert caught(checks["C-PRC-03", "reduce_sum", "float32"]) == flushes
+    assert not caught(checks["C-PRC-03", "reduce_sum", "float16"])
+    assert checks["C-EXC-02", "gather", "float32"]["relied_on"]
+
+
+@pytest.mark.skipif(not clblast_library(), reason="needs CLBlast: apt install libclblast1")
+def test_clblast_joins_the_default_stacks(kcert):
+    result = kcert("run", "--device=opencl:0", "--contract=C-PRC-01", "--level=quick", "--no-audit", "--json")
+    assert [run["stack"]["name"] for run in result.predicate["runs"]] == ["opencl", "clblast"]
+    assert result.checks()["C-PRC-01", "matmul", "float32"]["verdict"] == "pass"
