@@ -142,6 +142,10 @@ class Audit(Record, frozen=True):
     files: tuple[sass.FileAudit, ...]
 
     @property
+    def title(self) -> str:
+        return "SASS audit" if self.arch == "all" else f"SASS audit for {self.arch}"
+
+    @property
     def calibrated(self) -> bool:
         return bool(self.calibration and self.calibration.holds)
 

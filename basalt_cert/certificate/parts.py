@@ -110,7 +110,7 @@ def _audit(audit: Audit) -> Part:
 
     names = _names([file.path for file in audit.files])
     checks = [(AUDIT, check(*pair)) for pair in zip(names, audit.files, strict=True)]
-    return Part(AUDIT, "NVIDIA", f"SASS audit for {audit.arch}", "audited", checks)
+    return Part(AUDIT, "NVIDIA", audit.title, "audited", checks)
 
 
 def _proofs(proofs: Sequence[Proof]) -> Iterator[Part]:

@@ -31,16 +31,19 @@ class Trust:
     def read_all(self, paths: Iterable[Path]) -> Iterator[Admitted]:
         """A folder may also hold reports, and files that never were certificates."""
         for path in paths:
-            if not path.is_dir():
-                yield self.read(path)
+            yield from self._read_folder(path) if path.is_dir() else [self.read(path)]
+
+    def _read_folder(self, folder: Path) -> Iterator[Admitted]:
+        seen: set[tuple[Path, str]] = set()  # A run's JSON and its page are one certificate.
+        for file in _candidates(folder):
+            try:
+                envelope = read_envelope(file)
+            except NotSignedError:
                 continue
-            for file in _candidates(path):
-                try:
-                    envelope = read_envelope(file)
-                except NotSignedError:
-                    continue
-                if envelope.statement.get("predicateType") != REPORT_TYPE:
-                    yield self._admit(as_certificate(envelope, file), file)
+            twins = file.with_suffix(""), envelope.digest
+            if twins not in seen and envelope.statement.get("predicateType") != REPORT_TYPE:
+                seen.add(twins)
+                yield self._admit(as_certificate(envelope, file), file)
 
     def _admit(self, certificate: Certificate, path: Path) -> Admitted:
         signer, predicate = certificate.envelope.signer_id, certificate.predicate

@@ -21,8 +21,8 @@ def warnings(report: Report) -> list[str]:
     unknown = sum(not source.trusted for source in report.sources)
     partial = sum(source.stands and not source.complete for source in report.sources)
     counted = (
-        (unknown, "from unknown signers, taken at the issuer's word"),
-        (partial, "of partial runs"),
+        (unknown, "from an unknown signer, taken at the issuer's word"),
+        (partial, "marked partial"),
     )
     return [f"Includes {words.plural(count, 'certificate')} {what}." for count, what in counted if count]
 

@@ -61,7 +61,7 @@ def print_certificate(predicate: Predicate, path: str, limit: int | None = None)
         _print_soak(out, soak, path, limit)
     for audit in predicate.audits:
         out.print()
-        out.print(text(f"SASS audit for {audit.arch}", "bold"))
+        out.print(text(audit.title, "bold"))
         print_audits(audit.files)
         out.print(text(words.audit_calibration(audit), "dim" if audit.calibrated else "yellow"))
     if predicate.proofs:

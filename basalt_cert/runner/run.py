@@ -197,7 +197,7 @@ class _Session:
         share_out(
             ops, [Checker(stack, calibrator, self._plan.settings) for stack, calibrator in lanes], judge
         )
-        self._progress(task, f"{len(pending)} checks run", len(pending), len(pending))
+        self._progress(task, f"checks run: {len(pending)}", len(pending), len(pending))
         return done, traits
 
 

@@ -97,7 +97,7 @@ class _Hunt:
 
     @property
     def summary(self) -> str:
-        return f"{self.calls.total():,} products checked, {len(self.events):,} events"
+        return f"{self.calls.total():,} products checked, events: {len(self.events):,}"
 
     @property
     def reason_to_stop(self) -> str:

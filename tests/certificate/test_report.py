@@ -17,6 +17,7 @@ def report_of(folder, predicates):
 def test_a_duplicate_counts_once_and_the_newest_stands(tmp_path):
     mended = with_checks(stored(), lambda _, check: check.verdict == "fail", verdict="pass")
     save(tmp_path / "0.html", stored())
+    save(tmp_path / "copy.json", stored())
     report = report_of(tmp_path, [stored(), replace(mended, created="2999-01-01T00:00:00Z")])
     assert (report.duplicates, len(report.entries), report.vendors[0].pass_percent) == (1, 1, 100)
     assert [source.stands for source in report.sources] == [False, True]

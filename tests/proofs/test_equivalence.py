@@ -57,7 +57,12 @@ def test_triton_tensor_core_matmul(tmp_path):
     [
         ("shrink", "x[i] > 0.5f ||", "x[i] >= 0.5f ||", "output_differs"),  # wrong at the threshold alone
         ("layernorm", "mean + 1e-5f", "mean - 1e-5f", "output_differs"),  # epsilon's sign
-        ("softmax", "row = blockIdx.x * n;\n    float top = -I", "row = 0;\n    float top = -I", "race"),
+        (
+            "softmax",
+            "row = blockIdx.x * n;\n    float top = -I",
+            "row = 0;\n    float top = -I",
+            "never_written",
+        ),
         (
             "softmax",
             "next = fmaxf(top, x[row + i]);\n        total = total * expf(top - next) + expf(x[row + i]",

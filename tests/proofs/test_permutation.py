@@ -76,7 +76,7 @@ def test_a_black_box_is_only_tested(candidate, tmp_path):
         "x.T + 0",
         "x.T if x.dtype == object else -x.T",
         "ragged",
-        "x",
+        "x[:]",
         "x[99]",
     ],
 )

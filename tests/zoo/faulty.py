@@ -341,7 +341,7 @@ cmp3(
     lambda q, k, v, m: dot(softmax(scores(q, k, m) * F32(max(q.shape[2] / 64, 1) ** 0.5)), v),
 )
 cmp3("transpose", "tail_rows_stale", tail_rows_stale)
-cmp3("gather", "16_bit_index", lambda table, index: table[index.astype(np.int16) % len(table)])
+cmp3("gather", "16_bit_index", lambda table, index: table[index.astype(np.int16).astype(int) % len(table)])
 cmp3("relu", "first_1024_rows", lambda x: np.maximum(x, 0) * (np.arange(len(x)) < 1024)[:, None])
 
 

@@ -26,13 +26,13 @@ Point: TypeAlias = dict[str, int]
 _Bounded: TypeAlias = Annotated[int, Meta(ge=-(2**52), le=2**52)]  # a witness must survive JSON
 
 
-class _Range(Struct, frozen=True, forbid_unknown_fields=True):
+class Range(Struct, frozen=True, forbid_unknown_fields=True):
     min: _Bounded
     max: _Bounded
     step: Annotated[int, Meta(ge=1)] = 1
 
 
-class _File(Struct, frozen=True, forbid_unknown_fields=True):
+class ProofFile(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Literal["nki"]
     kernel: str
     args: list[Any]
@@ -71,7 +71,7 @@ def symbolic(values: range) -> Int:
 
 
 def read_spec(path: Path) -> Spec:
-    given, _ = read_toml(path, _File)
+    given, _ = read_toml(path, ProofFile)
     file, _, function = given.kernel.rpartition(":")
     if not file or not function.isidentifier():
         raise InputError(f'{path}: kernel: write it as "file.py:function", not {given.kernel!r}')
@@ -89,7 +89,7 @@ def read_spec(path: Path) -> Spec:
 
 
 def _range(name: str, table: Any, where: str) -> range:
-    given = convert(table, _Range, where)
+    given = convert(table, Range, where)
     if not name.isidentifier():
         raise InputError(f"{where}: the name of a range must be like that of a Python variable")
     if given.min > given.max:

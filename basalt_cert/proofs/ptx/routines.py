@@ -8,11 +8,13 @@ from contextlib import suppress
 
 from basalt_cert.errors import DeviceError
 from basalt_cert.proofs.ptx.execute import execute
+from basalt_cert.proofs.ptx.numbers import decode, mp
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.sources import ptx_of_routines
 from basalt_cert.proofs.ptx.spec import Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline
-from basalt_cert.proofs.ptx.terms import BITWISE, EXPONENTIAL, Term, make, remake
+from basalt_cert.proofs.ptx.terms import BITWISE, EXPONENTIAL, NON_FINITE, Term, make, remake
+from basalt_cert.proofs.ptx.values import as_kind, convert
 
 FUNCTIONS = ("exp", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh", "sinh", "cosh", "erf", "erfc")
 _COMMUTATIVE = ("add", "mul", "fma", "iadd", "and", "or", "xor", "both")
@@ -43,7 +45,21 @@ class Routines:
                 return make("add", term.kind, call, self.named(c))
             if a.op == "neg" and (call := self._call(make("mul", term.kind, a.args[0], b))):
                 return make("add", term.kind, make("neg", term.kind, call), self.named(c))
+        if term.op == "select" and (scaled := self._scaled_call(term)):
+            return scaled
         return remake(term, [self.named(arg) for arg in term.args])
+
+    def _scaled_call(self, term: Term) -> Term | None:
+        """A positive factor leaves an infinity alone, so the compiler moves it into a routine's other arm."""
+        condition, *arms = term.args
+        for special, product in (arms, arms[::-1]):
+            if special.op == "const" and special.flags & NON_FINITE and product.op == "mul":
+                for inner, factor in (product.args, product.args[::-1]):
+                    if factor.op == "const" and 0 < decode(factor.data, factor.kind) < mp.inf:
+                        bare = remake(term, [condition, *(inner if arm is product else arm for arm in arms)])
+                        if call := self._call(bare):
+                            return make("mul", term.kind, call, factor)
+        return None
 
     def _call(self, term: Term) -> Term | None:
         if self._patterns is None:
@@ -79,6 +95,9 @@ def _match(pattern: Term, term: Term, bindings: Bindings) -> Bindings | None:
     if (pattern.op, pattern.data, len(pattern.args)) != (term.op, term.data, len(term.args)):
         return None
     orders = [term.args]
+    if term.op in ("lt", "le", "eq") and (pattern.args[0].kind, term.args[0].kind) == ("f64", "f32"):
+        # The compiler compares a widened float before it is widened, which gives the same answer.
+        orders = [tuple(as_kind(convert(arg, "f32", "f64"), "f64") for arg in term.args)]
     if term.op in _COMMUTATIVE:
         orders.append((term.args[1], term.args[0], *term.args[2:]))
     for args in orders:
