@@ -82,3 +82,5 @@ def install(extras):
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", target]
     if subprocess.call(pip, stdout=sys.stderr):
         give_up("pip could not install the dependencies; its reason is above")
+    # pip does this for all but an editable package, and where Python may not, every worker would pay.
+    subprocess.call([PYTHON, "-m", "compileall", "-q", ROOT / "basalt_cert"], stdout=sys.stderr)

@@ -133,11 +133,20 @@ def _totals_hold(predicate: Predicate) -> bool:
     contracts = [contract for run in predicate.runs for contract in run.contracts]
     checks = [(contract, check) for contract in contracts for check in contract.checks]
     return (
-        predicate.vendors == scored(predicate).vendors
+        _figures(predicate) == _figures(scored(predicate))
         and all(c.verdict == worst(check.verdict for check in c.checks) for c in contracts)
         and all(contract.calibration.calibrated for contract, check in checks if check.verdict == "pass")
         and not (predicate.complete and any(check.verdict == "not_run" for _, check in checks))
     )
+
+
+def _figures(predicate: Predicate) -> list[object]:
+    """Without the parts' titles, which a later release may word otherwise."""
+    return [
+        (vendor.name, each.pass_percent, each.strict_percent, each.coverage_percent, each.counts)
+        for vendor in predicate.vendors
+        for each in (vendor, *vendor.parts)
+    ]
 
 
 def _unsealed(text: str) -> Envelope:

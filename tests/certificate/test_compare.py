@@ -88,7 +88,7 @@ def test_the_command_exits_1_on_a_regression_only(kcert):
 def test_altered_and_unknown_certificates_are_refused_by_name(kcert, command):
     own = save(kcert.folder / "own.json", stored())
     theirs = save(kcert.folder / "theirs.json", stored(), Ed25519PrivateKey.generate())
-    kcert.write("altered.json", own.read_text().replace('"fail"', '"pass"', 1))
+    kcert.write("altered.json", own.read_text().replace('"verdict": "fail"', '"verdict": "pass"', 1))
     altered, unknown = kcert(command, own, "altered.json"), kcert(command, own, theirs)
     assert (altered.status, unknown.status) == (1, 3)
     assert "altered.json" in altered.err

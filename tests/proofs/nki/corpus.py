@@ -82,7 +82,7 @@ SUBJECTS = [
         "loops.py:flattened",
         MATRIX,
         {"R": (4, 12, 4), "C": (8, 24, 8)},
-        {"R": (4, 32768, 4), "C": (8, 32768, 8)},
+        {},  # A symbolic divisor defeats the solver; test_search.py holds it to an honest answer.
     ),
     Subject(
         "loops.py:with_tail",

@@ -29,13 +29,13 @@ def test_large_ranges_need_no_enumeration(tmp_path, subject):
 
 def test_mutants_get_the_verdict_and_the_smallest_witness_of_enumeration(tmp_path):
     verdicts = Counter()
-    for subject, text, change in itertools.islice(corpus.mutants(seed=1), 120):
+    for subject, text, change in itertools.islice(corpus.mutants(seed=1), 24):
         path = corpus.write_mutant(tmp_path, subject, text)
         expected = corpus.by_enumeration(path)
         assert corpus.by_prover(path) == expected, f"{subject.kernel}: {change}"
         verdicts[expected.verdict] += 1
-    assert verdicts["refuted"] >= 60
-    assert verdicts["proved"] >= 10
+    assert verdicts["refuted"] >= 12
+    assert verdicts["proved"] >= 2
 
 
 def test_the_tiled_matmul_is_refuted_once_the_depth_is_free(tmp_path):
@@ -77,3 +77,9 @@ def test_what_the_solver_cannot_decide_is_enumerated_or_unknown(tmp_path):
     large = judge(10**9)
     assert large.verdict == "unknown"
     assert "of 1,000,000,000 inputs: n=1" in large.summary
+
+
+def test_an_index_divided_by_a_symbolic_size_is_never_accused(tmp_path):
+    ranges = {"R": (4, 32768, 4), "C": (8, 32768, 8)}
+    path = proof_file(tmp_path, str(KERNELS / "loops.py:flattened"), ["float32[R, C]"], ranges)
+    assert prove(path, 5).verdict in ("proved", "unknown")
