@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from basalt_cert.certificate.model import Check, Witness
+from basalt_cert.certificate.model import Check, Traits, Witness
 from basalt_cert.contract.coarse import coarse
 from basalt_cert.contract.model import Contract
 from basalt_cert.contract.plan import cases_of
 from basalt_cert.runner.calibrate import Calibrator
 from basalt_cert.runner.explain import diagnose, witness
+from basalt_cert.runner.fingerprint import fingerprint
 from basalt_cert.runner.privacy import scrub
 from basalt_cert.runner.remote import RemoteStack
 from basalt_cert.runner.settings import Settings
@@ -41,6 +43,9 @@ class Checker:
         tally = run_cases(contract, cases, self.stack, stray=settings.stray)
         self._hangs[op] = self._hangs[op] + 1 if tally.error and isinstance(tally.error[1], HungError) else 0
         return Check(op=op, dtype=dtype, **self._conclusion(contract, tally), **_figures(tally))
+
+    def fingerprint(self, op: str, checks: Sequence[Check]) -> dict[str, Traits]:
+        return fingerprint(self.stack, op, checks)
 
     def _conclusion(self, contract: Contract, tally: Tally) -> dict[str, Any]:
         if tally.failure:

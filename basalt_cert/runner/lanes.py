@@ -1,4 +1,4 @@
-"""Two lanes of work at once: while one waits for its worker, the other computes an oracle."""
+"""Two lanes of work at once, each with a worker of its own."""
 
 import ctypes
 import platform
@@ -13,7 +13,7 @@ from basalt_cert.devices.model import Device
 Job = TypeVar("Job")
 Lane = TypeVar("Lane")
 
-LANES = 2  # The judge holds the interpreter's lock about half of the time, so a third would add little.
+LANES = 2  # Each loads the stack, which for a framework takes up to a gigabyte.
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -29,7 +29,7 @@ from basalt_cert.numerics.ops import OPS
 from basalt_cert.proofs.model import Proof
 from basalt_cert.runner.calibrate import Calibrator
 from basalt_cert.runner.check import Checker
-from basalt_cert.runner.fingerprint import fingerprint
+from basalt_cert.runner.deputy import Deputy
 from basalt_cert.runner.lanes import LANES, lanes_on, share_out, tune_allocator
 from basalt_cert.runner.machine_code import audit_machine
 from basalt_cert.runner.privacy import scrub, scrubbed
@@ -80,43 +80,39 @@ def certify(plan: Plan, worker: Worker, progress: Progress = lambda *_: None) ->
 
 @dataclass
 class _Opened:
-    """A subject, loaded once in each of its workers, or the error that it met in loading."""
+    """A subject, loaded in its worker, or the error that it met in loading."""
 
     subject: Subject
-    workers: list[Worker]
-    stacks: list[RemoteStack] = field(default_factory=list)
+    worker: Worker
+    stack: RemoteStack | None = None
     error: DeviceError | None = None
 
-    def open(self, count: int, settings: Settings) -> None:
+    def open(self, settings: Settings) -> None:
         try:
-            for worker in self.workers[len(self.stacks) : count]:
-                self.stacks.append(open_stack(worker, self.subject, settings.call_seconds))
+            self.stack = self.stack or open_stack(self.worker, self.subject, settings.call_seconds)
         except DeviceError as error:
             self.error = error
 
     @property
     def device(self) -> Device:
-        return self.stacks[0].device if self.stacks else self.subject.device
+        return self.stack.device if self.stack else self.subject.device
 
 
 class _Session:
     def __init__(self, plan: Plan, worker: Worker, progress: Progress, closing: ExitStack) -> None:
         self._plan, self._progress, self._closing = plan, progress, closing
-        self._calibration_workers = [worker, *self._workers(LANES - 1)]
+        self._calibration_workers = [worker, *(closing.enter_context(Worker()) for _ in range(LANES - 1))]
         self._calibrators = [Calibrator(worker, plan.settings) for worker in self._calibration_workers]
         self._calibrations: dict[str, dict[str, Calibration]] = {}
-
-    def _workers(self, count: int) -> list[Worker]:
-        return [self._closing.enter_context(Worker()) for _ in range(count)]
 
     def runs(self) -> tuple[Run, ...]:
         distinct: dict[object, _Opened] = {}
         for subject in self._plan.subjects:
-            opened = _Opened(subject, self._workers(LANES))
+            opened = _Opened(subject, self._closing.enter_context(Worker()))
             if subject.spec.kind == FILE:  # A mistake in one is reported before any work is done.
                 self._vacate(subject.device, self._calibration_workers)
-                opened.open(1, self._plan.settings)
-                self._vacate(opened.device, opened.workers)
+                opened.open(self._plan.settings)
+                self._vacate(opened.device, [opened.worker])
             distinct.setdefault((subject.spec, opened.device.id), opened)
         return tuple(map(self._run, distinct.values()))
 
@@ -144,19 +140,24 @@ class _Session:
     def _run(self, opened: _Opened) -> Run:
         plan, device = self._plan, opened.device
         calibrations = self._calibrated_on(device)
-        for worker in opened.workers[: 1 if opened.stacks else lanes_on(device)]:
-            worker.start()  # All at once, so that their imports overlap.
-        opened.open(1, plan.settings)
         slots = [(contract, *pair) for contract in plan.suite for pair in checks_of(contract)]
-        checks = {
-            (c.id, op, dtype): _settled(calibrations.get(c.id), opened, op, dtype) for c, op, dtype in slots
-        }
-        pending = [(c, op, dtype) for c, op, dtype in slots if not checks[c.id, op, dtype]]
-        tested = stack_record(opened.subject.spec, opened.stacks[0] if opened.stacks else None)
-        judged, traits = self._judge(opened, pending, f"{tested.name} on {device.id}")
-        checks |= judged
-        for worker in opened.workers:
-            worker.close()
+        with opened.worker, ExitStack() as closing:
+            # A file with one op has work for one lane. The others start first, so that all imports overlap.
+            lanes = min(lanes_on(device), len(_ops_of(opened.stack)) if opened.stack else LANES)
+            deputies = [
+                closing.enter_context(Deputy(opened.subject, plan.settings)) for _ in range(lanes - 1)
+            ]
+            opened.open(plan.settings)
+            checks = {
+                (c.id, op, dtype): _settled(calibrations.get(c.id), opened, op, dtype)
+                for c, op, dtype in slots
+            }
+            pending = [(c, op, dtype) for c, op, dtype in slots if not checks[c.id, op, dtype]]
+            tested = stack_record(opened.subject.spec, opened.stack)
+            traits: dict[str, Traits] = {}
+            if opened.stack:
+                judged, traits = self._judge(opened.stack, deputies, pending, f"{tested.name} on {device.id}")
+                checks |= judged
 
         def result(contract: Contract) -> ContractResult:
             own = tuple(check for (owner, _, _), check in checks.items() if owner == contract.id and check)
@@ -170,49 +171,52 @@ class _Session:
             device=device,
             stack=tested,
             contracts=tuple(map(result, plan.suite)),
-            coarse=any(map(plan.settings.coarse_for, opened.stacks)),
+            coarse=bool(opened.stack and plan.settings.coarse_for(opened.stack)),
             fingerprint=dict(sorted(traits.items())),
         )
 
     def _judge(
-        self, opened: _Opened, pending: Sequence[tuple[Contract, str, str]], task: str
+        self,
+        stack: RemoteStack,
+        deputies: Sequence[Deputy],
+        pending: Sequence[tuple[Contract, str, str]],
+        task: str,
     ) -> tuple[dict[tuple[str, str, str], Check], dict[str, Traits]]:
         """All checks of an op go to one worker, in order, so that a fault which counts calls repeats."""
         done: dict[tuple[str, str, str], Check] = {}
         traits: dict[str, Traits] = {}
-        ops = (
-            [op for op in OPS if any(opened.stacks[0].offers(op, dtype) for dtype in OPS[op].dtypes)]
-            if opened.stacks
-            else []
-        )
-        opened.open(min(lanes_on(opened.device), len(ops)), self._plan.settings)
-        lanes = zip(opened.stacks, self._calibrators, strict=False)
 
-        def judge(checker: Checker, op: str) -> None:
+        def judge(checker: Checker | Deputy, op: str) -> None:
             for contract, _, dtype in (slot for slot in pending if slot[1] == op):
                 self._progress(task, f"{contract.id} {op} {dtype}", len(done), len(pending))
                 done[contract.id, op, dtype] = checker.check(contract, op, dtype)
-            traits.update(fingerprint(checker.stack, op, [c for c in list(done.values()) if c.op == op]))
+            traits.update(checker.fingerprint(op, [c for c in list(done.values()) if c.op == op]))
 
-        share_out(
-            ops, [Checker(stack, calibrator, self._plan.settings) for stack, calibrator in lanes], judge
-        )
+        own = Checker(stack, self._calibrators[0], self._plan.settings)
+        lanes: list[Checker | Deputy] = [own, *filter(Deputy.has_loaded, deputies)]
+        share_out(_ops_of(stack), lanes, judge)
         self._progress(task, f"checks run: {len(pending)}", len(pending), len(pending))
         return done, traits
+
+
+def _ops_of(stack: RemoteStack) -> list[str]:
+    """Collectives first: they take longest, and one lane should not be left alone with them at the end."""
+    offered = [name for name, op in OPS.items() if any(stack.offers(name, dtype) for dtype in op.dtypes)]
+    return sorted(offered, key=lambda name: "P" not in OPS[name].result)
 
 
 def _settled(calibration: Calibration | None, opened: _Opened, op: str, dtype: str) -> Check | None:
     """The check, if its verdict is known without running it."""
     if calibration is None:
         return Check(op=op, dtype=dtype, verdict="not_run", diagnosis="")
-    if not opened.stacks:
+    if not opened.stack:
         return Check(
             op=op,
             dtype=dtype,
             verdict="error",
             diagnosis=f"The stack did not load: {scrub(str(opened.error))}",
         )
-    if not opened.stacks[0].offers(op, dtype):
+    if not opened.stack.offers(op, dtype):
         return Check(op=op, dtype=dtype, verdict="unsupported", diagnosis="")
     if not calibration.calibrated:
         return Check(op=op, dtype=dtype, verdict="uncalibrated", diagnosis=calibration.note)

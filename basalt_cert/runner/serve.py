@@ -1,6 +1,5 @@
 """The worker's side: the one process in which drivers and kernels run."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -28,10 +27,9 @@ from basalt_cert.runner.messages import (
     receive,
     send,
 )
+from basalt_cert.runner.worker import end_with_parent
 from basalt_cert.stacks import portable
 from basalt_cert.stacks.catalogue import load_stack
-
-_PR_SET_PDEATHSIG = 1
 
 
 def _try(device: Device) -> Devices:
@@ -56,8 +54,7 @@ def answer(request: Request, benches: dict[int, Bench]) -> Reply:
 
 
 def serve() -> None:
-    if sys.platform == "linux":  # If kcert is killed outright, a hung kernel must not outlive it.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent(getattr(signal, "SIGKILL", signal.SIGTERM))
     # Take the pipes out of reach of kernels that print or read.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -80,7 +77,3 @@ def serve() -> None:
         except Exception as error:
             reply = Trouble(describe(error))
         send(replies, reply)
-
-
-if __name__ == "__main__":
-    serve()

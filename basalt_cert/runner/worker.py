@@ -1,5 +1,6 @@
 """kcert's side of the worker: start it, hold it to a time limit, and replace it when it dies."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -22,12 +23,23 @@ R = TypeVar("R")
 
 _PIPE_BYTES = 1 << 18  # Most calls then cross in one write.
 _REPLIES: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
-# The package's own folder goes last on the path, and the working folder not at all (-P).
-_BOOT = "import sys; sys.path.append(sys.argv.pop()); from basalt_cert.runner.serve import serve; serve()"
+_PR_SET_PDEATHSIG = 1
 
 
 class HungError(DeviceError):
     """The worker passed its time limit and was killed."""
+
+
+def command_serving(module: str) -> list[str]:
+    """The package's own folder goes last on the path, and the working folder not at all (-P)."""
+    boot = f"import sys; sys.path.append(sys.argv.pop()); from {module} import serve; serve()"
+    return [sys.executable, "-P", "-c", boot, str(Path(__file__).parents[2])]
+
+
+def end_with_parent(how: signal.Signals) -> None:
+    """If kcert is killed outright, a hung kernel must not outlive it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, how)
 
 
 def _environment() -> dict[str, str]:
@@ -69,11 +81,10 @@ class Worker:
         if self._process is None:
             self._log.truncate(0)
             self._log.seek(0)
-            command = [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2])]
             # In a session of its own, so that Ctrl-C reaches kcert alone and we can kill its children too.
             self._process = self._parent_thread.submit(
                 subprocess.Popen,
-                command,
+                command_serving("basalt_cert.runner.serve"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,

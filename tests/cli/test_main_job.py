@@ -14,7 +14,9 @@ from tests.support import ROOT, Kcert
 @pytest.fixture(scope="module")
 def main_job(tmp_path_factory):
     kcert = Kcert(tmp_path_factory.mktemp("main-job"))
-    return kcert, kcert("run", "--device=opencl:0", "--stack=opencl", "--no-audit", "--json", KCERT_NODE="bench")
+    return kcert, kcert(
+        "run", "--device=opencl:0", "--stack=opencl", "--no-audit", "--json", KCERT_NODE="bench"
+    )
 
 
 def test_twelve_contracts_calibrate_and_pass_on_the_embedded_device(main_job):
@@ -190,8 +192,19 @@ def test_an_interrupted_run_leaves_no_worker_and_no_file(kcert, how):
 def test_a_kernel_builds_with_no_path(kcert):
     """PoCL links each new kernel with the first `ld` on PATH, and aborts if there is none."""
     source = (ROOT / "examples/stacks/relu_opencl.py").read_text()
-    kcert.write("k.py", source.replace("int n", f"int n{time.time_ns()}, int n").replace("x, x.size,", "x, 0, x.size,"))
-    result = kcert("run", "--device=opencl:0", "--stack=k.py", "--contract=C-PRC-03", "--level=quick", "--no-audit", PATH="")
+    kcert.write(
+        "k.py",
+        source.replace("int n", f"int n{time.time_ns()}, int n").replace("x, x.size,", "x, 0, x.size,"),
+    )
+    result = kcert(
+        "run",
+        "--device=opencl:0",
+        "--stack=k.py",
+        "--contract=C-PRC-03",
+        "--level=quick",
+        "--no-audit",
+        PATH="",
+    )
     assert result.status == 0, result.err
 
 
