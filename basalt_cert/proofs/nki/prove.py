@@ -8,7 +8,9 @@ from basalt_cert.proofs.model import Finding, Proof, ProofVerdict
 from basalt_cert.proofs.nki.search import Outcome, count, search
 from basalt_cert.proofs.nki.spec import Point, Region, Spec, read_spec
 from basalt_cert.proofs.nki.stops import Unmodelled
+from basalt_cert.proofs.nki.waste import oversized_tiles
 
+_SECONDS_FOR_ADVICE = 2
 _SHOWN_REGIONS = 3
 
 
@@ -25,6 +27,8 @@ def prove(path: Path, seconds: float) -> Proof:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     verdict, summary, findings = _judge(spec, outcome)
+    if verdict == "proved":
+        findings += oversized_tiles(spec, min(started + seconds, time.monotonic() + _SECONDS_FOR_ADVICE))
     return Proof(
         file=str(path),
         kind="nki",

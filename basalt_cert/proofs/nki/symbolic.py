@@ -57,7 +57,7 @@ class Symbolic(Machine):
     ) -> None:
         super().__init__(limits, deadline)
         self._solver, self._choices, self._unrolled = solver, list(choices), unrolled
-        self._writes: list[Write] = []
+        self.writes: list[Write] = []
         self.facts: Truth = every(*choices)
         self.loops: dict[Atom, Scope] = {}
         self.other_paths: list[list[Truth]] = []
@@ -180,13 +180,13 @@ class Symbolic(Machine):
         self.suspect(kind, every(inside, negate(holds(at))))
 
     def write(self, target: Tensor, flows: list[Flow]) -> None:
-        self._writes.append(Write(len(self._writes), self.place, self.scopes, target, flows))
+        self.writes.append(Write(len(self.writes), self.place, self.scopes, target, flows))
 
     def was_written(self, storage: Storage) -> bool:
-        return any(write.target.storage is storage for write in self._writes)
+        return any(write.target.storage is storage for write in self.writes)
 
     def finish(self, outputs: list[Tensor]) -> None:
-        dataflow = Dataflow(self._writes, self.is_possible)
+        dataflow = Dataflow(self.writes, self.is_possible)
         for write, undefined in dataflow.undefined_stores():
             self.place = write.place
             self.suspect("unwritten_read", undefined)

@@ -153,3 +153,14 @@ def test_any_argument_text_is_read_or_refused_with_a_message(tmp_path):
             assert "proof.toml" in str(error)
             tally["bad"] += 1
     assert set(tally) == {"proved", "bad"}
+
+
+@pytest.mark.parametrize(("width", "kinds"), [(512, ["oversized_tile"]), (128, [])])
+def test_a_tile_far_wider_than_its_contents_is_named_but_not_refuted(tmp_path, width, kinds):
+    body = f"""
+        tile = nl.ndarray((x.shape[0], {width}), x.dtype, buffer=nl.sbuf)
+        tile[:, 0:128] = nl.load(x)
+        nl.store(out, tile[:, 0:128])
+    """
+    proof = prove(snippet(tmp_path, OLDER, body, ["float32[R, 128]"], ROWS), 60)
+    assert (proof.verdict, [finding.kind for finding in proof.findings]) == ("proved", kinds)
