@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import Device, Extent
 from basalt_cert.devices.pocl import name_unknown_cpu
 from basalt_cert.errors import DeviceError, describe
@@ -63,7 +64,8 @@ def _describe(index: int, handle: Any) -> Device:
     return Device(
         id=f"opencl:{index}",
         name=handle.name.strip(),
-        maker=handle.vendor.strip(),
+        # On a processor, `vendor` may name whoever wrote the runtime.
+        maker=host_device().maker if _kind(handle) == "cpu" else handle.vendor.strip(),
         kind=_kind(handle),
         driver=f"{handle.platform.name.strip()} {handle.driver_version.strip()}",
         uuid=_uuid(handle),
