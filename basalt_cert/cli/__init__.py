@@ -3,6 +3,7 @@
 They import the library inside their commands, so that `--help` loads neither NumPy nor a driver.
 """
 
+import os
 import signal
 import sys
 from typing import Annotated
@@ -79,6 +80,13 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="kcert")
+    except OSError as error:  # such as a full disk behind standard output
+        print(
+            f"kcert: {error.filename or 'cannot go on'}: {error.strerror or error}",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(Exit.BAD_INPUT)  # Python's own exit would flush, and fail, again.
     except KcertError as error:
         from basalt_cert.render.console import say
 

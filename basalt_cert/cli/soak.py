@@ -43,7 +43,7 @@ def soak(
     from basalt_cert.runner.worker import Worker
     from basalt_cert.stacks.catalogue import parse_stack
 
-    if stack == "all":
+    if stack and stack.lower() == "all":
         raise InputError("a soak runs one stack; name it")
     seconds, specs = seconds_in(duration, "--duration"), [parse_stack(stack)] if stack else []
     signer = signing_key(key)

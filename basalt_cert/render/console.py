@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_PIPE_WIDTH = 120
+_PIPE_WIDTH, _NARROW = 120, 72
 
 
 def printable(content: object) -> str:
@@ -47,6 +47,13 @@ def table(*headers: str, right: tuple[str, ...] = ()) -> Table:
     for header in headers:
         made.add_column(text(header), justify="right" if header in right else "left", overflow="fold")
     return made
+
+
+def fitted(wide: Table, out: Console, *expendable: str) -> Table:
+    """On a narrow terminal, fewer columns read better than words cut in two."""
+    if out.width < _NARROW:
+        wide.columns = [column for column in wide.columns if str(column.header) not in expendable]
+    return wide
 
 
 def row(into: Table, *cells: object) -> None:

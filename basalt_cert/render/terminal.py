@@ -19,7 +19,7 @@ from basalt_cert.certificate.model import (
 )
 from basalt_cert.render import words
 from basalt_cert.render.audit import print_audits
-from basalt_cert.render.console import console, indented, row, say, table, text
+from basalt_cert.render.console import console, fitted, indented, row, say, table, text
 from basalt_cert.render.proofs import print_proofs
 
 MAX_PROBLEMS = 12  # shown after a run; `show` prints them all
@@ -107,7 +107,7 @@ def _print_run(out: Console, predicate: Predicate, run: Run) -> None:
             f"{cases:,}",
             label(contract.verdict),
         )
-    out.print(grid)
+    out.print(fitted(grid, out, "", "Cases"))
     if run.coarse:
         out.print(text(words.COARSE, "dim"))
     for contract in chosen:
@@ -153,7 +153,7 @@ def print_scores(out: Console, vendors: Sequence[VendorScore], always_parts: boo
                 *(text(share, style) for share in words.shares(score)),
                 words.counts(score),
             )
-    out.print(grid)
+    out.print(fitted(grid, out, "Checks"))
     for vendor in filter(words.what_ran, vendors):
         out.print(text(f"{vendor.name}: {words.what_ran(vendor)}", "dim"))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, Kcert
+from tests.support import COMMAND, ROOT, Kcert
 
 
 @pytest.fixture(scope="module")
@@ -224,3 +224,9 @@ def test_proofs_and_audits_score_in_their_own_rows(kcert):
     assert result.predicate["audits"][0]["calibration"]["bad"] == "fail"
     for text in (kcert.written(".html").read_text(), kcert("show", kcert.written()).out):
         assert all(word in text for word in ("good.cubin", "any_depth.toml", "Static evidence"))
+
+
+def test_a_full_standard_output_is_one_message():
+    with Path("/dev/full").open("w") as full:
+        ran = subprocess.run([*COMMAND, "contracts", "list"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (ran.returncode, ran.stderr) == (2, "kcert: cannot go on: No space left on device\n")
