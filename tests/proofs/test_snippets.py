@@ -183,3 +183,14 @@ def test_an_online_softmax_that_branches_on_a_new_maximum(terms, verdicts, tmp_p
             if (x[j] > m) d = d * expf(m - x[j]) + 1, m = x[j]; else d += expf(x[j] - m);
         y[i] = expf(a - m) / d;"""
     assert prove(tmp_path, plain, online).verdict in verdicts
+
+
+@pytest.mark.parametrize(("last", "kinds"), [(1, []), (2, ["undefined_behaviour"])])
+@pytest.mark.parametrize("cell", ["own[j]", "grid[1][j]"])
+def test_a_stray_index_that_the_compiler_drops_is_not_proved(cell, last, kinds, tmp_path):
+    body = f"""float own[2] = {{a, b}}, grid[2][2] = {{}}; // own[9]
+        for (int j = 0; j <= {last}; j++) {cell} = a;
+        y[i] = own[0];"""
+    proof = prove(tmp_path, "a", body)
+    assert [finding.kind for finding in proof.findings] == kinds
+    assert proof.verdict == ("unknown" if kinds else "proved")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from basalt_cert.errors import InputError
-from basalt_cert.proofs.model import Proof
+from basalt_cert.proofs.model import Finding, Proof
 from basalt_cert.proofs.ptx.execute import Execution, LaunchError, execute
 from basalt_cert.proofs.ptx.judge import Judge
 from basalt_cert.proofs.ptx.numbers import decode
@@ -37,6 +37,8 @@ def prove(path: Path, seconds: float) -> Proof:
                 judge.inspect(each)
             if not judge.bugs and not judge.refusals and not any(each.stop for each in runs):
                 judge.compare(*runs)
+            if judge.verdict == "proved":
+                judge.doubts += _private_strays(spec, sources, deadline)
         except (Refused, LimitReached) as stop:
             judge.note_stop(stop)
         return Proof(
@@ -57,6 +59,17 @@ def run(
         return execute(*sources.entry(launch, side), launch, buffers, side, deadline)
     except LaunchError as error:
         raise InputError(f"{sources.proof_file}: {error}") from error
+
+
+def _private_strays(spec: Equivalence, sources: Sources, deadline: Deadline) -> Iterator[Finding]:
+    """No refutation, since this PTX is right, and C programmers do index across the rows of an array."""
+    for side, launch in spec.launches.items():
+        if entry := sources.checked_entry(launch, side):
+            judge = Judge(spec.buffers, deadline)
+            judge.inspect(execute(*entry, launch, spec.buffers, side, deadline))
+            if any(bug.kind == "trap" for bug in judge.bugs):
+                message = f"The {side} indexes past an array of its own; compilers may differ on that."
+                yield Finding(kind="undefined_behaviour", message=message, where=launch.file)
 
 
 def describe_launch(side: str, launch: Launch) -> str:

@@ -12,6 +12,7 @@ from basalt_cert.devices.nvrtc import IEEE_OPTIONS, compile_cuda, nvrtc_version
 from basalt_cert.errors import DeviceError, InputError, unknown
 from basalt_cert.files import read_text, text_digest
 from basalt_cert.proofs.kinds import missing
+from basalt_cert.proofs.ptx import private_arrays
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.spec import MAX_PTX_BYTES, Launch
 from basalt_cert.proofs.ptx.syntax import Function, Module
@@ -36,11 +37,26 @@ class Sources:
     _modules: dict[tuple[str, ...], Module] = field(default_factory=dict)
 
     def entry(self, launch: Launch, side: str) -> tuple[Module, Function]:
-        defines = [f"-D{name}={value}" for name, value in launch.defines.items()]
+        defines = _defines(launch)
         key = (launch.file, launch.arch, *defines)
         if key not in self._modules:
             self._modules[key] = self._load(self.proof_file.parent / launch.file, launch.arch, defines)
         module = self._modules[key]
+        return module, _find_entry(module, launch.kernel, f"{self.proof_file}: {side}.kernel")
+
+    def checked_entry(self, launch: Launch, side: str) -> tuple[Module, Function] | None:
+        """The kernel with a trap for each index past a private array; None if the compiler rules all out."""
+        path = self.proof_file.parent / launch.file
+        if path.suffix == ".ptx" or not (text := private_arrays.with_checks(self._read(path))):
+            return None
+        options = [f"-I{path.parent}", *_defines(launch)]
+        try:
+            ptx = compile_to_ptx(f"{private_arrays.CHECKS}#line 1\n{text}", path.name, launch.arch, options)
+        except DeviceError:  # C++ that the rewriting misread.
+            return None
+        if "trap;" not in ptx:
+            return None
+        module = parse(ptx, f"the PTX of {path.name}")
         return module, _find_entry(module, launch.kernel, f"{self.proof_file}: {side}.kernel")
 
     def _load(self, path: Path, arch: str, defines: list[str]) -> Module:
@@ -89,6 +105,10 @@ def ptx_of_routines(functions: tuple[str, ...]) -> str:
         for dtype, type_, suffix in (("float32", "float", "f"), ("float64", "double", ""))
     ]
     return compile_cuda("\n".join(kernels), "compute_80").ptx
+
+
+def _defines(launch: Launch) -> list[str]:
+    return [f"-D{name}={value}" for name, value in launch.defines.items()]
 
 
 def _find_entry(module: Module, kernel: str, where: str) -> Function:
