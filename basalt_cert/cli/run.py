@@ -17,7 +17,6 @@ from basalt_cert.cli.common import (
     Seed,
     SigningKey,
     Stacks,
-    Timeout,
     gravest,
 )
 from basalt_cert.errors import InputError
@@ -52,7 +51,12 @@ def run(
     baseline: Annotated[
         Path | None, typer.Option(metavar="CERT", help="Exit 1 only for what passed there and now does not.")
     ] = None,
-    timeout: Timeout = 30,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            min=0.1, metavar="SECONDS", help="Time limit of one kernel call: 30, or 600 if thorough."
+        ),
+    ] = None,
     stray_probes: Annotated[
         bool,
         typer.Option("--stray-probes", help="On a GPU too, try indices that point outside kcert's memory."),
@@ -82,7 +86,9 @@ def run(
     signing_key = keys.signing_key(key)
     earlier = _read_baseline(baseline, level, keys.key_id(signing_key.public_key())) if baseline else None
     require_writable(out)
-    settings = Settings(level.value, seed_or_fresh(seed), timeout, stray_probes)
+    # An honest kernel can need minutes for a model-sized shape, as NumPy's float16 matmul does.
+    seconds = timeout or (600 if level == Level.thorough else 30)
+    settings = Settings(level.value, seed_or_fresh(seed), seconds, stray_probes)
 
     with Worker() as worker:
         inventory = inventory_for(device or "0", worker)
