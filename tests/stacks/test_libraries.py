@@ -63,6 +63,24 @@ def test_torch(kcert):
         assert checks[*control, "float32"]["verdict"] == "pass"
 
 
+def test_torchs_racing_index_put(kcert):
+    races = shows(
+        "import torch as t; v, i = t.randn(10**5, 8), t.randint(2, (10**5,))\n"
+        "print(len({str(t.zeros(2, 8).index_put((i,), v, True).tolist()) for _ in range(10)}) > 5)"
+    )
+    source = """
+        import torch
+        ARRAYS = "torch"
+        torch.use_deterministic_algorithms({})
+        def scatter_add(values, index, rows):
+            return torch.zeros(rows, values.shape[1]).index_put((index,), values, accumulate=True)
+    """
+    for deterministic in (False, True):
+        kcert.write("k.py", source.format(deterministic))
+        status = kcert("run", "--device=cpu", "--stack=k.py", "--contract=C-ORD-02", "--no-audit").status
+        assert status == 0 if deterministic else status == 1 or not races
+
+
 def test_torch_with_medium_precision(kcert):
     narrows = shows(
         "import torch as t; t.set_float32_matmul_precision('medium'); a = t.full((64, 64), 1 + 2.0**-12)\n"
