@@ -58,7 +58,8 @@ def test_every_option_that_is_shown_exists(page):
 
 @each_page_and_the_readme
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = "".join(page.read_text().split("```")[::2])
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:

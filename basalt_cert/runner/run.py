@@ -59,7 +59,7 @@ def certify(plan: Plan, worker: Worker, progress: Progress = lambda *_: None) ->
     tune_allocator()
     # The oracles' products are small, and BLAS threads that spin would take the cores from the kernels.
     with threadpool_limits(1, "blas"), ExitStack() as closing:
-        runs = _Session(plan, worker, progress, closing).runs()
+        runs = _Certifier(plan, worker, progress, closing).runs()
     audits: tuple[Audit, ...] = ()
     note = "The audit was left out."
     if plan.audit is not None:
@@ -98,7 +98,7 @@ class _Opened:
         return self.stack.device if self.stack else self.subject.device
 
 
-class _Session:
+class _Certifier:
     def __init__(self, plan: Plan, worker: Worker, progress: Progress, closing: ExitStack) -> None:
         self._plan, self._progress, self._closing = plan, progress, closing
         self._calibration_workers = [worker, *(closing.enter_context(Worker()) for _ in range(LANES - 1))]

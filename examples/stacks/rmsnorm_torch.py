@@ -3,7 +3,7 @@
 import torch
 
 ARRAYS = "torch"
-DTYPES = ["float32", "bfloat16"]
+DTYPES = ["float32", "float16"]
 
 
 def rmsnorm(x, weight, eps):

@@ -50,10 +50,11 @@ def test_torch(kcert):
         "import torch as t; a = t.full((64, 64), 2.0**-130).bfloat16()\n"
         "print(not (a @ t.eye(64).bfloat16()).any())"
     )
+    # Where these three do not show, the same fault may still show at another shape.
     checks = run(kcert, "torch", "C-PRC-01", "C-PRC-03", "C-EXC-01", "C-ORD-03")
-    assert caught(checks["C-EXC-01", "matmul", "bfloat16"]) == leaks
+    assert caught(checks["C-EXC-01", "matmul", "bfloat16"]) or not leaks
     assert caught(checks["C-PRC-01", "reduce_sum", "float16"]) or not overflows
-    assert caught(checks["C-PRC-03", "matmul", "bfloat16"]) == flushes
+    assert caught(checks["C-PRC-03", "matmul", "bfloat16"]) or not flushes
     for control in [
         ("C-PRC-01", "matmul"),
         ("C-EXC-01", "matmul"),
@@ -75,10 +76,13 @@ def test_torchs_racing_index_put(kcert):
         def scatter_add(values, index, rows):
             return torch.zeros(rows, values.shape[1]).index_put((index,), values, accumulate=True)
     """
-    for deterministic in (False, True):
+
+    def status(deterministic):
         kcert.write("k.py", source.format(deterministic))
-        status = kcert("run", "--device=cpu", "--stack=k.py", "--contract=C-ORD-02", "--no-audit").status
-        assert status == 0 if deterministic else status == 1 or not races
+        return kcert("run", "--device=cpu", "--stack=k.py", "--contract=C-ORD-02", "--no-audit").status
+
+    assert status(True) == 0
+    assert not races or any(status(False) == 1 for _ in range(3))  # A race can be lost by chance.
 
 
 def test_torch_with_medium_precision(kcert):

@@ -24,7 +24,6 @@ class Decider:
     def __init__(self, deadline: Deadline) -> None:
         self.samples = standard_samples()
         self.queries = 0  # questions that went to the solver
-        self.reused = 0  # cells that were renamings of a proved one
         self.meanings: dict[Term, Meaning] = {}
         self._deadline = deadline
         self._quick = [Normaliser(_SMALL_PRODUCT, reads, deadline) for reads in (False, True)]
@@ -38,7 +37,6 @@ class Decider:
         if 3 * self._last_work > self._last_size:
             shape, self._last_size = _shape(a, b)
             if shape in self._proved_shapes:
-                self.reused += 1
                 return None
         work, queries = self._work(), self.queries
         witness = self._difference(a, b)
