@@ -1,18 +1,16 @@
 """The way in: read a proof file's `kind`, and run that kind's prover in a process of its own."""
 
 import os
-import signal
 import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from basalt_cert.errors import InputError
+from basalt_cert.processes import command_serving, kill_group, last_line
 from basalt_cert.proofs.kinds import prover, read_kind
 from basalt_cert.proofs.model import Finding, Proof
 from basalt_cert.proofs.serve import Answer
@@ -21,8 +19,6 @@ DEFAULT_SECONDS = 120.0
 DEFAULT_MEMORY_MIB = 2048
 
 _GRACE_SECONDS = 2.0  # A prover that watches the clock gets this long to say how far it came.
-# The package's own folder goes last on the path, and the working folder not at all (-P).
-_BOOT = "import sys; sys.path.append(sys.argv.pop()); from basalt_cert.proofs.serve import serve; serve()"
 
 
 def check_file(path: Path) -> None:
@@ -49,12 +45,14 @@ def prove_file(path: Path, seconds: float = DEFAULT_SECONDS, memory_mib: int = D
 def _ask(path: Path, seconds: float, memory_mib: int, folder: Path) -> Proof | Finding:
     """The prover's answer, or why there is none."""
     answer_file, log_file = folder / "answer", folder / "log"
-    arguments = [str(path), str(seconds), str(answer_file), str(Path(__file__).parents[2])]
+    command = command_serving(
+        "basalt_cert.proofs.serve", str(path), str(seconds), str(answer_file), flags=("-B",)
+    )
     with (
         log_file.open("wb") as log,
         # In a process group of its own, so that Ctrl-C reaches kcert alone and we can kill its children too.
         subprocess.Popen(
-            [sys.executable, "-P", "-B", "-c", _BOOT, *arguments],
+            command,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -66,7 +64,7 @@ def _ask(path: Path, seconds: float, memory_mib: int, folder: Path) -> Proof | F
             if limit := _wait(process, seconds, memory_mib):
                 return limit
         finally:
-            _kill(process)
+            kill_group(process)
     try:
         answer = msgspec.json.decode(answer_file.read_bytes(), type=Answer)
     except (OSError, msgspec.DecodeError):
@@ -97,18 +95,9 @@ def _resident_mib(pid: int) -> int:
     return pages * os.sysconf("SC_PAGE_SIZE") >> 20
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
-
-
 def _crash(status: int, log_file: Path) -> Finding:
     with log_file.open("rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
-        last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        last_words = last_line(log)
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     detail = f" Its last output: {last_words}" if last_words else ""
     return Finding(kind="crash", message=f"The prover {how} and gave no answer.{detail}")

@@ -17,12 +17,13 @@ from threadpoolctl import threadpool_limits
 from basalt_cert.certificate.model import Check, Traits
 from basalt_cert.contract.model import Contract
 from basalt_cert.errors import DeviceError, KcertError
+from basalt_cert.processes import command_serving
 from basalt_cert.runner.calibrate import Calibrator
 from basalt_cert.runner.check import Checker
 from basalt_cert.runner.lanes import tune_allocator
 from basalt_cert.runner.settings import Settings
 from basalt_cert.runner.subjects import Subject, open_stack
-from basalt_cert.runner.worker import Worker, command_serving, end_with_parent
+from basalt_cert.runner.worker import Worker, end_with_parent
 
 
 class Deputy:

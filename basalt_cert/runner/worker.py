@@ -10,13 +10,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Self, TypeVar, cast
 
 import msgspec
 
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.home import cache_dir
+from basalt_cert.processes import command_serving, kill_group, last_line
 from basalt_cert.runner.messages import Reply, Request, Trouble, receive, send
 
 R = TypeVar("R")
@@ -28,12 +28,6 @@ _PR_SET_PDEATHSIG = 1
 
 class HungError(DeviceError):
     """The worker passed its time limit and was killed."""
-
-
-def command_serving(module: str) -> list[str]:
-    """The package's own folder goes last on the path, and the working folder not at all (-P)."""
-    boot = f"import sys; sys.path.append(sys.argv.pop()); from {module} import serve; serve()"
-    return [sys.executable, "-P", "-c", boot, str(Path(__file__).parents[2])]
 
 
 def end_with_parent(how: signal.Signals) -> None:
@@ -116,7 +110,7 @@ class Worker:
         """End the process. The next request starts another."""
         process, self._process = self._process, None
         if process:
-            _kill(process)
+            kill_group(process)
             with suppress(subprocess.TimeoutExpired):  # A process stuck in a driver cannot be reaped.
                 process.wait(10)
             for pipe in (process.stdin, process.stdout):
@@ -134,9 +128,9 @@ class Worker:
             process = self._process
             if process and time.monotonic() > self._deadline:
                 self._hung = True
-                _kill(process)
+                kill_group(process)
             elif process and process.poll() is not None:
-                _kill(process)  # Its children may still hold the pipe open.
+                kill_group(process)  # Its children may still hold the pipe open.
 
     def _post_mortem(self, process: subprocess.Popen[bytes], seconds: float) -> DeviceError:
         with suppress(subprocess.TimeoutExpired):
@@ -148,18 +142,9 @@ class Worker:
         if self._hung:
             return HungError(f"no answer within the time limit of {seconds:g} s")
         how = f"was killed by {_signal_name(-code)}" if code and code < 0 else f"exited with status {code}"
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        last_words = last_line(self._log)
         return DeviceError(f"the worker {how}" + (f"; its last output: {last_words}" if last_words else ""))
 
 
 def _signal_name(number: int) -> str:
     return {s.value: s.name for s in signal.Signals}.get(number, f"signal {number}")
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
