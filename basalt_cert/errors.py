@@ -16,6 +16,14 @@ class DeviceError(KcertError):
     """A device, its driver or the code under test crashed, hung or would not build."""
 
 
+class HungError(DeviceError):
+    """The worker passed its time limit and was killed."""
+
+
+class OutOfMemoryError(DeviceError):
+    """The device has no memory left, which counts against nobody."""
+
+
 class AlteredError(KcertError):
     """A signed file is not what its signer signed."""
 

@@ -1,7 +1,7 @@
 """Reading files as people save them, and writing files that are never seen half-written."""
 
-import codecs
 import hashlib
+import json
 import os
 import re
 import secrets
@@ -19,13 +19,7 @@ from basalt_cert.errors import InputError, unknown
 T = TypeVar("T")
 
 MAX_SOURCE_BYTES = 1 << 20
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ROOM_NEEDED = 4 << 20  # for a certificate and its page
 
 
 def read_text(path: Path, limit: int = MAX_SOURCE_BYTES, errors: str = "strict") -> str:
@@ -38,21 +32,11 @@ def read_text(path: Path, limit: int = MAX_SOURCE_BYTES, errors: str = "strict")
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
     try:
-        text = data.decode(_encoding(data), errors)
+        text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line} is not UTF-8 or UTF-16 text; save it as UTF-8") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: the first character is ASCII, so one of its two bytes is zero.
-    if data[:2].count(0) == 1:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def text_digest(text: str) -> str:
@@ -147,9 +131,9 @@ def write_over(path: Path, data: bytes) -> None:
 
 
 def require_writable(folder: Path) -> None:
-    """Fail now, not after the work, if files cannot be made in `folder`."""
+    """Fail now, not after the work, if there is no room for files in `folder`."""
     try:
-        with _staged(folder / "probe", b"probe", 0o600):
+        with _staged(folder / "probe", bytes(_ROOM_NEEDED), 0o600):
             pass
     except InputError as error:
         reason = getattr(error.__cause__, "strerror", error)

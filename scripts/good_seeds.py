@@ -10,12 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import cases_of, checks_of
-from basalt_cert.runner.discover import inventory_for
-from basalt_cert.runner.explain import detail
-from basalt_cert.runner.remote import RemoteStack
-from basalt_cert.runner.tally import run_cases
-from basalt_cert.runner.worker import Worker
+from basalt_cert.diagnose.explain import detail
+from basalt_cert.judge.tally import run_cases
+from basalt_cert.runs.discover import inventory_for
 from basalt_cert.stacks.model import StackSpec
+from basalt_cert.worker.process import Worker
+from basalt_cert.worker.remote import RemoteStack
 
 
 def main(count="200", wanted="0"):

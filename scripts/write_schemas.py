@@ -12,7 +12,7 @@ from msgspec.json import schema
 
 from basalt_cert.certificate.envelope import STATEMENT_TYPE
 from basalt_cert.certificate.model import Predicate
-from basalt_cert.certificate.report.model import Report
+from basalt_cert.certificate.report_model import Report
 from basalt_cert.certificate.store import PREDICATE_TYPE, REPORT_TYPE
 from basalt_cert.contract.model import Terms
 from basalt_cert.devices.profiles import ProfileFile

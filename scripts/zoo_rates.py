@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from basalt_cert.numerics.ops import OPS
 
 from basalt_cert.contract.case import Case
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
 from basalt_cert.numerics.formats import wide
-from basalt_cert.numerics.ops import OPS
 from tests.zoo.common import stack_of, tallies
 from tests.zoo.faulty import FAULTY
 from tests.zoo.honest import HONEST

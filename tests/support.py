@@ -12,9 +12,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from basalt_cert.certificate import keys, store
-from basalt_cert.certificate.model import worst
 from basalt_cert.certificate.page import sign_page
 from basalt_cert.certificate.score import scored
+from basalt_cert.judge.results import worst
 from basalt_cert.render.html import certificate_page
 
 ROOT = Path(__file__).parents[1]

@@ -3,103 +3,28 @@
 Stored certificates must open in every later release: add fields with defaults, and never change one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import field
 
 from basalt_cert.devices.model import Device
+from basalt_cert.judge.results import Calibration, Check, Record, Traits, Verdict, Witness
 from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.proofs.model import Proof
 from basalt_cert.sass import model as sass
 
-Verdict: TypeAlias = Literal["pass", "fail", "error", "uncalibrated", "unsupported", "not_run"]
-Role: TypeAlias = Literal["baseline", "bad", "good"]
 Evidence: TypeAlias = Literal["tested", "audited", "static"]
 EventKind: TypeAlias = Literal["transient", "repeatable", "error"]
-Traits: TypeAlias = dict[str, float | int | str]
 
-WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "uncalibrated", "pass", "not_run", "unsupported")
-JUDGED: tuple[Verdict, ...] = ("pass", "fail", "error")
-WRONG: tuple[Verdict, ...] = ("fail", "error")
 USER_KERNELS = "User kernels"
+STAND_IN = "No vendor (stand-in driver)"
+SCORING = 2  # the rule by which new certificates are scored; see score.py
 
 
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return min(verdicts, key=WORST_FIRST.index, default="not_run")
-
-
-class Record(Struct, frozen=True, kw_only=True):
-    pass
-
-
-class Sparse(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """For records that come by the hundred."""
-
-
-class Value(Sparse, frozen=True):
-    decimal: str
-    hex: str
-    bits: str = ""
-
-
-class Witness(Sparse, frozen=True, kw_only=True):
-    case: str
-    fault: str
-    detail: str
-    cell: tuple[int, ...] = ()
-    observed: Value | None = None
-    expected: Value | None = None
-    bound: str = ""
-    boundary: str = ""
-    shrunk_from: str = ""
-    after_case: str = ""  # for an inconsistency: the case that gave the other answer
-    calls_before: int = 0  # for faults that need a warm process
-
-
-class Check(Sparse, frozen=True, kw_only=True):
-    op: str
-    dtype: str
-    verdict: Verdict
-    diagnosis: str
-    cases: int = 0  # that were run and judged
-    failed: int = 0
-    declined: int = 0
-    vacuous: int = 0  # left out, since zeros would have passed them
-    withheld: int = 0  # left out: they could stray on a GPU, or need more than the machine has
-    relied_on: tuple[str, ...] = ()  # the weaker declarations without which it would have failed
-    worst_ratio: float | Literal["inf"] | None = None  # residual over bound
-    inputs_digest: str = ""
-    outputs_digest: str = ""
-    fixed_inputs_digest: str = ""
-    fixed_outputs_digest: str = ""
-    observed: dict[str, str] = field(default_factory=dict)
-    witness: Witness | None = None
-
-
-class CalibrationKernel(Sparse, frozen=True, kw_only=True):
-    role: Role
-    name: str
-    device: str
-    smoke: Verdict
-    contract: Verdict
-    mechanism: str = ""
-    digest: str = ""  # of a user's own file
-    case: str = ""  # the first that it failed
-
-
-class Calibration(Record, frozen=True):
-    baseline: Verdict = "not_run"
-    bad: Verdict = "not_run"
-    good: Verdict = "not_run"
-    calibrated: bool = False
-    note: str = ""
-    kernels: tuple[CalibrationKernel, ...] = ()
 
 
 class ContractResult(Record, frozen=True):
@@ -115,6 +40,10 @@ class StackRecord(Record, frozen=True):
     digest: str = ""  # of the stack file, or of the portable kernels' source
     versions: dict[str, str] = field(default_factory=dict)
     declarations: tuple[Declaration, ...] = ()
+    maker: str = ""  # of the code
+    modules: dict[str, str] = field(default_factory=dict)  # the digests of the user's own that it imported
+    variables: dict[str, str] = field(default_factory=dict)  # that were set, and may switch what it runs
+    place: str = ""  # a digest of a stack file's path, which tells two files of one name apart
 
 
 class Run(Record, frozen=True):
@@ -124,6 +53,7 @@ class Run(Record, frozen=True):
     contracts: tuple[ContractResult, ...]
     coarse: bool = False  # it compiles once for each shape, and so was given fewer
     fingerprint: dict[str, Traits] = field(default_factory=dict)  # by op and dtype, as "matmul.float32"
+    problem: str = ""  # why the stack could not be run at all, which counts against nobody
 
     @property
     def title(self) -> str:
@@ -179,12 +109,17 @@ class Score(Record, frozen=True):
     strict_percent: float | None
     coverage_percent: float
     counts: dict[str, int]
+    offered_coverage_percent: float | None = None  # of the checks of the ops and dtypes that were offered
+    declined: int = 0  # checks of offered ops that were declined, in whole or in part
+    excused: int = 0  # checks with cases that a declaration made vacuous
+    narrowed: int = 0  # checks of offered ops that were not run, or ran inside a domain
 
 
 class VendorScore(Score, frozen=True, kw_only=True):
     portable_only: bool  # none of the vendor's libraries ran, only kcert's kernels through its compiler
     evidence: tuple[Evidence, ...]
     parts: tuple[Score, ...]
+    code: tuple[str, ...] = ()  # each library behind the score, with its maker
 
 
 class ContractRecord(Record, frozen=True):
@@ -195,6 +130,8 @@ class ContractRecord(Record, frozen=True):
     bound: str
     digest: str
     shipped: bool
+    replaces_shipped: bool = False
+    extends: tuple[str, ...] = ()  # the digests of earlier texts, whose cases it still has
 
 
 class Environment(Record, frozen=True):
@@ -222,6 +159,12 @@ class Predicate(Record, frozen=True):
     proofs: tuple[Proof, ...] = ()
     soaks: tuple[Soak, ...] = ()
     public_key: str = ""
+    scoring: int = 1
+    own_ops: dict[str, str] = field(default_factory=dict)  # the names of the user's ops files, by digest
+
+    @property
+    def was_interrupted(self) -> bool:
+        return any(reason.startswith("it was interrupted") for reason in self.partial_because)
 
 
 class Source(Record, frozen=True):

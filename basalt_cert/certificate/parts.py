@@ -2,28 +2,29 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from basalt_cert.certificate.envelope import digest_of
 from basalt_cert.certificate.model import (
+    SCORING,
+    STAND_IN,
     USER_KERNELS,
     Audit,
-    Check,
     Evidence,
     Predicate,
     Run,
     Soak,
     StackRecord,
-    Traits,
-    Verdict,
 )
 from basalt_cert.devices.model import Device
+from basalt_cert.judge.results import Check, Traits, Verdict
 from basalt_cert.proofs.model import Proof
 from basalt_cert.sass.model import FileAudit
 
 # These stand where a run's checks have a contract's ID, which is never in lower case.
 AUDIT, PROOF, SOAK = "audit", "proof", "soak"
+RUN, OWN_CONTRACTS = "run", "own contracts"
 
 _AUDIT_VERDICTS: dict[str, Verdict] = {"clean": "pass", "hazards": "fail", "not_run": "not_run"}
 _PROOF_VERDICTS: dict[str, Verdict] = {"proved": "pass", "tested": "pass", "refuted": "fail"}
@@ -33,7 +34,7 @@ _PROOF_VERDICTS: dict[str, Verdict] = {"proved": "pass", "tested": "pass", "refu
 class Part:
     """A run, a soak, an audit, or the proofs that score in one row."""
 
-    kind: str  # "run", or one of the three names above
+    kind: str  # one of the five names above
     vendor: str  # the row in which it scores
     title: str
     evidence: Evidence
@@ -41,25 +42,44 @@ class Part:
     device: Device | None = None
     stack: StackRecord | None = None
     fingerprint: dict[str, Traits] = field(default_factory=dict)
+    seconds: float = 0.0  # of a soak
 
 
-def parts_of(predicate: Predicate) -> list[Part]:
+def parts_of(predicate: Predicate, scoring: int = SCORING) -> list[Part]:
+    """Rule 1 counted a user's contracts under the vendor, and every copy of an audited file."""
+    own = {contract.id for contract in predicate.contracts if not contract.shipped and scoring > 1}
+    counted: set[tuple[str, str]] | None = set() if scoring > 1 else None
+    audits = [_audit(audit, counted) for audit in predicate.audits]
+    if any(run.device.is_stand_in for run in predicate.runs):
+        audits = [replace(audit, vendor=STAND_IN) for audit in audits]
     return [
-        *map(_run, predicate.runs),
+        *(part for run in predicate.runs for part in _run(run, own)),
         *map(_soak, predicate.soaks),
-        *map(_audit, predicate.audits),
+        *audits,
         *_proofs(predicate.proofs),
     ]
 
 
 def _row(tested: Run | Soak) -> str:
+    if tested.device.is_stand_in:
+        return STAND_IN
     return USER_KERNELS if tested.stack.origin == "user" else tested.vendor
 
 
-def _run(run: Run) -> Part:
-    return Part(
-        "run", _row(run), run.title, "tested", list(run.checks()), run.device, run.stack, run.fingerprint
+def _run(run: Run, own_contracts: set[str]) -> Iterator[Part]:
+    whole = Part(
+        RUN, _row(run), run.title, "tested", list(run.checks()), run.device, run.stack, run.fingerprint
     )
+    own = [pair for pair in whole.checks if pair[0] in own_contracts and whole.vendor == run.vendor]
+    yield (
+        replace(whole, checks=[pair for pair in whole.checks if pair[0] not in own_contracts])
+        if own
+        else whole
+    )
+    if own:
+        yield replace(
+            whole, kind=OWN_CONTRACTS, vendor=USER_KERNELS, title=f"{run.title}, own contracts", checks=own
+        )
 
 
 def _soak(soak: Soak) -> Part:
@@ -78,7 +98,7 @@ def _soak(soak: Soak) -> Part:
         )
 
     checks = [(SOAK, check(*pair)) for pair in soak.calls.items()]
-    return Part(SOAK, _row(soak), soak.title, "tested", checks, soak.device, soak.stack)
+    return Part(SOAK, _row(soak), soak.title, "tested", checks, soak.device, soak.stack, seconds=soak.seconds)
 
 
 def _names(paths: Sequence[str]) -> list[str]:
@@ -87,7 +107,7 @@ def _names(paths: Sequence[str]) -> list[str]:
     return [path if counts[name := PurePath(path).name] > 1 else name for path in paths]
 
 
-def _audit(audit: Audit) -> Part:
+def _audit(audit: Audit, counted: set[tuple[str, str]] | None) -> Part:
     def check(name: str, file: FileAudit) -> Check:
         verdict = _AUDIT_VERDICTS.get(file.verdict, "unsupported")
         error = next((finding for finding in file.findings if finding.severity == "error"), None)
@@ -110,6 +130,10 @@ def _audit(audit: Audit) -> Part:
 
     names = _names([file.path for file in audit.files])
     checks = [(AUDIT, check(*pair)) for pair in zip(names, audit.files, strict=True)]
+    if counted is not None:  # Copies of a clean file must not dilute a hazard.
+        by_content = {(check.inputs_digest or check.op, audit.arch): check for _, check in reversed(checks)}
+        checks = [(AUDIT, check) for key, check in reversed(by_content.items()) if key not in counted]
+        counted.update(by_content)
     return Part(AUDIT, "NVIDIA", audit.title, "audited", checks)
 
 

@@ -12,12 +12,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from basalt_cert.certificate import page, strict_json
 from basalt_cert.certificate.envelope import Envelope, seal, subject, unseal
-from basalt_cert.certificate.model import Predicate, worst
+from basalt_cert.certificate.model import SCORING, Predicate
 from basalt_cert.certificate.parts import parts_of
-from basalt_cert.certificate.report.model import Report
+from basalt_cert.certificate.report_model import Report
 from basalt_cert.certificate.score import scored
 from basalt_cert.errors import AlteredError, InputError, NotSignedError
 from basalt_cert.files import convert, read_text, write_new
+from basalt_cert.judge.results import worst
 
 PREDICATE_TYPE = "urn:kcert:certificate:v1"
 REPORT_TYPE = "urn:kcert:report:v1"
@@ -41,7 +42,7 @@ def plain(record: object) -> Any:
 
 
 def sign(predicate: Predicate, key: Ed25519PrivateKey) -> Certificate:
-    tested = [(part.device, part.stack) for part in parts_of(predicate) if part.device and part.stack]
+    tested = [(part.device, part.stack) for part in parts_of(predicate, 1) if part.device and part.stack]
     subjects = [subject(f"{stack.name} on {device.name}", plain([device, stack])) for device, stack in tested]
     envelope = seal(PREDICATE_TYPE, plain(predicate), subjects, key)
     return Certificate(envelope, msgspec.convert(envelope.statement["predicate"], Predicate))
@@ -124,6 +125,8 @@ def as_certificate(envelope: Envelope, path: Path | str) -> Certificate:
             f"{path}: is a {kind!r}, and this needs a {PREDICATE_TYPE!r}; a newer kcert may read it"
         )
     predicate = convert(envelope.statement["predicate"], Predicate, str(path))
+    if predicate.scoring > SCORING:
+        raise InputError(f"{path}: is scored by rule {predicate.scoring}; a newer kcert may read it")
     if not _totals_hold(predicate):
         raise AlteredError(f"{path}: altered: its totals do not follow from its checks")
     return Certificate(envelope, predicate)
@@ -144,6 +147,8 @@ def _figures(predicate: Predicate) -> list[object]:
     """Without the parts' titles, which a later release may word otherwise."""
     return [
         (vendor.name, each.pass_percent, each.strict_percent, each.coverage_percent, each.counts)
+        + (each.offered_coverage_percent, each.declined, each.excused, each.narrowed)
+        * (predicate.scoring > 1)
         for vendor in predicate.vendors
         for each in (vendor, *vendor.parts)
     ]

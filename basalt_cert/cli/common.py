@@ -38,6 +38,14 @@ OwnContracts = Annotated[
         "--contracts", metavar="DIR", help="Your own contracts; one with a shipped ID replaces that one."
     ),
 ]
+OwnOps = Annotated[
+    list[Path] | None,
+    typer.Option("--ops", metavar="FILE.py", help="Ops of your own, as references; repeatable."),
+]
+FailUnder = Annotated[
+    float | None,
+    typer.Option(min=0, max=100, metavar="PERCENT", help="Exit 1 only for a vendor's score below this."),
+]
 Timeout = Annotated[float, typer.Option(min=0.1, metavar="SECONDS", help="Time limit of one kernel call.")]
 
 

@@ -7,7 +7,7 @@ from basalt_cert.cli.common import AnySigner, AsJson, Exit, TrustedKeys, gravest
 from basalt_cert.errors import InputError
 
 if TYPE_CHECKING:
-    from basalt_cert.certificate.compare import Comparison
+    from basalt_cert.reports.compare import Comparison
 
 
 def compare(
@@ -23,13 +23,13 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Show what differs between machines, or before and after an upgrade."""
-    from basalt_cert.certificate.compare import compare_all
     from basalt_cert.certificate.keys import known_signers
     from basalt_cert.certificate.trust import Trust
     from basalt_cert.files import write_over
     from basalt_cert.render.comparison import print_comparisons
     from basalt_cert.render.console import say
     from basalt_cert.render.html import comparison_page
+    from basalt_cert.reports.compare import compare_all
 
     if len(certificates) < 2:
         raise InputError("give at least two certificates: kcert compare BASELINE OTHER")

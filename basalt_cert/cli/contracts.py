@@ -13,9 +13,10 @@ app = typer.Typer(help="Read, validate and start contracts.", no_args_is_help=Tr
 def list_contracts(contracts: OwnContracts = None, as_json: AsJson = False) -> None:
     """List the contracts."""
     from basalt_cert.contract.loader import load_suite
+    from basalt_cert.ops.catalogue import shipped_ops
     from basalt_cert.render.catalogue import print_contracts
 
-    suite = load_suite(contracts)
+    suite = load_suite(shipped_ops(), contracts)
     if as_json:
         print_json({"contracts": [{"id": c.id, "title": c.terms.title, "digest": c.digest} for c in suite]})
     else:
@@ -32,9 +33,10 @@ def show(
     """Show a contract's eight parts."""
     from basalt_cert.contract.loader import load_suite, select
     from basalt_cert.files import read_text
+    from basalt_cert.ops.catalogue import shipped_ops
     from basalt_cert.render.catalogue import print_contract
 
-    contract, *others = select(load_suite(contracts), [name])
+    contract, *others = select(load_suite(shipped_ops(), contracts), [name])
     if others:
         raise InputError(f"{name!r} fits more than one contract; give one ID")
     if as_json:
@@ -53,9 +55,13 @@ def check(
     """Validate contract files, without running them."""
     from basalt_cert.contract.loader import load_contracts
     from basalt_cert.contract.plan import checks_of
+    from basalt_cert.ops.catalogue import shipped_ops
     from basalt_cert.render.console import say
 
-    valid = [{"path": c.path, "id": c.id, "checks": len(checks_of(c))} for c in load_contracts(path)]
+    valid = [
+        {"path": c.path, "id": c.id, "checks": len(checks_of(c, shipped_ops()))}
+        for c in load_contracts(path, shipped_ops())
+    ]
     if as_json:
         print_json({"contracts": valid})
     else:

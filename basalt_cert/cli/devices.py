@@ -7,9 +7,9 @@ def devices(as_json: AsJson = False) -> None:
 
     from basalt_cert.devices.profiles import vendor_of
     from basalt_cert.render.catalogue import print_devices
-    from basalt_cert.runner.discover import discover
-    from basalt_cert.runner.worker import Worker
-    from basalt_cert.stacks.catalogue import usable_stacks
+    from basalt_cert.runs.discover import discover
+    from basalt_cert.stacks.libraries import usable_stacks
+    from basalt_cert.worker.process import Worker
 
     with Worker() as worker:
         inventory = discover(worker)

@@ -21,7 +21,7 @@ from basalt_cert.cli.common import (
 from basalt_cert.errors import InputError
 
 if TYPE_CHECKING:
-    from basalt_cert.certificate.report.model import Fleet, Report
+    from basalt_cert.certificate.report_model import Fleet, Report
 
 
 def fleet(
@@ -63,15 +63,15 @@ def fleet(
 ) -> None:
     """Certify many machines over ssh, and issue one report."""
     from basalt_cert.certificate import keys
-    from basalt_cert.certificate.report.build import build_report
-    from basalt_cert.certificate.report.model import Fleet
+    from basalt_cert.certificate.report_model import Fleet
     from basalt_cert.certificate.trust import Trust
     from basalt_cert.cli.issuing import issue_report
     from basalt_cert.files import require_writable
-    from basalt_cert.fleet.collect import collect
-    from basalt_cert.fleet.ssh import Ssh, node_names
     from basalt_cert.render.console import progress_bars, say
-    from basalt_cert.runner.settings import seed_or_fresh
+    from basalt_cert.reports.build import build_report
+    from basalt_cert.runs.fleet.collect import collect
+    from basalt_cert.runs.fleet.ssh import Ssh, node_names
+    from basalt_cert.runs.settings import seed_or_fresh
 
     signing_key = keys.signing_key(key)
     if retry:
@@ -97,9 +97,7 @@ def fleet(
         after = collect(before, names, ssh, out, accept_changed_keys, progress)
     # Each of these was admitted as it arrived. One whose node has since been enrolled anew is marked.
     trust = Trust(keys.known_signers(), anyone=True)
-    report = build_report(
-        (trust.read(out / n.certificate) for n in after.nodes if n.status == "certified"), after
-    )
+    report = build_report((trust.read(out / n.standing) for n in after.nodes if n.standing), after)
     path = issue_report(report, signing_key, out, as_json)
     if after.missing:
         say(

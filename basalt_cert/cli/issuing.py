@@ -1,6 +1,8 @@
 """Signing, writing and printing a result, for the commands that issue one. Import it inside the command."""
 
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -10,10 +12,12 @@ from basalt_cert.certificate.envelope import Envelope
 from basalt_cert.certificate.model import Predicate
 from basalt_cert.certificate.page import sign_page
 from basalt_cert.certificate.parts import parts_of
-from basalt_cert.certificate.report.model import Report
+from basalt_cert.certificate.report_model import Report
 from basalt_cert.certificate.score import checks_in
 from basalt_cert.cli.common import Exit
-from basalt_cert.render import html
+from basalt_cert.errors import InputError
+from basalt_cert.home import cache_dir
+from basalt_cert.render import html, words
 from basalt_cert.render.console import say
 from basalt_cert.render.report import print_report
 from basalt_cert.render.terminal import MAX_PROBLEMS, print_certificate
@@ -48,9 +52,17 @@ def issue_report(report: Report, key: Ed25519PrivateKey, out: Path, as_json: boo
 
 
 def _write(envelope: Envelope, page: str, key: Ed25519PrivateKey, out: Path, stem: str) -> list[Path]:
-    return store.write_together(
-        out, stem, {".json": envelope.to_json(), ".html": sign_page(page, envelope, key)}
-    )
+    """The work must not be lost, so if `out` has filled up or gone, the files go wherever they can."""
+    texts = {".json": envelope.to_json(), ".html": sign_page(page, envelope, key)}
+    try:
+        return store.write_together(out, stem, texts)
+    except InputError as error:
+        for spare in (cache_dir("rescued"), Path(tempfile.gettempdir()), Path.cwd()):
+            with suppress(InputError):
+                paths = store.write_together(spare, stem, texts)
+                say(f"kcert: {error}; the files are in {spare} instead", "yellow", stderr=True)
+                return paths
+        raise
 
 
 def _announce(envelope: Envelope, paths: list[Path], as_json: bool, print_text: Callable[[], None]) -> None:
@@ -68,13 +80,28 @@ def status_of(predicate: Predicate, fail_under: float | None = None) -> Exit:
         violated = "fail" in verdicts
     else:
         violated = any(v.pass_percent is not None and v.pass_percent < fail_under for v in predicate.vendors)
-    if violated:
+    if violated and not all(run.device.is_stand_in for run in predicate.runs or predicate.soaks):
         return Exit.VIOLATION
     calibrations = [contract.calibration for run in predicate.runs for contract in run.contracts]
     doubts = (
         any(calibration.kernels and not calibration.calibrated for calibration in calibrations),
         any(proof.verdict in ("unknown", "refused") for proof in predicate.proofs),
         verdicts & {"error", "uncalibrated"},
+        any(run.problem or run.device.is_stand_in for run in predicate.runs),
+        any(
+            check.verdict == "not_run" and check.diagnosis
+            for run in predicate.runs
+            for _, check in run.checks()
+        ),
         not verdicts & {"pass", "fail"},
     )
     return Exit.NO_CONCLUSION if any(doubts) else Exit.HOLDS
+
+
+def strict_status(predicate: Predicate, as_json: bool) -> Exit:
+    checks = checks_in(parts_of(predicate))
+    for objection in words.strict_objections(checks):
+        say(f"--strict: {objection}", "yellow", stderr=as_json)
+    if any(check.verdict == "pass" and check.relied_on for check in checks):
+        return Exit.VIOLATION
+    return Exit.NO_CONCLUSION if any(check.declined or check.excused for check in checks) else Exit.HOLDS

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from basalt_cert.cli.common import AsJson, CertificateFile, Exit, OwnContracts, Timeout, print_json
+from basalt_cert.cli.common import AsJson, CertificateFile, Exit, OwnContracts, OwnOps, Timeout, print_json
 
 
 def replay(
@@ -19,18 +19,21 @@ def replay(
         str | None, typer.Option(metavar="N|NAME", help="Run it on this device instead.")
     ] = None,
     contracts: OwnContracts = None,
+    ops: OwnOps = None,
     timeout: Timeout = 30,
     as_json: AsJson = False,
 ) -> None:
     """Run one case of a certificate again."""
     from basalt_cert.certificate.store import read_certificate
+    from basalt_cert.processes import leaving_no_process
     from basalt_cert.render.console import say
     from basalt_cert.render.terminal import print_problem
-    from basalt_cert.runner import replay as replaying
+    from basalt_cert.runs import replay as replaying
 
     predicate = read_certificate(certificate).predicate
-    target = replaying.find_target(predicate, case, stack, device, contracts)
-    again = replaying.replay(predicate, target, device, timeout, script)
+    target = replaying.find_target(predicate, case, stack, device, contracts, ops or ())
+    with leaving_no_process():
+        again = replaying.replay(predicate, target, device, timeout, script)
     if as_json:
         print_json(again)
     else:

@@ -10,10 +10,12 @@ from basalt_cert.cli.common import (
     Depth,
     Device,
     Exit,
+    FailUnder,
     Level,
     NoAudit,
     Out,
     OwnContracts,
+    OwnOps,
     Seed,
     SigningKey,
     Stacks,
@@ -22,7 +24,10 @@ from basalt_cert.cli.common import (
 from basalt_cert.errors import InputError
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from basalt_cert.certificate.model import Predicate
+    from basalt_cert.devices.model import Device as Found
 
 
 def run(
@@ -31,6 +36,16 @@ def run(
     stack: Stacks = None,
     contract: Contracts = None,
     contracts: OwnContracts = None,
+    ops: OwnOps = None,
+    op: Annotated[
+        list[str] | None, typer.Option(metavar="NAME_OR_GLOB", help="Only these ops; repeatable.")
+    ] = None,
+    dtype: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only these dtypes; repeatable.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="OP:AXIS=N,...", help="Try this shape too; repeatable.")
+    ] = None,
     level: Depth = Level.standard,
     seed: Seed = None,
     audit: Annotated[
@@ -42,14 +57,9 @@ def run(
     ] = None,
     key: SigningKey = None,
     out: Out = REPORTS,
-    fail_under: Annotated[
-        float | None,
-        typer.Option(
-            min=0, max=100, metavar="PERCENT", help="Exit 1 for a score below this, not for any failure."
-        ),
-    ] = None,
+    fail_under: FailUnder = None,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="CERT", help="Exit 1 only for what passed there and now does not.")
+        Path | None, typer.Option(metavar="CERT", help="Exit 1 only for what is worse than there.")
     ] = None,
     timeout: Annotated[
         float | None,
@@ -61,28 +71,48 @@ def run(
         bool,
         typer.Option("--stray-probes", help="On a GPU too, try indices that point outside kcert's memory."),
     ] = False,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help="A pass through a weaker declaration is a violation; a decline, no conclusion."
+        ),
+    ] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=256, metavar="N", help="Workers and judges; by default from cores and memory."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Calibrate, run the contracts, audit, and sign a certificate."""
+    from msgspec.structs import replace
+
     from basalt_cert.certificate import keys
-    from basalt_cert.cli.issuing import issue_certificate, status_of
-    from basalt_cert.contract.loader import load_suite, select
+    from basalt_cert.cli.issuing import issue_certificate, status_of, strict_status
     from basalt_cert.files import require_writable
+    from basalt_cert.processes import leaving_no_process
     from basalt_cert.render.console import progress_bars, say
-    from basalt_cert.runner.discover import inventory_for
-    from basalt_cert.runner.run import Plan, certify
-    from basalt_cert.runner.settings import Settings, seed_or_fresh
-    from basalt_cert.runner.subjects import subjects_for
-    from basalt_cert.runner.worker import Worker
-    from basalt_cert.stacks.catalogue import parse_stack
+    from basalt_cert.runs.run import Plan, certify, open_pool
+    from basalt_cert.runs.settings import Selection, Settings, seed_or_fresh
+    from basalt_cert.runs.subjects import subjects_for
+    from basalt_cert.stacks.libraries import parse_stack
+    from basalt_cert.worker.pool import default_jobs
 
     if every_device and device is not None:
         raise InputError("give --device or --all, not both")
     if audit and no_audit:
         raise InputError("give --audit or --no-audit, not both")
-    _check_early(audit or [], prove or [])
-    suite = load_suite(contracts)
-    selected, specs = select(suite, contract or ()), [parse_stack(name) for name in stack or ()]
+    _check_early([*(audit or ()), *(ops or ())], prove or [])
+    selection = Selection(
+        ops_files=tuple(str(path.resolve()) for path in ops or ()),
+        own_contracts=str(contracts or ""),
+        contracts=tuple(contract or ()),
+        ops=tuple(op or ()),
+        dtypes=tuple(dtype or ()),
+        shapes=tuple(shape or ()),
+    )
+    specs = [replace(parse_stack(name), ops=selection.ops) for name in stack or ()]
     signing_key = keys.signing_key(key)
     earlier = _read_baseline(baseline, level, keys.key_id(signing_key.public_key())) if baseline else None
     require_writable(out)
@@ -90,35 +120,42 @@ def run(
     seconds = timeout or (600 if level == Level.thorough else 30)
     settings = Settings(level.value, seed_or_fresh(seed), seconds, stray_probes)
 
-    with Worker() as worker:
-        inventory = inventory_for(device or "0", worker)
-        devices = inventory.usable if every_device else [inventory.pick(device or "0")]
-        for unusable in inventory.unusable:
-            say(f"Not usable: {unusable.id}: {unusable.problem}", "yellow", stderr=True)
+    with leaving_no_process(), open_pool(jobs or default_jobs()) as pool:
+        devices = _devices(device, every_device)
         plan = Plan(
-            suite,
-            selected,
-            subjects_for(devices, specs),
-            settings,
-            None if no_audit else audit or (),
-            prove or (),
+            selection, subjects_for(devices, specs), settings, None if no_audit else audit or (), prove or ()
         )
         with progress_bars() as progress:
-            predicate = certify(plan, worker, progress)
-
+            predicate = certify(plan, pool, progress, lambda hint: say(hint, "yellow", stderr=True))
     for finished in predicate.runs:
         if finished.device.id not in [chosen.id for chosen in devices]:
             say(f"{finished.stack.name} works on host arrays, so it ran on cpu.", "dim", stderr=True)
     issue_certificate(predicate, signing_key, out, as_json)
+
     statuses = {_gate(earlier, predicate, as_json)} if earlier else set()
     if not earlier or fail_under is not None:
         statuses.add(status_of(predicate, fail_under))
-    raise typer.Exit(gravest(statuses))
+    if predicate.was_interrupted:
+        statuses.add(Exit.NO_CONCLUSION)
+    raise typer.Exit(gravest(statuses | ({strict_status(predicate, as_json)} if strict else set())))
 
 
-def _check_early(audits: list[Path], proofs: list[Path]) -> None:
+def _devices(wanted: str | None, every_device: bool) -> "Sequence[Found]":
+    from basalt_cert.render.console import say
+    from basalt_cert.runs.discover import inventory_for
+    from basalt_cert.worker.process import Worker
+
+    with Worker() as worker:
+        inventory = inventory_for(wanted or "0", worker)
+    devices = inventory.usable if every_device else [inventory.pick(wanted or "0")]
+    for unusable in inventory.unusable:
+        say(f"Not usable: {unusable.id}: {unusable.problem}", "yellow", stderr=True)
+    return devices
+
+
+def _check_early(paths: list[Path], proofs: list[Path]) -> None:
     """A typo should not wait for the end of the run."""
-    for path in audits:
+    for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
     for path in proofs:
@@ -141,10 +178,14 @@ def _read_baseline(path: Path, level: Level, own_signer: str) -> "Predicate":
 
 
 def _gate(baseline: "Predicate", predicate: "Predicate", as_json: bool) -> Exit:
-    from basalt_cert.certificate.compare import compare
     from basalt_cert.cli.compare import comparison_status
     from basalt_cert.render.comparison import print_gate
+    from basalt_cert.reports.compare import compare
 
     comparison = compare(baseline, predicate, "this run")
     print_gate(comparison, stderr=as_json)
-    return comparison_status(comparison)
+    return (
+        Exit.VIOLATION
+        if comparison.declines or comparison.newly_offered_failures
+        else comparison_status(comparison)
+    )

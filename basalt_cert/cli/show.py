@@ -26,7 +26,7 @@ def show(
     from basalt_cert.certificate.keys import known_signers
     from basalt_cert.certificate.store import Certificate, read_signed
     from basalt_cert.render.console import say
-    from basalt_cert.render.exports import EXPORTS
+    from basalt_cert.render.exports import EXPORTS, to_markdown
     from basalt_cert.render.report import print_report
     from basalt_cert.render.terminal import print_certificate
 
@@ -44,7 +44,10 @@ def show(
             raise InputError(
                 f"{certificate}: is a vendor report, and only a certificate converts to {format}"
             )
-        print(EXPORTS[format](read.predicate), end="")
+        is_markdown = format == Format.markdown
+        print(
+            to_markdown(read.predicate, signed_by) if is_markdown else EXPORTS[format](read.predicate), end=""
+        )
     elif isinstance(read, Certificate):
         print_certificate(read.predicate, str(certificate))
         say(f"Made {read.predicate.created}, {signed_by}")

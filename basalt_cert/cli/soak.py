@@ -35,13 +35,14 @@ def soak(
     from basalt_cert.certificate.keys import signing_key
     from basalt_cert.cli.issuing import issue_certificate, status_of
     from basalt_cert.files import require_writable
+    from basalt_cert.processes import leaving_no_process
     from basalt_cert.render.console import progress_bars
-    from basalt_cert.runner import soak as soaking
-    from basalt_cert.runner.discover import inventory_for
-    from basalt_cert.runner.settings import Settings, seed_or_fresh
-    from basalt_cert.runner.subjects import subjects_for
-    from basalt_cert.runner.worker import Worker
-    from basalt_cert.stacks.catalogue import parse_stack
+    from basalt_cert.runs import soak as soaking
+    from basalt_cert.runs.discover import inventory_for
+    from basalt_cert.runs.settings import Settings, seed_or_fresh
+    from basalt_cert.runs.subjects import subjects_for
+    from basalt_cert.stacks.libraries import parse_stack
+    from basalt_cert.worker.process import Worker
 
     if stack and stack.lower() == "all":
         raise InputError("a soak runs one stack; name it")
@@ -52,7 +53,7 @@ def soak(
         chosen = inventory_for(device or "0", worker).pick(device or "0")
     # On a GPU the last default stack is a tuned library, which loads the card as real work does.
     subject = subjects_for([chosen], specs)[0 if chosen.kind == "cpu" else -1]
-    with progress_bars() as progress:
+    with leaving_no_process(), progress_bars() as progress:
         predicate = soaking.soak(
             subject, seconds, Settings(seed=seed_or_fresh(seed), call_seconds=timeout), progress
         )

@@ -1,20 +1,24 @@
 """A case, and the ID from which its inputs can be rebuilt."""
 
+import ast
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
-from basalt_cert.contract.model import MAX_SCREENED_ELEMENTS, Layout
+from basalt_cert.contract.model import MAX_SCREENED_ELEMENTS
+from basalt_cert.contract.probes import probe_for, probe_names
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import Format, format_name
-from basalt_cert.numerics.ops import OPS, Args, Op, Sizes
-from basalt_cert.numerics.probes import PROBES, Draft, build_inputs
+from basalt_cert.ops.axes import Sizes
+from basalt_cert.ops.catalogue import Catalogue
+from basalt_cert.ops.domain import Layout
+from basalt_cert.ops.drafts import Draft, Probe, build_inputs
+from basalt_cert.ops.model import Args, Op, Variant
 
-_ID = re.compile(
-    r"([^/]+)/([^/]+)/([^/]+)/((?:\w=\d{1,12},?)+)(\w*)/(\w+)/([\w.]+):?([\w.-]*)/(\d{1,20}|fixed)"
-)
+_ID = re.compile(r"([^/]+)/([^/]+)/([^/]+)/([^/]*)/(\w+)/([\w.]+):?([\w.-]*)/(\d{1,20}|fixed)")
 
 
 @dataclass(frozen=True)
@@ -28,56 +32,81 @@ class Case:
     probe: str
     option: str = ""
     seed: int | None = None  # None for a fixed case, whose inputs are the same in every run
+    since: int = 1  # the edition of its contract that brought it
 
     @cached_property
     def id(self) -> str:
         shape = [f"{axis}={size}" for axis, size in self.sizes.items()]
         seed = "fixed" if self.seed is None else self.seed
-        parts = (",".join(filter(None, [*shape, self.variant])), self.layout, self.probe_name, seed)
+        probe = f"{self.probe}:{self.option}" if self.option else self.probe
+        parts = (",".join(filter(None, [*shape, self.variant])), self.layout, probe, seed)
         return "/".join(map(str, (self.contract, self.op.name, self.dtype, *parts)))
-
-    @property
-    def probe_name(self) -> str:
-        return f"{self.probe}:{self.option}" if self.option else self.probe
 
     @property
     def input_format(self) -> Format:
         return self.op.input_format(self.dtype)
 
     @property
-    def result_format(self) -> Format:
-        return self.op.result_format(self.dtype, self.variant)
+    def filler(self) -> Probe:
+        found = probe_for(self.op, self.probe)
+        assert found
+        return found
+
+    @property
+    def parameters(self) -> Variant:
+        """A kernel's domain may name values that the op itself does not try, so the label is read too."""
+        known = self.op.variants(self.dtype)
+        if self.variant in known:
+            return known[self.variant]
+        return {
+            name: _literal(text)
+            for name, _, text in (each.partition("=") for each in self.variant.split(","))
+        }
+
+    def draft(self) -> Draft:
+        return Draft(self.op, self.sizes, self.input_format, self.parameters, Draws(self.id), self.option)
 
     def inputs(self) -> Args:
-        draft = Draft(self.op, self.sizes, self.input_format, self.variant, Draws(self.id), self.option)
-        return build_inputs(self.probe, draft)
+        return build_inputs(self.filler, self.draft())
 
     def other_inputs(self, number: int) -> Args:
         """Other values of the same kind and shape."""
         return replace(self, seed=(self.seed or 0) + number).inputs()
 
-    def resized(self, axis: str, size: int) -> "Case":
-        return replace(self, sizes=self.op.fit({**self.sizes, axis: size}))
+
+def _literal(text: str) -> Any:
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    return text
 
 
-def parse_case(text: str) -> Case:
+def friendly_case(label: str, op: Op, dtype: str) -> Case:
+    return Case(label, op, dtype, op.friendly, next(iter(op.variants(dtype))), "dense", "normal")
+
+
+def parse_case(text: str, catalogue: Catalogue) -> Case:
     match = _ID.fullmatch(text.strip())
     if not match:
         raise InputError(f"{text!r} is not a case ID: CONTRACT/op/dtype/sizes/layout/probe/seed")
-    contract, op_name, dtype, shape, variant, layout, probe, option, seed = match.groups()
-    op = OPS[_one_of("op", op_name, tuple(OPS))]
-    dtype = format_name(dtype, op.dtypes)
-    sizes = {axis: int(size) for axis, size in re.findall(r"(\w)=(\d+)", shape)}
-    if set(sizes) != set(op.friendly) or min(sizes.values()) < 1 or op.fit(sizes) != sizes:
+    contract, op_name, dtype, shape, layout, probe, option, seed = match.groups()
+    op = catalogue[_one_of("op", op_name, tuple(catalogue))]
+    dtype, items = format_name(dtype, op.dtypes), shape.split(",")
+    given = dict(item.partition("=")[::2] for item in items[: len(op.friendly)])
+    sizes = {axis: int(size) for axis, size in given.items() if re.fullmatch(r"[1-9]\d{0,11}", size)}
+    if set(sizes) != set(op.friendly) or op.fit(sizes) != sizes:
         raise InputError(f"{text!r}: {op.name} needs a valid size for each of {', '.join(op.friendly)}")
     if op.elements(sizes) > MAX_SCREENED_ELEMENTS:
         raise InputError(f"{text!r}: larger than the limit of {MAX_SCREENED_ELEMENTS:,} elements")
-    _one_of("probe", probe, tuple(name for name, by_op in PROBES.items() if op.name in by_op))
-    _one_of("probe option", option, PROBES[probe][op.name].options)
-    _one_of("variant", variant, op.variants(dtype))
+    _one_of("probe", probe, tuple(name for name in probe_names(catalogue) if probe_for(op, name)))
+    variant, number = ",".join(items[len(op.friendly) :]), None if seed == "fixed" else int(seed)
     checked_layout = cast(Layout, _one_of("layout", layout, get_args(Layout)))
-    number = None if seed == "fixed" else int(seed)
-    return Case(contract.upper(), op, dtype, op.fit(sizes), variant, checked_layout, probe, option, number)
+    case = Case(contract.upper(), op, dtype, op.fit(sizes), variant, checked_layout, probe, option, number)
+    _one_of("probe option", option, tuple(case.filler.options(op)))
+    if op.own_variants or not case.parameters.keys() <= {
+        operand.name for operand in op.operands if operand.values
+    }:
+        _one_of("variant", variant, tuple(op.variants(dtype)))
+    return case
 
 
 def _one_of(kind: str, name: str, known: tuple[str, ...]) -> str:

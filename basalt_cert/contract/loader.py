@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from string import Formatter
 
@@ -11,17 +12,25 @@ import numpy as np
 from msgspec.structs import replace
 
 from basalt_cert.contract.expression import parse
-from basalt_cert.contract.model import BOUND_VARIABLES, SIGNATURE_VARIABLES, Contract, SizeList, Terms
-from basalt_cert.contract.plan import cases_of, checks_of, size_range
+from basalt_cert.contract.faults import DERIVED_FAULTS, FAULTS
+from basalt_cert.contract.model import (
+    BOUND_VARIABLES,
+    SIGNATURE_VARIABLES,
+    TRAITS,
+    Contract,
+    SizeList,
+    Terms,
+    chooses,
+)
+from basalt_cert.contract.plan import Choices, cases_of, checks_of
+from basalt_cert.contract.probes import probe_names
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.files import read_text, read_toml, write_new
 from basalt_cert.home import shipped_dir
-from basalt_cert.kernels.faults import FAULTS
 from basalt_cert.numerics.formats import FLOAT32, format_name
-from basalt_cert.numerics.ops import OPS
-from basalt_cert.numerics.probes import PROBES
-
-_AXES = sorted({name for op in OPS.values() for name in (*op.friendly, *op.roles)})
+from basalt_cert.ops.axes import size_range
+from basalt_cert.ops.catalogue import Catalogue, shipped_ops
+from basalt_cert.ops.model import ROLES, Op, Trait
 
 
 def contract_id(text: str) -> str:
@@ -48,9 +57,9 @@ def contract_files(path: Path) -> list[Path]:
     return found
 
 
-def load_contracts(path: Path) -> list[Contract]:
+def load_contracts(path: Path, catalogue: Catalogue) -> list[Contract]:
     by_id: dict[str, Contract] = {}
-    for contract in map(load_contract, contract_files(path)):
+    for contract in (load_contract(file, catalogue) for file in contract_files(path)):
         if contract.id in by_id:
             raise InputError(
                 f"{contract.path}: id: {contract.id} is also the ID of {by_id[contract.id].path}"
@@ -59,16 +68,17 @@ def load_contracts(path: Path) -> list[Contract]:
     return list(by_id.values())
 
 
+@cache
 def shipped_contracts() -> list[Contract]:
     """The twelve classes in their usual order. The test suite checks their plans, so start-up need not."""
     families = ("PRC", "ORD", "CMP", "EXC")
-    contracts = map(_read, contract_files(shipped_dir("contracts")))
+    contracts = [_read(path, shipped_ops()) for path in contract_files(shipped_dir("contracts"))]
     return sorted(contracts, key=lambda c: ([*families, c.id[2:5]].index(c.id[2:5]), c.id))
 
 
-def load_suite(own: Path | None = None) -> list[Contract]:
+def load_suite(catalogue: Catalogue, own: Path | None = None) -> list[Contract]:
     """The shipped contracts and the user's own. One with a shipped contract's ID takes its place."""
-    contracts = shipped_contracts() + (load_contracts(own) if own else [])
+    contracts = shipped_contracts() + (load_contracts(own, catalogue) if own else [])
     return list({contract.id: contract for contract in contracts}.values())
 
 
@@ -82,16 +92,16 @@ def select(suite: Sequence[Contract], patterns: Iterable[str]) -> list[Contract]
     return [contract for contract in suite if not chosen or contract.id in chosen]
 
 
-def load_contract(path: Path) -> Contract:
-    contract = _read(path)
+def load_contract(path: Path, catalogue: Catalogue) -> Contract:
+    contract = _read(path, catalogue)
     with _at(path, "precondition.dtypes"):
-        checks = checks_of(contract)
+        checks = checks_of(contract, catalogue)
         if not checks:
             raise InputError("no op in scope takes any of these")
     with _at(path, "protocol"):
         for op, dtype in checks:
-            if not cases_of(contract, op, dtype, "thorough", seed=1):
-                raise InputError(f"none of the probes applies to {op}; see `kcert contracts probes`")
+            if not cases_of(contract, op, dtype, Choices("thorough", seed=1)):
+                raise InputError(f"none of the probes applies to {op.name}; see `kcert contracts probes`")
     return contract
 
 
@@ -103,31 +113,39 @@ def _at(path: Path, key: str) -> Iterator[None]:
         raise InputError(f"{path}: {key}: {error}") from error
 
 
-def _read(path: Path) -> Contract:
+def _read(path: Path, catalogue: Catalogue) -> Contract:
     terms, digest = read_toml(path, Terms)
     with _at(path, "id"):
         terms = replace(terms, id=contract_id(terms.id))
     with _at(path, "scope.ops"):
-        _require_known("op", terms.scope.ops, OPS)
+        _require_known("op", terms.scope.ops, catalogue)
         terms = replace(terms, scope=replace(terms.scope, ops=tuple(dict.fromkeys(terms.scope.ops))))
+    with _at(path, "scope.where"):
+        ops = [
+            op for op in catalogue.values() if op.name in terms.scope.ops or _chooses(terms.scope.where, op)
+        ]
+        if not (terms.scope.ops or terms.scope.where):
+            raise InputError("give scope.ops, scope.where or both")
+    with _at(path, "tolerance.may_sum_where"):
+        _chooses(terms.tolerance.may_sum_where, next(iter(catalogue.values())))
     with _at(path, "precondition.dtypes"):
         dtypes = tuple(dict.fromkeys(map(format_name, terms.precondition.dtypes)))
         terms = replace(terms, precondition=replace(terms.precondition, dtypes=dtypes))
     with _at(path, "postcondition.relation"):
-        _check_relation(terms)
+        _check_relation(terms, catalogue)
     with _at(path, "tolerance.bound"):
         _check_bound(terms.tolerance.bound)
     with _at(path, "tolerance.may_sum_in_dtype"):
-        _require_known("op", terms.tolerance.may_sum_in_dtype, OPS)
+        _require_known("op", terms.tolerance.may_sum_in_dtype, catalogue)
     with _at(path, "oracle.kind"):
-        if terms.oracle.kind == "freivalds" and (terms.scope.ops, terms.postcondition.relation) != (
-            ("matmul",),
+        if terms.oracle.kind == "freivalds" and ([op.name for op in ops], terms.postcondition.relation) != (
+            ["matmul"],
             "close",
         ):
             raise InputError("freivalds is for the op matmul alone, under the relation close")
-    _check_protocol(path, terms)
+    _check_protocol(path, terms, ops, catalogue)
     _check_signatures(path, terms)
-    _check_calibration(path, terms)
+    _check_calibration(path, terms, ops)
     return Contract(terms, path, digest)
 
 
@@ -137,14 +155,21 @@ def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> N
             raise InputError(unknown(kind, name, known))
 
 
-def _check_relation(terms: Terms) -> None:
+def _chooses(where: str, op: Op) -> bool:
+    try:
+        return chooses(where, op)
+    except (TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"must join {', '.join(TRAITS)} with `and`, `or` and `not`") from error
+
+
+def _check_relation(terms: Terms, catalogue: Catalogue) -> None:
     relation = terms.postcondition.relation
-    for op in (OPS[name] for name in terms.scope.ops):
+    for op in (catalogue[name] for name in terms.scope.ops):
         fits = {
             "scheduled": op.batch,
             "scaled": op.homogeneous,
             "reordered": op.summed,
-            "ranks_agree": "P" in op.result,
+            "ranks_agree": op.has(Trait.COLLECTIVE),
         }
         if not fits.get(relation, True):
             raise InputError(f"{relation!r} does not apply to {op.name}")
@@ -161,39 +186,44 @@ def _check_bound(text: str) -> None:
         raise InputError("must be zero or more")
 
 
-def _check_protocol(path: Path, terms: Terms) -> None:
+def _check_protocol(path: Path, terms: Terms, ops: Sequence[Op], catalogue: Catalogue) -> None:
+    probes = probe_names(catalogue)
+    axes = {name: None for op in ops for axis in op.friendly for name in (axis, f"{op.family}.{axis}")}
+
     def check_sizes(key: str, sizes: dict[str, SizeList]) -> None:
         for axis, values in sizes.items():
             with _at(path, f"{key}.{axis}"):
-                _require_known("axis", [axis], _AXES)
-                if not any(axis in OPS[op].friendly or axis in OPS[op].roles for op in terms.scope.ops):
-                    raise InputError("no op in scope has this axis")
+                _require_known("axis of an op in scope", [axis], [*ROLES, *axes])
                 for value in values:
                     size_range(value)
 
-    def check_layouts(layouts: Sequence[str], ops: Sequence[str]) -> None:
-        for op in ops if "huge" in layouts else ():
-            if OPS[op].operands[0].axes != "RN" or OPS[op].result not in ("R", "RN", "IN"):
-                raise InputError(f"'huge' is for gather and the ops that work row by row, not for {op}")
+    def check_layouts(layouts: Sequence[str], names: Sequence[str]) -> None:
+        for name in names if "huge" in layouts else ():
+            if name in catalogue and not catalogue[name].batch:
+                raise InputError(
+                    f"'huge' is for ops whose results are independent along an axis, not for {name}"
+                )
 
     with _at(path, "precondition.layouts"):
         check_layouts(terms.precondition.layouts, terms.scope.ops)
     check_sizes("precondition.sizes", terms.precondition.sizes)
     with _at(path, "protocol.probes"):
-        _require_known("probe", terms.protocol.probes, PROBES)
+        _require_known("probe", terms.protocol.probes, probes)
     for number, sweep in enumerate(terms.protocol.sweep):
         key = f"protocol.sweep[{number}]"
         check_sizes(f"{key}.sizes", sweep.sizes)
         with _at(path, f"{key}.probes"):
-            _require_known("probe", sweep.probes, PROBES)
+            _require_known("probe", sweep.probes, probes)
         with _at(path, f"{key}.layouts"):
             check_layouts(sweep.layouts, sweep.ops or terms.scope.ops)
+        with _at(path, f"{key}.where"):
+            _chooses(sweep.where, next(iter(catalogue.values())))
         with _at(path, f"{key}.dtypes"):
             _require_known(
                 "dtype in the precondition", map(format_name, sweep.dtypes), terms.precondition.dtypes
             )
         with _at(path, f"{key}.ops"):
-            _require_known("op in scope", sweep.ops, terms.scope.ops)
+            _require_known("op in scope", sweep.ops, [op.name for op in ops])
 
 
 def _check_signatures(path: Path, terms: Terms) -> None:
@@ -214,7 +244,7 @@ def _check_signatures(path: Path, terms: Terms) -> None:
                     raise InputError(f"write plain {{{name}}}, with no format")
 
 
-def _check_calibration(path: Path, terms: Terms) -> None:
+def _check_calibration(path: Path, terms: Terms, ops: Sequence[Op]) -> None:
     def require_file(name: str) -> None:
         if not (path.parent / name).is_file():
             raise InputError(f"there is no stack file {path.parent / name}")
@@ -225,8 +255,10 @@ def _check_calibration(path: Path, terms: Terms) -> None:
                 require_file(name)
                 continue
             _require_known("Bad kernel", [name], FAULTS)
-            if FAULTS[name].op not in terms.scope.ops:
+            if FAULTS[name].op not in [op.name for op in ops]:
                 raise InputError(f"{name} is a faulty {FAULTS[name].op}, which is not in scope.ops")
+    with _at(path, "calibration.derived"):
+        _require_known("derived fault", terms.calibration.derived, DERIVED_FAULTS)
     if terms.calibration.good:
         with _at(path, "calibration.good"):
             require_file(terms.calibration.good)

@@ -1,15 +1,18 @@
 """A contract as its TOML file states it: the eight parts, then its calibration."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
 from basalt_cert.contract.expression import Expression, parse
+from basalt_cert.home import shipped_dir
+from basalt_cert.ops.domain import Layout
+from basalt_cert.ops.model import Op, Trait
 
 Level: TypeAlias = Literal["quick", "standard", "thorough"]
-Layout: TypeAlias = Literal["dense", "transposed", "strided", "padded", "offset", "huge"]
 Relation: TypeAlias = Literal[
     "close", "scaled", "reordered", "repeatable", "ranks_agree", "fused", "scheduled"
 ]
@@ -40,6 +43,13 @@ SIGNATURE_VARIABLES = {  # with a sample of each, on which the loader tries a si
     "input_bits": 11,
     "declared_input_bits": 24,
 }
+TRAITS = tuple(map(str, Trait))
+
+
+@cache
+def chooses(where: str, op: Op) -> bool:
+    """Whether the op has the properties that an expression such as "sums and not backward" asks for."""
+    return bool(where and parse(where, TRAITS).evaluate({str(trait): op.has(trait) for trait in Trait}))
 
 
 class Part(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -47,7 +57,8 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 
 class Scope(Part, frozen=True):
-    ops: Names
+    ops: tuple[str, ...] = ()
+    where: str = ""  # and every op that has these properties
 
 
 class Precondition(Part, frozen=True):
@@ -67,6 +78,7 @@ class Tolerance(Part, frozen=True):
     derivation: Text
     # For contracts that are not about precision, so that one narrow accumulator does not fail them all.
     may_sum_in_dtype: tuple[str, ...] = ()
+    may_sum_where: str = ""
 
 
 class Oracle(Part, frozen=True):
@@ -78,12 +90,15 @@ class Sweep(Part, frozen=True):
 
     probes: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
+    where: str = ""
     dtypes: tuple[str, ...] = ()
     sizes: dict[str, SizeList] = {}
     layouts: tuple[Layout, ...] = ()
     level: Level = "standard"
     backward: bool = False  # also for the backward passes in scope, which otherwise it must name
     fresh: Annotated[int, Meta(ge=0, le=1000)] = 0
+    cover: bool = False  # its lists are crossed pair by pair; with none, those of the op's real sizes are
+    since: Annotated[int, Meta(ge=1)] = 1  # the contract's version that brought it
 
 
 class Protocol(Part, frozen=True):
@@ -105,6 +120,7 @@ class Signature(Part, frozen=True):
 class Calibration(Part, frozen=True):
     bad: Names
     good: str = ""
+    derived: tuple[str, ...] = ()  # faults to put into the reference of a user's op
 
 
 class Terms(Part, frozen=True):
@@ -119,6 +135,7 @@ class Terms(Part, frozen=True):
     protocol: Protocol
     signature: Annotated[tuple[Signature, ...], Meta(min_length=1)]
     calibration: Calibration
+    extends: tuple[str, ...] = ()  # the digests of earlier texts, whose cases it still has and judges alike
 
 
 @dataclass(frozen=True)
@@ -132,6 +149,10 @@ class Contract:
         return self.terms.id
 
     @property
+    def is_shipped(self) -> bool:
+        return self.path.parent == shipped_dir("contracts")
+
+    @property
     def screens(self) -> bool:
         """Whether Freivalds' check picks the cells that the float64 oracle judges."""
         return self.terms.oracle.kind == "freivalds"
@@ -140,6 +161,10 @@ class Contract:
     def max_elements(self) -> int:
         return MAX_SCREENED_ELEMENTS if self.screens else MAX_ELEMENTS
 
-    @property
+    def may_sum_in_dtype(self, op: Op) -> bool:
+        tolerance = self.terms.tolerance
+        return op.name in tolerance.may_sum_in_dtype or chooses(tolerance.may_sum_where, op)
+
+    @cached_property
     def bound(self) -> Expression:
         return parse(self.terms.tolerance.bound, BOUND_VARIABLES)

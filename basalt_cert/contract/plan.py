@@ -1,66 +1,160 @@
 """From a contract to its checks and their cases."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice, product
+from typing import TypeAlias
 
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.model import LEVELS, Contract, Level, SizeList, Sweep
+from basalt_cert.contract.fitting import coarse, within_budget, within_domain
+from basalt_cert.contract.model import LEVELS, Contract, Level, SizeList, Sweep, chooses
+from basalt_cert.contract.probes import probe_for
 from basalt_cert.errors import InputError
 from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import format_name
-from basalt_cert.numerics.ops import OPS, Op, Sizes
-from basalt_cert.numerics.probes import PROBES
+from basalt_cert.ops.axes import Sizes, size_range
+from basalt_cert.ops.catalogue import Catalogue
+from basalt_cert.ops.covering import pairwise
+from basalt_cert.ops.domain import Domain
+from basalt_cert.ops.model import Op
 
 MAX_CASES = 5000  # in one check
+Lists: TypeAlias = dict[str, list[range]]  # of sizes, by axis
 
 
-def checks_of(contract: Contract) -> list[tuple[str, str]]:
+@dataclass(frozen=True)
+class Choices:
+    """All that the cases of a check depend on, besides its contract, op and dtype."""
+
+    level: Level
+    seed: int
+    domain: Domain = field(default_factory=Domain)
+    shapes: tuple[Sizes, ...] = ()  # that the user wants tried too
+    coarse: bool = False  # for a stack that compiles once for each shape
+
+
+def checks_of(contract: Contract, catalogue: Catalogue) -> list[tuple[Op, str]]:
     """Each op and dtype that the contract covers."""
-    terms = contract.terms
-    pairs = product(terms.scope.ops, terms.precondition.dtypes)
-    return [(op, dtype) for op, dtype in pairs if dtype in OPS[op].dtypes]
+    scope = contract.terms.scope
+    ops = [catalogue[name] for name in scope.ops if name in catalogue]
+    ops += [
+        op
+        for op in catalogue.values()
+        if op.name not in scope.ops
+        and chooses(scope.where, op)
+        and _probes(op, contract.terms.protocol.probes)
+    ]
+    return [(op, dtype) for op in ops for dtype in contract.terms.precondition.dtypes if dtype in op.dtypes]
 
 
-def cases_of(contract: Contract, op: str, dtype: str, level: Level, seed: int) -> list[Case]:
+def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
     sweeps = (Sweep(level="quick", backward=True), *contract.terms.protocol.sweep)
     planned = (
         case
         for sweep in sweeps
-        if LEVELS.index(sweep.level) <= LEVELS.index(level)
-        and (op in sweep.ops if sweep.ops else sweep.backward or not OPS[op].backward_of)
-        and (not sweep.dtypes or dtype in map(format_name, sweep.dtypes))
-        for case in _sweep_cases(contract, sweep, OPS[op], dtype, seed)
+        if LEVELS.index(sweep.level) <= LEVELS.index(choices.level) and _takes(sweep, op, dtype)
+        for case in _sweep_cases(contract, sweep, op, dtype, choices)
     )
     cases = list(islice(planned, MAX_CASES + 1))
     if len(cases) > MAX_CASES:
-        raise InputError(f"{op} in {dtype} has more cases than the limit of {MAX_CASES:,}")
-    return list({case.id: case for case in cases}.values())
+        raise InputError(f"{op.name} in {dtype} has more cases than the limit of {MAX_CASES:,}")
+    cases = _distinct(cases)
+    if choices.coarse:
+        cases = coarse(cases)
+    if choices.domain:
+        cases = within_domain(cases, choices.domain, choices.level)
+    return _distinct([*cases, *_asked_for(contract, op, dtype, choices)])
 
 
-def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, seed: int) -> Iterator[Case]:
-    terms = contract.terms
-    lists = {**_by_axis(op, terms.precondition.sizes), **_by_axis(op, sweep.sizes)}
-    variants = op.variants(dtype)
-    names = [name for name in sweep.probes or terms.protocol.probes if op.name in PROBES[name]]
-    probes = [(name, option) for name in names for option in PROBES[name][op.name].options]
-    for (probe, option), layout in product(probes, sweep.layouts or terms.precondition.layouts):
-        if sweep.fresh:
-            draws = Draws(f"{contract.id}/{op.name}/{dtype}/{probe}/{option}/{layout}/{seed}")
-            shapes = [_drawn(lists, draws) for _ in range(sweep.fresh)]
-            first_variant = seed
+def _distinct(cases: list[Case]) -> list[Case]:
+    first: dict[str, Case] = {}
+    for case in cases:
+        first.setdefault(case.id, case)
+    return list(first.values())
+
+
+def _takes(sweep: Sweep, op: Op, dtype: str) -> bool:
+    named = op.name in sweep.ops or chooses(sweep.where, op)
+    fits = named if sweep.ops or sweep.where else sweep.backward or not op.forward
+    return fits and (not sweep.dtypes or dtype in map(format_name, sweep.dtypes))
+
+
+def _probes(op: Op, names: tuple[str, ...]) -> list[tuple[str, str]]:
+    found = ((name, probe_for(op, name)) for name in names)
+    return [(name, option) for name, probe in found if probe for option in probe.options(op)]
+
+
+def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: Choices) -> Iterator[Case]:
+    terms, variants = contract.terms, list(op.variants(dtype))
+    probes = _probes(op, sweep.probes or terms.protocol.probes)
+    layouts = [each for each in sweep.layouts or terms.precondition.layouts if each != "huge" or op.batch]
+    is_named = op.name in (*terms.scope.ops, *sweep.ops)
+
+    for roles in op.roles:
+        own = _by_axis(op, roles, sweep.sizes, is_named)
+        lists = {**_by_axis(op, roles, terms.precondition.sizes, is_named), **own}
+        if sweep.cover:
+            rows = _covering(
+                lists if own else _by_axis(op, roles, op.real_sizes, True), variants, probes, layouts
+            )
         else:
-            # The lists of sizes are walked in step, and the longest that the sweep names sets the count.
-            own = _by_axis(op, sweep.sizes) or lists
-            count = max([len(variants), *(sum(map(len, ranges)) for ranges in own.values())])
-            shapes = [_nth_of_each(lists, step) for step in range(min(count, MAX_CASES + 1))]
-            first_variant = 0
-        for step, shape in enumerate(shapes):
-            sizes = op.fit({**op.friendly, **shape})
+            rows = [
+                (shape, variant, probe, layout)
+                for turn, (probe, layout) in enumerate(product(probes, layouts))
+                for shape, variant in _walk(
+                    sweep,
+                    lists,
+                    own or lists,
+                    # A new op may have many variants, so each probe starts at another one.
+                    variants
+                    if op.since == 1
+                    else [*variants[turn % len(variants) :], *variants[: turn % len(variants)]],
+                    f"{contract.id}/{op.name}/{dtype}/{'/'.join(probe)}/{layout}/{choices.seed}",
+                    choices.seed,
+                )
+            ]
+        for shape, variant, (probe, option), layout in rows:
+            sizes: Sizes = op.fit({**op.friendly, **shape})
+            if (op.since != 1 or sweep.cover) and not is_named:
+                sizes = within_budget(op, sizes, choices.level)
             require_within_limit(contract, op, sizes)
-            variant = variants[(first_variant + step) % len(variants)]
-            case_seed = seed if sweep.fresh else None
-            yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, case_seed)
+            seed = choices.seed if sweep.fresh else None
+            yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, seed, sweep.since)
+
+
+def _walk(
+    sweep: Sweep, lists: Lists, own: Lists, variants: list[str], label: str, seed: int
+) -> Iterator[tuple[Sizes, str]]:
+    """The lists of sizes are walked in step, and the longest that the sweep names sets the count."""
+    if sweep.fresh:
+        draws = Draws(label)
+        for step in range(sweep.fresh):
+            drawn = {axis: _nth(ranges, int(draws.words((1,))[0])) for axis, ranges in lists.items()}
+            yield drawn, variants[(seed + step) % len(variants)]
+        return
+    count = max([min(len(variants), 3), *(sum(map(len, ranges)) for ranges in own.values())])
+    for step in range(min(count, MAX_CASES + 1)):
+        yield {axis: _nth(ranges, step) for axis, ranges in lists.items()}, variants[step % len(variants)]
+
+
+def _covering(lists: Lists, *others: list) -> list[tuple]:  # type: ignore[type-arg]
+    """Every size of an axis meets every size of each other axis, and every variant, probe and layout."""
+    sizes = [[size for sizes in ranges for size in sizes[:64]] for ranges in lists.values()]
+    rows = pairwise([*sizes, *others]) if sizes and all(others) else []
+    return [(dict(zip(lists, row, strict=False)), *row[len(sizes) :]) for row in rows]
+
+
+def _asked_for(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
+    terms, variants = contract.terms, list(op.variants(dtype))
+    cases = [
+        Case(
+            contract.id, op, dtype, op.fit({**op.friendly, **shape}), variant, "dense", probe, option, since=2
+        )
+        for shape in choices.shapes
+        for turn, (probe, option) in enumerate(_probes(op, terms.protocol.probes))
+        for variant in (variants if turn == 0 else [variants[turn % len(variants)]])
+    ]
+    return within_domain(cases, choices.domain, "thorough") if choices.domain and cases else cases
 
 
 def require_within_limit(contract: Contract, op: Op, sizes: Sizes) -> None:
@@ -70,19 +164,14 @@ def require_within_limit(contract: Contract, op: Op, sizes: Sizes) -> None:
         )
 
 
-def _by_axis(op: Op, sizes: dict[str, SizeList]) -> dict[str, list[range]]:
-    """The sizes that apply to `op`, under its own axis names, which win over K, rows and width."""
-    named = {op.roles[role]: values for role, values in sizes.items() if role in op.roles}
-    named |= {axis: values for axis, values in sizes.items() if axis in op.friendly}
-    return {axis: [size_range(value) for value in values] for axis, values in named.items()}
-
-
-def size_range(value: int | str) -> range:
-    match = re.fullmatch(r"\s*(\d{1,12})\s*(?:\.\.\s*(\d{1,12})\s*)?", str(value))
-    sizes = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-    if not sizes or sizes[0] < 1:
-        raise InputError(f'{value!r} is not a size of 1 or more, nor a range such as "129..256"')
-    return sizes
+def _by_axis(op: Op, roles: Mapping[str, str], sizes: Mapping[str, SizeList], is_named: bool) -> Lists:
+    """The sizes that apply to `op`. Where the contract names the op, its own axes win over the roles."""
+    found = {roles[role]: values for role, values in sizes.items() if role in roles}
+    for key, values in sizes.items():
+        owner, _, axis = key.rpartition(".")
+        if axis in op.friendly and (owner == op.family if owner else is_named):
+            found[axis] = values
+    return {axis: [size_range(value) for value in values] for axis, values in found.items()}
 
 
 def _nth(ranges: list[range], step: int) -> int:
@@ -92,11 +181,3 @@ def _nth(ranges: list[range], step: int) -> int:
             break
         step -= len(sizes)
     return sizes[step]
-
-
-def _nth_of_each(lists: dict[str, list[range]], step: int) -> dict[str, int]:
-    return {axis: _nth(ranges, step) for axis, ranges in lists.items()}
-
-
-def _drawn(lists: dict[str, list[range]], draws: Draws) -> dict[str, int]:
-    return {axis: _nth(ranges, int(draws.words((1,))[0])) for axis, ranges in lists.items()}

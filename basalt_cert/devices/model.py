@@ -32,6 +32,15 @@ class Device(Struct, frozen=True, kw_only=True):
     def index(self) -> int:
         return int(self.id.partition(":")[2] or 0)
 
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether it takes one process at a time."""
+        return self.backend in ("torch", "jax") or self.details.get("compute mode") == "exclusive"
+
+    @property
+    def is_stand_in(self) -> bool:
+        return "stand-in" in self.details
+
     def framework_name(self, framework: str) -> str:
         """What that framework calls it; "cpu" if the framework does not reach it."""
         return self.id.removeprefix(f"{framework}-") if self.backend in ("cuda", framework) else HOST

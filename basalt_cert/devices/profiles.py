@@ -1,20 +1,23 @@
 """Vendor profiles: who made a device, and what a maker's own documents declare."""
 
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from basalt_cert.devices.model import Device
-from basalt_cert.errors import InputError, unknown
+from basalt_cert.errors import InputError
 from basalt_cert.files import read_toml
 from basalt_cert.home import shipped_dir
 from basalt_cert.numerics.declarations import Declaration, declared_value
 from basalt_cert.numerics.formats import format_name
-from basalt_cert.numerics.ops import OPS
 
 FALLBACK = "fallback"
 
@@ -27,6 +30,26 @@ class Cited(Struct, frozen=True, forbid_unknown_fields=True):
     ops: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     backends: tuple[str, ...] = ()
+    vendors: tuple[str, ...] = ()  # of the silicon, by their profiles' names
+    architectures: tuple[str, ...] = ()  # patterns, such as "sm_9?" or "gfx90a*"
+    versions: dict[str, str] = {}  # of libraries, such as torch = ">=2.7"
+
+    def applies(self, device: Device, stack: str, versions: Mapping[str, str]) -> bool:
+        architecture = device.details.get("architecture", "")
+        return all(
+            (
+                {stack, stack.partition(":")[0]} & set(self.stacks),
+                not self.backends or device.id.partition(":")[0] in self.backends,
+                not self.vendors or vendor_of(device) in self.vendors,
+                not self.architectures or any(fnmatchcase(architecture, each) for each in self.architectures),
+                *(_is_among(versions.get(library, ""), wanted) for library, wanted in self.versions.items()),
+            )
+        )
+
+
+def _is_among(version: str, wanted: str) -> bool:
+    number = re.match(r"\d+(\.\d+)*", version)
+    return bool(number and number[0] in SpecifierSet(wanted))
 
 
 class TileLimits(Struct, frozen=True, forbid_unknown_fields=True):
@@ -72,9 +95,10 @@ def load_profile(path: Path) -> Profile:
 
 
 def _as_declaration(cited: Cited) -> Declaration:
-    for op in cited.ops:
-        if op not in OPS:
-            raise InputError(unknown("op", op, OPS))
+    try:
+        _ = [SpecifierSet(wanted) for wanted in cited.versions.values()]
+    except InvalidSpecifier as error:
+        raise InputError(f'versions: {error}; write it like ">=2.7,<3"') from error
     dtypes = tuple(map(format_name, cited.dtypes))
     return Declaration(cited.key, declared_value(cited.key, cited.value), cited.source, cited.ops, dtypes)
 
@@ -103,11 +127,16 @@ def profiles_for(device: Device, stack: str) -> list[Profile]:
     return [silicon_profile(device), *frameworks]
 
 
-def cited_declarations(device: Device, stack: str) -> list[Declaration]:
-    return [
-        _as_declaration(cited)
-        for profile in profiles_for(device, stack)
-        for cited in profile.says.declaration
-        if {stack, stack.partition(":")[0]} & set(cited.stacks)
-        and (not cited.backends or device.id.partition(":")[0] in cited.backends)
-    ]
+def cited_declarations(device: Device, stack: str, versions: Mapping[str, str]) -> list[Declaration]:
+    cited = (each for profile in profiles_for(device, stack) for each in profile.says.declaration)
+    return [_as_declaration(each) for each in cited if each.applies(device, stack, versions)]
+
+
+def arithmetic_variables() -> dict[str, str]:
+    """Those that are set, of every profile's: a stack file may call any library."""
+    patterns = [pattern for profile in shipped_profiles().values() for pattern in profile.says.environment]
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if any(fnmatchcase(name, p) for p in patterns)
+    }

@@ -1,7 +1,8 @@
 """What a stack may declare about itself, and the model of its arithmetic that follows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -35,6 +36,12 @@ class Behaviour:
     out_of_bounds: str = "raise"
     fp8_overflow: str | None = None
     masked_row: str | None = None
+    overwrites: str = ""  # the inputs that it may write to, with commas between
+
+    def weaker(self) -> list[str]:
+        """The keys whose values are weaker than the default."""
+        strict = self.strict()
+        return [key.name for key in fields(self) if getattr(self, key.name) != getattr(strict, key.name)]
 
     def strict(self) -> "Behaviour":
         """The same, less every declaration that is weaker than the default."""
@@ -60,8 +67,10 @@ class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def declared_value(key: str, value: object) -> str:
     """The proper spelling of `value`, if `key` may take it."""
+    if key == "overwrites":
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     if key not in CHOICES:
-        raise InputError(unknown("declaration", key, CHOICES))
+        raise InputError(unknown("declaration", key, [*CHOICES, "overwrites"]))
     if key in ("accumulator", "input_precision"):
         return format_name(str(value), CHOICES[key])
     if str(value).lower() not in CHOICES[key]:
@@ -82,29 +91,29 @@ class Arithmetic:
     """How much an honest kernel may round, given the format of its inputs and its declarations."""
 
     inputs: Format
-    behaviour: Behaviour
+    behaviour: Behaviour = Behaviour()
 
-    @property
+    @cached_property
     def accumulator(self) -> Format:
         # A float64 oracle cannot hold a float64 accumulator to its word, so float32 is the most we ask.
         return min(FORMATS[self.behaviour.accumulator], FLOAT32, key=lambda f: f.bits)
 
-    @property
+    @cached_property
     def operands(self) -> Format:
         """The precision at which inputs enter the arithmetic."""
         return min(self.inputs, FORMATS[self.behaviour.input_precision], key=lambda f: f.bits)
 
-    @property
+    @cached_property
     def flushes(self) -> bool:
         return self.behaviour.subnormals == "flush"
 
-    @property
+    @cached_property
     def step(self) -> float:
         """Relative error of one elementwise step, which may be rounded to the inputs' own format."""
         narrowed = 2 * self.operands.u if self.operands != self.inputs else 0
         return max(self.inputs.u, self.accumulator.u, narrowed)
 
-    @property
+    @cached_property
     def floor(self) -> float:
         """Absolute error of one elementwise step that underflows."""
         formats = (self.inputs, self.accumulator)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -23,29 +23,33 @@ class Format:
     min_exponent: int  # of the smallest normal number
     largest: float
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return storage(self.name)
 
-    @property
+    @cached_property
     def u(self) -> float:
         """Unit roundoff: the relative error of one rounding to nearest."""
         return 2.0**-self.bits
 
-    @property
+    @cached_property
     def tiny(self) -> float:
         """The smallest normal number."""
         return 2.0**self.min_exponent
 
-    @property
+    @cached_property
     def least(self) -> float:
         """The smallest subnormal number."""
         return 2.0 ** (self.min_exponent - self.bits + 1)
 
-    @property
+    @cached_property
     def overflow(self) -> float:
         """Values from here on round past the largest number."""
         return self.largest + float(self.ulp(np.asarray(self.largest))) / 2
+
+    @property
+    def has_infinity(self) -> bool:
+        return not self.name.endswith("fn")
 
     def ulp(self, x: Array) -> Array:
         # Clearing the sign and the fraction of a double leaves the power of two below it.
@@ -114,13 +118,24 @@ def wide(x: Array) -> Array:
     return x.astype(np.float64)
 
 
+def is_real(x: object) -> bool:
+    """Whether it is an array of floating-point numbers, those of `ml_dtypes` included."""
+    return isinstance(x, np.ndarray) and name_of(x.dtype) in FORMATS
+
+
+def finite(x: Array) -> Array:
+    """`x` with zero for NaN and Inf, so that a special value does not spoil other cells' bounds."""
+    ordinary = np.isfinite(x)
+    return x if ordinary.all() else np.where(ordinary, x, 0.0)
+
+
 def bits_of(x: Array) -> Array:
     return x.view(f"u{x.dtype.itemsize}")
 
 
 def quantum(x: Array) -> float:
     """The largest power of two that divides every finite value."""
-    words = np.abs(x).view(np.int64)
+    words = np.abs(np.atleast_1d(x)).view(np.int64)
     # Clearing the lowest set bit takes off that bit's value. A power of two is its own lowest bit.
     cleared = np.where(words << 12, words & (words - 1), 0).view(np.float64)
     grains = words.view(np.float64) - cleared

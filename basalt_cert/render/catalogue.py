@@ -7,9 +7,9 @@ from typing import Any
 from rich.table import Table
 
 from basalt_cert.contract.model import Contract
-from basalt_cert.contract.plan import cases_of, checks_of
-from basalt_cert.numerics.ops import OPS
-from basalt_cert.numerics.probes import PROBES
+from basalt_cert.contract.plan import Choices, cases_of, checks_of
+from basalt_cert.contract.probes import probe_for, probe_names
+from basalt_cert.ops.catalogue import shipped_ops
 from basalt_cert.render.console import console, indented, row, table, text
 
 
@@ -34,21 +34,21 @@ def print_contracts(contracts: Sequence[Contract]) -> None:
             grid,
             contract.id,
             contract.terms.title,
-            len(checks_of(contract)),
+            len(checks_of(contract, shipped_ops())),
             contract.terms.postcondition.promise,
         )
     console().print(grid)
 
 
 def print_contract(contract: Contract) -> None:
-    terms, checks = contract.terms, checks_of(contract)
+    terms, checks = contract.terms, checks_of(contract, shipped_ops())
     probes = dict.fromkeys(
         [*terms.protocol.probes, *(p for sweep in terms.protocol.sweep for p in sweep.probes)]
     )
-    cases = sum(len(cases_of(contract, *pair, "standard", seed=1)) for pair in checks)
+    cases = sum(len(cases_of(contract, *pair, Choices("standard", seed=1))) for pair in checks)
     parts = {
         "Identifier": f"{contract.id}, version {terms.version}: {terms.title}",
-        "Scope": ", ".join(terms.scope.ops),
+        "Scope": ", ".join(dict.fromkeys(op.name for op, _ in checks)),
         "Precondition": ", ".join(terms.precondition.dtypes),
         "Postcondition": f"{terms.postcondition.relation}. {terms.postcondition.promise}",
         "Tolerance": terms.tolerance.bound,
@@ -69,14 +69,12 @@ def print_contract(contract: Contract) -> None:
 
 
 def probe_summaries() -> list[dict[str, Any]]:
-    return [
-        {
-            "name": name,
-            "ops": [op for op in OPS if op in by_op],
-            "summary": next(filter(None, (inspect.getdoc(probe.fill) for probe in by_op.values())), ""),
-        }
-        for name, by_op in sorted(PROBES.items())
-    ]
+    def summary(name: str) -> dict[str, Any]:
+        by_op = {op.name: probe for op in shipped_ops().values() if (probe := probe_for(op, name))}
+        manuals = (inspect.getdoc(probe.fill) for probe in by_op.values())
+        return {"name": name, "ops": list(by_op), "summary": next(filter(None, manuals), "")}
+
+    return list(map(summary, probe_names(shipped_ops())))
 
 
 def print_probes() -> None:
@@ -87,6 +85,6 @@ def print_probes() -> None:
             grid,
             probe["name"],
             probe["summary"],
-            "all" if len(probe["ops"]) == len(OPS) else ", ".join(probe["ops"]),
+            "all" if len(probe["ops"]) == len(shipped_ops()) else ", ".join(probe["ops"]),
         )
     console().print(grid)

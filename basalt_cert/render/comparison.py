@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from basalt_cert.certificate.compare import (
+from basalt_cert.render import words
+from basalt_cert.render.console import console, indented, row, table, text
+from basalt_cert.reports.compare import (
     Cause,
     Compared,
     Comparison,
@@ -14,8 +16,6 @@ from basalt_cert.certificate.compare import (
     Outcome,
     Pair,
 )
-from basalt_cert.render import words
-from basalt_cert.render.console import console, indented, row, table, text
 
 OUTCOMES: dict[Outcome, str] = {
     "same_bits": "same bits",
@@ -34,11 +34,30 @@ def headline(comparison: Comparison) -> str:
     if not comparison.compared:
         return "Nothing could be compared."
     changes = words.plural(comparison.regressions, "regression"), words.plural(comparison.repairs, "repair")
+    more = {
+        "passed before and not offered or declined now": comparison.declines,
+        "newly offered and wrong": comparison.newly_offered_failures,
+    }
+    return " ".join(
+        [
+            _counted(changes, comparison),
+            *(f"{words.plural(n, 'check')} {what}." for what, n in more.items() if n),
+        ]
+    )
+
+
+def _counted(changes: Sequence[str], comparison: Comparison) -> str:
     return f"{', '.join(changes)} in {words.plural(comparison.compared, 'compared check')}."
 
 
 def violations(pair: Pair) -> dict[str, list[Compared]]:
-    headings = {"regression": "Regressions", "repair": "Repairs", None: "Wrong in both"}
+    headings = {
+        "regression": "Regressions",
+        "newly_offered": "Newly offered, and wrong",
+        "new_failure": "Wrong, and not judged in A",
+        "repair": "Repairs",
+        None: "Wrong in both",
+    }
     found = {
         heading: [c for c in pair.checks if c.outcome == "violation" and c.change == change]
         for change, heading in headings.items()
@@ -106,8 +125,9 @@ def print_gate(comparison: Comparison, stderr: bool) -> None:
     out = console(stderr)
     out.print()
     for pair in comparison.pairs:
-        if regressions := violations(pair).get("Regressions"):
-            _print_violations(out, f"Regressions in {pair.other}", regressions)
+        for heading, checks in violations(pair).items():
+            if checks[0].change in ("regression", "newly_offered", "new_failure"):
+                _print_violations(out, f"{heading} in {pair.other}", checks)
         _print_groups(
             out, (g for g in named_groups(pair).items() if g[0].startswith(("Not comp", "Coverage lost")))
         )
@@ -115,7 +135,8 @@ def print_gate(comparison: Comparison, stderr: bool) -> None:
 
 
 def _print_headline(out: Console, comparison: Comparison, lead: str = "") -> None:
-    style = "bold red" if comparison.regressions else "bold green" if comparison.compared else "bold yellow"
+    is_worse = comparison.regressions or comparison.newly_offered_failures
+    style = "bold red" if is_worse else "bold green" if comparison.compared else "bold yellow"
     out.print(text(lead + headline(comparison), style))
 
 

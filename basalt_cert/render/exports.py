@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from basalt_cert.certificate.model import WRONG, Check, Predicate
+from basalt_cert.certificate.model import Predicate
 from basalt_cert.certificate.parts import parts_of
 from basalt_cert.certificate.score import checks_in
+from basalt_cert.judge.results import WRONG, Check
 from basalt_cert.render import words
 from basalt_cert.render.console import printable
 
@@ -39,7 +40,7 @@ _CSV_COLUMNS = (
 
 
 def to_junit(predicate: Predicate) -> str:
-    parts = parts_of(predicate)
+    parts = parts_of(predicate, predicate.scoring)
     root = Element("testsuites", _junit_counts(checks_in(parts)), name="kcert", time=str(predicate.seconds))
     for part in parts:
         name = printable(f"{part.title} ({part.device.name if part.device else part.vendor})")
@@ -76,7 +77,7 @@ def to_csv(predicate: Predicate) -> str:
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(_CSV_COLUMNS)
-    for part in parts_of(predicate):
+    for part in parts_of(predicate, predicate.scoring):
         where = (
             part.vendor,
             part.device.name if part.device else "",
@@ -103,11 +104,11 @@ def _csv_cell(content: object) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def to_markdown(predicate: Predicate) -> str:
-    parts = parts_of(predicate)
+def to_markdown(predicate: Predicate, signed_by: str = "") -> str:
+    parts = parts_of(predicate, predicate.scoring)
     devices = dict.fromkeys(part.device.name for part in parts if part.device)
     scores = [
-        (score.name, *words.shares(score), words.counts(score))
+        (score.name, *words.shares(score), "; ".join(filter(None, [words.counts(score), words.marks(score)])))
         for vendor in predicate.vendors
         for score in (vendor, *(vendor.parts if len(vendor.parts) > 1 else ()))
     ]
@@ -128,7 +129,10 @@ def to_markdown(predicate: Predicate) -> str:
         f"{vendor.name}: {words.what_ran(vendor)}" for vendor in filter(words.what_ran, predicate.vendors)
     ]
     notes += [] if predicate.complete else [words.partial(predicate)]
-    notes += [f"Level {predicate.level}, seed {predicate.seed}, made {predicate.created}."]
+    notes += [
+        f"Level {predicate.level}, seed {predicate.seed}, made {predicate.created}"
+        f"{signed_by and ', '}{signed_by}."
+    ]
     blocks = [
         f"## kcert: {_literal(', '.join(devices))}",
         _markdown_table(("Vendor", "Pass", "Strict", "Coverage", "Checks"), scores),

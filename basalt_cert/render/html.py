@@ -7,11 +7,12 @@ from functools import cache
 
 import jinja2
 
-from basalt_cert.certificate.compare import Comparisons
-from basalt_cert.certificate.model import Check, ContractResult, Run, Verdict, worst
+from basalt_cert.certificate.model import ContractResult, Run
 from basalt_cert.certificate.store import Certificate, SignedReport
+from basalt_cert.judge.results import Check, Verdict, worst
 from basalt_cert.render import comparison, report, words
 from basalt_cert.render.console import printable
+from basalt_cert.reports.compare import Comparisons
 
 # Each verdict has a shape of its own, so that the grid reads without colour.
 MARKS: dict[Verdict, str] = {
@@ -129,7 +130,6 @@ def certificate_page(certificate: Certificate) -> str:
         p=p,
         signer=signer,
         tested=[*p.runs, *p.soaks],
-        problems=list(words.problems(p.runs)),
     )
 
 

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from basalt_cert.certificate.report.model import Fleet, OddDevice, Report
+from basalt_cert.certificate.report_model import Fleet, OddDevice, Report
 from basalt_cert.render import words
 from basalt_cert.render.console import console, indented, row, table, text
 from basalt_cert.render.terminal import print_scores
@@ -45,7 +45,14 @@ def print_report(report: Report) -> None:
         for rank in report.ranking:
             row(ranking, rank.rank, rank.name, *words.shares(rank)[:2])
         out.print(ranking)
-        out.print(text(f"Ranked on the {report.shared_checks:,} checks that all of them ran.", "dim"))
+        out.print(
+            text(
+                f"Ranked on the {report.shared_checks:,} checks that all of them ran with the same stack.",
+                "dim",
+            )
+        )
+    elif len(report.vendors) > 1 and not report.ranking:
+        out.print(text("Not ranked: no check was run on all vendors with the same stack.", "dim"))
     for odd in report.odd_devices[:_SHOWN]:
         out.print()
         out.print(text("ODD", "bold red"), text(report.entries[odd.entry].name, "bold"), sep="  ")

@@ -6,23 +6,15 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from basalt_cert.certificate.model import (
-    Calibration,
-    Check,
-    ContractResult,
-    Predicate,
-    Run,
-    Soak,
-    VendorScore,
-    Verdict,
-    Witness,
-)
+from basalt_cert.certificate.model import ContractResult, Predicate, Run, Soak, VendorScore
+from basalt_cert.diagnose.defects import Defect
+from basalt_cert.judge.results import Calibration, Verdict, Witness
 from basalt_cert.render import words
 from basalt_cert.render.audit import print_audits
 from basalt_cert.render.console import console, fitted, indented, row, say, table, text
 from basalt_cert.render.proofs import print_proofs
 
-MAX_PROBLEMS = 12  # shown after a run; `show` prints them all
+MAX_PROBLEMS = 12  # defects shown after a run; `show` prints them all
 
 _STYLES: dict[Verdict, str] = {
     "pass": "green",
@@ -41,22 +33,12 @@ def label(verdict: Verdict) -> Text:
 def print_certificate(predicate: Predicate, path: str, limit: int | None = None) -> None:
     out = console()
     for run in predicate.runs:
-        _print_run(out, predicate, run)
-    problems = list(words.problems(predicate.runs))
-    shown = problems if limit is None else _varied(problems, limit)
-    for run, contract, check in shown:
-        out.print()
-        print_problem(
-            check.verdict,
-            f"{contract}  {check.op}  {check.dtype}  {run.title}",
-            check.diagnosis,
-            check.witness,
-        )
-        if check.witness:
-            say(f"      {words.replay_command(path, predicate, run, check.witness.case)}", "cyan")
-    if len(shown) < len(problems):
-        out.print()
-        say(f"{len(problems) - len(shown)} more like these; `kcert show` and the page have them all.")
+        defects = words.run_defects(run)
+        _print_defects(out, predicate, run, defects, path, limit)
+        if not run.problem and (limit is None or not defects):
+            _print_contracts(out, predicate, run)
+        for note in words.run_notes(run):
+            out.print(text(note, "yellow"))
     for soak in predicate.soaks:
         _print_soak(out, soak, path, limit)
     for audit in predicate.audits:
@@ -71,14 +53,30 @@ def print_certificate(predicate: Predicate, path: str, limit: int | None = None)
     _print_footnotes(out, predicate)
 
 
-def _varied(problems: list[tuple[Run, str, Check]], limit: int) -> list[tuple[Run, str, Check]]:
-    """One of each op before a second of any, so that one broken kernel does not fill the screen."""
-    seen: Counter[object] = Counter()
-    ranks = []
-    for run, _, check in problems:
-        seen[run.title, check.op] += 1
-        ranks.append(seen[run.title, check.op])
-    return [problems[i] for i in sorted(sorted(range(len(problems)), key=ranks.__getitem__)[:limit])]
+def _print_defects(
+    out: Console, predicate: Predicate, run: Run, defects: Sequence[Defect], path: str, limit: int | None
+) -> None:
+    out.print()
+    out.print(text(words.defects_heading(run, defects), "bold red" if defects else "bold"))
+    driver = f", {run.device.driver}" if run.device.driver else ""
+    out.print(text(words.whose_fault(run) if defects else f"{run.device.name}{driver}", "dim"))
+    for number, defect in enumerate(defects[:limit], start=1):
+        contract, check = defect.checks[0]
+        out.print()
+        title = [text(f"{number}."), *[label(check.verdict)] * (check.verdict != "fail")]
+        out.print(
+            *title, text(words.defect_title(defect), "bold"), text(f" {', '.join(defect.contracts)}", "dim")
+        )
+        if check.witness:
+            for line in words.explanation("", check.witness) + check.witness.traceback.splitlines()[-3:]:
+                out.print(indented(text(line), 3))
+            say(
+                f"   {words.replay_command(path, predicate, run, f'{contract}/{check.op}/{check.dtype}')}",
+                "cyan",
+            )
+    if hidden := len(defects[limit:]) if limit else 0:
+        out.print()
+        say(f"{hidden} more; `kcert show` and the page have them all.")
 
 
 def print_problem(verdict: Verdict, heading: str, diagnosis: str, witness: Witness | None) -> None:
@@ -86,12 +84,12 @@ def print_problem(verdict: Verdict, heading: str, diagnosis: str, witness: Witne
     out.print(label(verdict), text(heading, "bold"), sep="  ")
     for line in words.explanation(diagnosis, witness):
         out.print(indented(text(line)))
+    for line in filter(None, [witness.inputs, *witness.traceback.splitlines()]) if witness else ():
+        out.print(indented(text(line, "dim")))
 
 
-def _print_run(out: Console, predicate: Predicate, run: Run) -> None:
+def _print_contracts(out: Console, predicate: Predicate, run: Run) -> None:
     out.print()
-    driver = f", {run.device.driver}" if run.device.driver else ""
-    out.print(text(run.title, "bold"), text(f"({run.device.name}{driver})"))
     titles = {contract.id: contract.title for contract in predicate.contracts}
     grid = table("Contract", "", "Calibrated", "Passed", "Cases", "Verdict", right=("Passed", "Cases"))
     chosen = [contract for contract in run.contracts if contract.calibration != Calibration()]
@@ -108,19 +106,6 @@ def _print_run(out: Console, predicate: Predicate, run: Run) -> None:
             label(contract.verdict),
         )
     out.print(fitted(grid, out, "", "Cases"))
-    if run.coarse:
-        out.print(text(words.COARSE, "dim"))
-    for contract in chosen:
-        if contract.calibration.note:
-            out.print(text(f"{contract.id}: {contract.calibration.note}", "yellow"))
-    if declined := [
-        (c, check) for c, check in run.checks() if check.verdict == "unsupported" and check.diagnosis
-    ]:
-        contract_id, check = declined[0]
-        first = f"{contract_id} {check.op} {check.dtype}: {check.diagnosis}"
-        out.print(
-            text(f"{len(declined)} checks could not be finished, and lower the coverage. {first}", "yellow")
-        )
 
 
 def _passed(contract: ContractResult) -> str:
@@ -143,7 +128,15 @@ def _print_soak(out: Console, soak: Soak, path: str, limit: int | None) -> None:
 
 def print_scores(out: Console, vendors: Sequence[VendorScore], always_parts: bool = False) -> None:
     out.print()
-    grid = table("Vendor", "Pass", "Strict", "Coverage", "Checks", right=("Pass", "Strict", "Coverage"))
+    grid = table(
+        "Vendor",
+        "Pass",
+        "Strict",
+        "Coverage",
+        "Of offered",
+        "Checks",
+        right=("Pass", "Strict", "Coverage", "Of offered"),
+    )
     for vendor in vendors:
         for score in (vendor, *(vendor.parts if always_parts or len(vendor.parts) > 1 else ())):
             style, name = ("bold", score.name) if score is vendor else ("", f"  {score.name}")
@@ -151,9 +144,12 @@ def print_scores(out: Console, vendors: Sequence[VendorScore], always_parts: boo
                 grid,
                 text(name, style),
                 *(text(share, style) for share in words.shares(score)),
+                text(words.percent(score.offered_coverage_percent), style),
                 words.counts(score),
             )
-    out.print(fitted(grid, out, "Checks"))
+    out.print(fitted(grid, out, "Checks", "Of offered"))
+    for vendor in filter(words.marks, vendors):
+        out.print(text(f"{vendor.name}: read the score with these checks: {words.marks(vendor)}.", "yellow"))
     for vendor in filter(words.what_ran, vendors):
         out.print(text(f"{vendor.name}: {words.what_ran(vendor)}", "dim"))
 

@@ -1,21 +1,22 @@
 """The wording that the terminal and the page share."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from basalt_cert.certificate.model import (
+    STAND_IN,
+    USER_KERNELS,
     Audit,
-    Check,
     Event,
     Predicate,
     Run,
     Score,
     Soak,
-    Traits,
     VendorScore,
-    Verdict,
-    Witness,
 )
+from basalt_cert.certificate.score import code_of
+from basalt_cert.diagnose.defects import Defect, defects_in
+from basalt_cert.judge.results import JUDGED, WRONG, Check, Traits, Verdict, Witness
 
 LABELS: dict[Verdict, str] = {
     "pass": "pass",
@@ -50,13 +51,90 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def marks(score: Score) -> str:
+    """What must be read with the percentage, since each may hide a failure."""
+    counted = {
+        "declined": score.declined,
+        "vacuous as declared": score.excused,
+        "narrowed or not run": score.narrowed,
+    }
+    return ", ".join(f"{count:,} {what}" for what, count in counted.items() if count)
+
+
 def what_ran(vendor: VendorScore) -> str:
-    """Empty where the row rests on tests of real libraries."""
+    """Whose code the score is about."""
+    if vendor.name == STAND_IN:
+        return "The driver launches nothing, so these results are about nobody's code."
     if vendor.portable_only:
         return PORTABLE_ONLY
-    if "tested" in vendor.evidence:
-        return ""
-    return " ".join(AUDITED if kind == "audited" else STATIC for kind in vendor.evidence)
+    if "tested" not in vendor.evidence:
+        return " ".join(AUDITED if kind == "audited" else STATIC for kind in vendor.evidence)
+    if not vendor.code or vendor.name == USER_KERNELS:
+        return "; ".join(vendor.code)
+    return f"The score is about this code, run on that silicon: {'; '.join(vendor.code)}."
+
+
+def run_defects(run: Run) -> list[Defect]:
+    """The checks that failed, erred or accuse their own contract. An uncalibrated one is reported apart."""
+    return defects_in(
+        (contract.id, check)
+        for contract in run.contracts
+        for check in contract.checks
+        if check.verdict in WRONG or (check.verdict == "uncalibrated" and contract.calibration.calibrated)
+    )
+
+
+def defects_heading(run: Run, defects: Sequence[Defect]) -> str:
+    judged = sum(check.verdict in JUDGED for _, check in run.checks())
+    where = f"{code_of(run.stack).partition(', by ')[0]} on {run.device.id}"
+    if not defects:
+        return (
+            f"No defect in {where} ({plural(judged, 'check')})"
+            if judged
+            else f"Nothing was judged of {where}"
+        )
+    wrong = sum(len(defect.checks) for defect in defects)
+    return f"{plural(len(defects), 'defect')} in {where} ({wrong} of {judged} checks)"
+
+
+def whose_fault(run: Run) -> str:
+    if run.device.is_stand_in:
+        return "This ran over a stand-in driver, which launches nothing, so wrong values mean nothing."
+    if run.stack.origin == "portable":
+        return "These kernels are right on the host, so look to this device's compiler, driver or silicon."
+    maker = "your own" if run.stack.origin == "user" else f"by {run.stack.maker or 'the library'}"
+    return f"The code is {maker}. Its defects are no verdict on the {run.device.name} that ran it."
+
+
+def defect_title(defect: Defect) -> str:
+    first = defect.first
+    unsure = " No cause is confirmed." * (
+        first.verdict == "fail" and not first.cause and bool(first.cases_digest)
+    )
+    return f"{first.op}, {', '.join(defect.dtypes)}: {first.diagnosis}{unsure}"
+
+
+def run_notes(run: Run) -> list[str]:
+    """What was not judged, or was judged on easier terms."""
+    checks = list(run.checks())
+    notes = [f"{run.stack.name} did not load, which counts against nobody: {run.problem}"] * bool(run.problem)
+    notes += [f"{c.id}: {c.calibration.note}" for c in run.contracts if c.calibration.note]
+    if left := [
+        (c, check) for c, check in checks if check.verdict in ("unsupported", "not_run") and check.diagnosis
+    ]:
+        contract, check = max(left, key=lambda pair: bool(pair[1].declined))
+        example = f"{contract} {check.op} {check.dtype}: {check.diagnosis}"
+        notes += [f"{plural(len(left), 'check')} could not be finished. {example}"]
+    domains = {
+        f"{check.op}: {reason}": None
+        for _, check in checks
+        for reason in check.relied_on
+        if reason.startswith("domain")
+    }
+    notes += [f"Judged only inside a domain. {'; '.join(domains)}.".replace(": domain:", ":")] * bool(domains)
+    if untested := dict.fromkeys(each for _, check in checks for each in check.untested):
+        notes += [f"Not tested, since this stack cannot be given them: {', '.join(untested)}."]
+    return notes + [COARSE] * run.coarse
 
 
 def partial(predicate: Predicate) -> str:
@@ -105,20 +183,25 @@ def explanation(diagnosis: str, witness: Witness | None) -> list[str]:
 
 
 def problem_lines(contract: str, check: Check) -> list[str]:
-    lines = explanation(check.diagnosis, check.witness) + (
-        [f"case {check.witness.case}"] if check.witness else []
-    )
+    lines = explanation(check.diagnosis, check.witness)
+    if check.witness:
+        lines += filter(None, [check.witness.inputs, *check.witness.traceback.splitlines()])
+        lines += [f"case {check.witness.case}"]
     return [
         f"{LABELS[check.verdict]}  {contract}  {check.op}  {check.dtype}",
         *(f"      {line}" for line in lines),
     ]
 
 
-def problems(runs: Sequence[Run]) -> Iterator[tuple[Run, str, Check]]:
-    """The checks that failed, then those that erred or accuse their own contract."""
-    for verdict in ("fail", "error", "uncalibrated"):
-        for run in runs:
-            for contract in run.contracts:
-                # An uncalibrated contract is reported once, and not for each of its checks.
-                if verdict != "uncalibrated" or contract.calibration.calibrated:
-                    yield from ((run, contract.id, c) for c in contract.checks if c.verdict == verdict)
+def strict_objections(checks: Sequence[Check]) -> list[str]:
+    reasons = dict.fromkeys(
+        reason for check in checks if check.verdict == "pass" for reason in check.relied_on
+    )
+    counted = {
+        f"passed only through {'; '.join(reasons)}": sum(
+            c.verdict == "pass" and bool(c.relied_on) for c in checks
+        ),
+        "had cases declined": sum(bool(check.declined) for check in checks),
+        "had cases that zeros would pass, as declared": sum(bool(check.excused) for check in checks),
+    }
+    return [f"{plural(count, 'check')} {what}." for what, count in counted.items() if count]

@@ -2,7 +2,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from basalt_cert.certificate.compare import compare
+from basalt_cert.reports.compare import compare
 from tests.support import save, stored, with_checks, with_run
 
 

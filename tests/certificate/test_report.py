@@ -3,8 +3,8 @@ import hashlib
 from msgspec.structs import replace
 
 from basalt_cert.certificate.keys import known_signers
-from basalt_cert.certificate.report.build import build_report
 from basalt_cert.certificate.trust import Trust
+from basalt_cert.reports.build import build_report
 from tests.support import on_node, save, stored, with_checks, with_run
 
 

@@ -210,7 +210,7 @@ def test_a_kernel_builds_with_no_path(kcert):
 
 def test_proofs_and_audits_score_in_their_own_rows(kcert):
     from basalt_cert.devices.nvrtc import compile_cuda
-    from basalt_cert.kernels.device_good import source
+    from basalt_cert.stacks.portable.launches import source
 
     (kcert.folder / "good.cubin").write_bytes(compile_cuda(source("good.c"), "sm_90").binary)
     proofs = [f"--prove={ROOT}/examples/proofs/nki/{name}.toml" for name in ("whole_tiles", "any_depth")]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from basalt_cert.errors import InputError
-from basalt_cert.fleet.ssh import command_line, node_names
+from basalt_cert.runs.fleet.ssh import command_line, node_names
 from tests.support import COMMAND, HOSTILE
 
 # Both are honest, but they round differently.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from basalt_cert.runner.fingerprint import fingerprint
+from basalt_cert.diagnose.fingerprint import fingerprint
 from tests.zoo.common import cut, flush, loaded
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from basalt_cert.kernels.host_good import HOST_GOOD
+from basalt_cert.kernels.host_gradients import HOST_GRADIENTS
 
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import cases_of, checks_of
-from basalt_cert.kernels.host_good import HOST_GOOD
-from basalt_cert.kernels.host_gradients import HOST_GRADIENTS
+from basalt_cert.judge.tally import run_cases
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES
-from basalt_cert.runner.tally import run_cases
 from tests.zoo.common import loaded
 
 GOOD = HOST_GOOD | HOST_GRADIENTS

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from basalt_cert.stacks.catalogue import clblast_library
+from basalt_cert.stacks.clblast import clblast_library
 
 
 def shows(code):

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
+from basalt_cert.runs.local import LocalWorker
+from basalt_cert.stacks.own import own_stack
 from numpy.lib.stride_tricks import sliding_window_view
 
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import cases_of, checks_of
 from basalt_cert.devices.host import host_device
-from basalt_cert.runner.local import LocalWorker
-from basalt_cert.runner.remote import RemoteStack
-from basalt_cert.runner.tally import run_cases
+from basalt_cert.judge.tally import run_cases
 from basalt_cert.stacks.model import StackSpec
-from basalt_cert.stacks.own import own_stack
+from basalt_cert.worker.remote import RemoteStack
 
 F32, F16, BF16 = np.float32, np.float16, ml_dtypes.bfloat16
 ALL_DTYPES = ("float32", "float16", "bfloat16")

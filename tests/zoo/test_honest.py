@@ -1,6 +1,6 @@
 import pytest
 
-from basalt_cert.runner.explain import detail
+from basalt_cert.diagnose.explain import detail
 from tests.zoo.common import stack_of, tallies
 from tests.zoo.honest import HONEST
 

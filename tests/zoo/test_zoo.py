@@ -1,8 +1,8 @@
 import pytest
 
 from basalt_cert.contract.loader import shipped_contracts
-from basalt_cert.kernels.device_good import PORTABLE_OPS
-from basalt_cert.runner.calibrate import smoke_test
+from basalt_cert.judge.calibration import smoke_test
+from basalt_cert.stacks.portable.launches import PORTABLE_OPS
 from tests.zoo.common import stack_of, tallies
 from tests.zoo.faulty import FAULTY
 

@@ -28,6 +28,10 @@ class Library:
     def cast(self, x: Any, dtype: str) -> Any:
         return x.astype(dtype, copy=False)
 
+    def sum_of_squares(self, x: Any, axis: int) -> Any:
+        x = self.cast(x, "float32")
+        return self.xp.einsum("...ij,...ij->...i" if axis == -1 else "...ij,...ij->...j", x, x)
+
     def beside(self, other: Any, values: Array) -> Any:
         return self.xp.asarray(values)
 
@@ -81,6 +85,9 @@ class _Torch(Library):
     def cast(self, x: Any, dtype: str) -> Any:
         lacks_float64 = dtype == "float64" and x.device.type == "mps"
         return (x.cpu() if lacks_float64 else x).to(getattr(self.xp, dtype))
+
+    def sum_of_squares(self, x: Any, axis: int) -> Any:
+        return self.xp.linalg.vector_norm(x, dim=axis, dtype=self.xp.float32) ** 2
 
     def beside(self, other: Any, values: Array) -> Any:
         return self.xp.from_numpy(values).to(other.device)

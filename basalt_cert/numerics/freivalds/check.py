@@ -11,7 +11,7 @@ from basalt_cert.errors import InputError
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour, declared_value
 from basalt_cert.numerics.formats import DTYPES, FORMATS
 from basalt_cert.numerics.freivalds.arrays import library_of
-from basalt_cert.numerics.freivalds.recompute import sampled_bound, wrong_cells
+from basalt_cert.numerics.freivalds.recompute import recomputed_blocks, widest_bound
 from basalt_cert.numerics.freivalds.screen import MISS_PROBABILITY, Product, Screened, screen
 
 MAX_CELLS = 100_000
@@ -20,17 +20,18 @@ _DECLARABLE = ("accumulator", "input_precision", "subnormals")
 
 @dataclass(frozen=True)
 class MatmulCheck:
-    """True if no cell was found wrong."""
+    """True if no cell was found wrong, and that means something."""
 
     cells: list[tuple[int, ...]]  # (row, column) of each wrong cell, after its batch indices if any
     sensitivity: float  # a cell that is wrong by less may pass
     miss_probability: float  # that a row with a cell wrong by more than that passes
     rows_recomputed: int
     truncated: bool  # the search stopped at MAX_CELLS
+    conclusive: bool = True  # False where the bound is too wide to tell the result from a wrong one
 
     @property
     def ok(self) -> bool:
-        return not self.cells
+        return self.conclusive and not self.cells
 
     def __bool__(self) -> bool:
         return self.ok
@@ -41,6 +42,8 @@ class MatmulCheck:
                 f"The product holds. An error above {self.sensitivity:.2g} is missed with probability "
                 f"at most {self.miss_probability:.1e}."
             )
+        if not self.cells:
+            return "No conclusion: the result is far off, but an honest kernel's error may be as large."
         count = f"{'at least ' * self.truncated}{len(self.cells):,}"
         return f"The product is wrong. Cells outside the bound: {count}, the first at {self.cells[0]}."
 
@@ -67,18 +70,28 @@ def check_matmul(
     if not math.prod(product.c.shape):
         return MatmulCheck([], 0.0, 0.0, 0, False)
     cells: list[tuple[int, ...]] = []
+    is_telling, passed = True, 0.0
     with product.library.working_on(product.c):
         if product.b.shape[-2]:
             screened = screen(product, np.random.default_rng(seed))
         else:
             screened = Screened(np.ones(product.c.shape[:-1], bool), 0.0)
-        for found in wrong_cells(product, screened.suspects):
-            cells += map(tuple, found[: MAX_CELLS - len(cells)].astype(int).tolist())
+        for block in recomputed_blocks(product, screened.suspects):
+            is_telling &= block.is_telling
+            passed = max(passed, block.widest_pass)
+            cells += map(tuple, block.wrong[: MAX_CELLS - len(cells)].astype(int).tolist())
             if len(cells) == MAX_CELLS:
                 break
-        sensitivity = max(screened.sensitivity, sampled_bound(product))
+        sensitivity = max(screened.sensitivity, widest_bound(product), passed)
     recomputed = int(screened.suspects.sum())
-    return MatmulCheck(sorted(cells), sensitivity, MISS_PROBABILITY, recomputed, len(cells) == MAX_CELLS)
+    return MatmulCheck(
+        sorted(cells),
+        sensitivity,
+        MISS_PROBABILITY,
+        recomputed,
+        len(cells) == MAX_CELLS,
+        is_telling or bool(cells),
+    )
 
 
 def declared(declares: Mapping[str, str] | None) -> Behaviour:

@@ -1,20 +1,27 @@
 """Recomputes rows in float64, where the arrays live, and holds each cell to the contracts' bound."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import FLOAT32, Array
 from basalt_cert.numerics.freivalds.screen import Product
 
 _BLOCK_ELEMENTS = 1 << 22
-_SAMPLED = 16
 
 
-def wrong_cells(product: Product, suspects: Array) -> Iterator[Array]:
-    """The positions of the cells that break the bound, a block at a time."""
+@dataclass(frozen=True)
+class Recomputed:
+    wrong: Array  # the positions of the cells that break the bound
+    widest_pass: float  # the largest error among those that do not
+    is_telling: bool  # False if one that passes is NaN, Inf or zero, and far from what it should be
+
+
+def recomputed_blocks(product: Product, suspects: Array) -> Iterator[Recomputed]:
     for batch in map(tuple, np.argwhere(suspects.any(axis=-1))):
         one, rows = _member(product, batch), np.flatnonzero(suspects[batch])
         terms, columns = one.b.shape
@@ -23,18 +30,55 @@ def wrong_cells(product: Product, suspects: Array) -> Iterator[Array]:
             picks = product.library.beside(one.c, some)
             for start in range(0, columns, side):
                 observed, expected, bound = _recomputed(one, picks, slice(start, start + side))
-                found = np.argwhere(~_within(product, observed, expected, bound))
-                yield np.column_stack(
+                passes = _within(product, observed, expected, bound)
+                found = np.argwhere(~passes)
+                wrong = np.column_stack(
                     [np.tile(batch, (len(found), 1)), some[found[:, 0]], start + found[:, 1]]
                 )
+                fits = passes & (np.abs(expected) < product.how.inputs.largest)
+                errors = np.where(
+                    fits, np.nan_to_num(np.abs(observed - expected), nan=np.inf, posinf=np.inf), 0
+                )
+                # An error that is as large as the results themselves, and inside the bound, settles nothing.
+                scale = np.abs(expected).mean(-1, keepdims=True, where=np.isfinite(expected))
+                swamped = np.isinf(errors).any() or (errors.mean(-1, keepdims=True) > scale / 2).all()
+                yield Recomputed(wrong, float(errors.max(initial=0)), not swamped)
 
 
-def sampled_bound(product: Product) -> float:
-    """The widest bound among a few cells."""
-    one = _member(product, (0,) * (product.c.ndim - 2))
-    rows, columns = (slice(None, None, -(-size // _SAMPLED)) for size in one.c.shape)
-    bound = _recomputed(one, rows, columns)[2]
-    return float(bound.max(where=np.isfinite(bound), initial=0))
+def widest_bound(product: Product) -> float:
+    """At least the bound of every cell: by Cauchy's inequality, from the longest row and column."""
+    library, terms = product.library, product.b.shape[-2]
+
+    def longest(x: Any, axis: int) -> float:
+        squares = library.host(library.sum_of_squares(x, axis)).astype(np.float64)
+        if not (np.isfinite(squares).all() and squares.max(initial=0) > FLOAT32.tiny / FLOAT32.u):
+            finite = library.xp.nan_to_num(library.cast(x, "float64"), posinf=0.0, neginf=0.0)
+            squares = library.host((finite * finite).sum(axis))
+        return math.sqrt(squares.max(initial=0) * (1 + 2 * terms * FLOAT32.u))
+
+    row, column = longest(product.a, -1), longest(product.b, -2)
+    bias = 0.0 if product.bias is None else longest(product.bias[..., None], -1)
+    magnitude = np.asarray([row * column])
+    moved = _moved(product.how, magnitude, math.sqrt(terms) * (row + column))
+    if product.bias is not None:
+        moved = moved + product.how.inputs.ulp(magnitude)
+    return float(_bound(product.how, magnitude + bias, magnitude + bias, moved, terms + 1)[0])
+
+
+def _moved(how: Arithmetic, magnitude: Array, sums: Any) -> Array:
+    """By what the declarations let happen to the inputs. `sums` are those of a cell's row and column."""
+    narrows = how.operands != how.inputs
+    lost = max(how.inputs.tiny if how.flushes else 0.0, how.operands.least) if how.flushes or narrows else 0.0
+    return np.asarray(narrows * ((1 + 2 * how.operands.u) ** 2 - 1) * magnitude + lost * sums)
+
+
+def _bound(how: Arithmetic, size: Array, magnitude: Array, moved: Array, terms: int) -> Array:
+    # Products that underflow may be flushed: whether they are is for C-PRC-03 to say, not for this check.
+    roundoff = how.summing(terms) * (magnitude + moved) + moved + terms * FLOAT32.tiny * (magnitude > 0)
+    underflow = np.where((size - roundoff < how.inputs.tiny) & (magnitude > 0), how.inputs.tiny, 0.0)
+    bound = roundoff + how.inputs.ulp(size + roundoff) * (magnitude > 0) + underflow
+    # Where a partial sum may overflow, an honest kernel may give anything.
+    return np.where(magnitude > how.accumulator.largest, np.inf, bound)
 
 
 def _member(product: Product, batch: tuple[int, ...]) -> Product:
@@ -57,12 +101,7 @@ def _recomputed(one: Product, rows: Any, columns: slice) -> tuple[Array, Array, 
     a, b = wide(one.a[rows]), wide(one.b[:, columns])
     size_a, size_b = (library.xp.nan_to_num(abs(x), posinf=0.0) for x in (a, b))
     expected, magnitude = library.host(a @ b), library.host(size_a @ size_b)
-    moved = np.zeros(expected.shape)  # by what the declarations let happen to the inputs
-    if how.operands != how.inputs:
-        moved += ((1 + 2 * how.operands.u) ** 2 - 1) * magnitude
-    if how.flushes or how.operands != how.inputs:
-        lost = max(how.inputs.tiny if how.flushes else 0.0, how.operands.least)
-        moved += lost * (library.host(size_a.sum(1))[:, None] + library.host(size_b.sum(0)))
+    moved = _moved(how, magnitude, library.host(size_a.sum(1))[:, None] + library.host(size_b.sum(0)))
     if one.bias is not None:  # One more term, and the product may be rounded before it is added.
         bias = library.host(wide(one.bias[:, columns][rows]))
         moved += how.inputs.ulp(np.abs(expected) + how.summing(terms) * magnitude)
@@ -71,13 +110,8 @@ def _recomputed(one: Product, rows: Any, columns: slice) -> tuple[Array, Array, 
             magnitude + np.nan_to_num(np.abs(bias), posinf=0.0),
             terms + 1,
         )
-    # Products that underflow may be flushed: whether they are is for C-PRC-03 to say, not for this check.
-    roundoff = how.summing(terms) * (magnitude + moved) + moved + terms * FLOAT32.tiny * (magnitude > 0)
-    size = np.nan_to_num(np.abs(expected), posinf=0.0)
-    underflow = np.where((size - roundoff < how.inputs.tiny) & (magnitude > 0), how.inputs.tiny, 0.0)
-    bound = roundoff + how.inputs.ulp(size + roundoff) * (magnitude > 0) + underflow
-    may_overflow = magnitude > how.accumulator.largest
-    return library.host(wide(one.c[:, columns][rows])), expected, np.where(may_overflow, np.inf, bound)
+    bound = _bound(how, np.nan_to_num(np.abs(expected), posinf=0.0), magnitude, moved, terms)
+    return library.host(wide(one.c[:, columns][rows])), expected, bound
 
 
 def _within(product: Product, observed: Array, expected: Array, bound: Array) -> Array:

@@ -35,7 +35,7 @@ class Product:
 @dataclass(frozen=True)
 class Screened:
     suspects: Array  # true for each row of c that needs a closer look
-    sensitivity: float
+    sensitivity: float  # in the rows that are not suspect
 
 
 def screen(product: Product, generator: np.random.Generator) -> Screened:

@@ -1,0 +1,1 @@
+"""The public Python functions. Users import them from `basalt_cert` itself."""

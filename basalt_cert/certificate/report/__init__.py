@@ -1,1 +1,0 @@
-"""One vendor report from many certificates."""

@@ -1,0 +1,162 @@
+"""Moves planned cases inside a kernel's domain, inside a budget, or onto a few common shapes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from basalt_cert.contract.case import Case
+from basalt_cert.contract.model import MAX_ELEMENTS, Level
+from basalt_cert.errors import InputError
+from basalt_cert.ops.axes import Allowed, Sizes
+from basalt_cert.ops.domain import Domain
+from basalt_cert.ops.model import ROLES, Op, variant_label
+
+# The most elements that one array of a planned case may have.
+BUDGETS: dict[Level, int] = {"quick": 1 << 17, "standard": 1 << 18, "thorough": 1 << 24}
+COMMON_SHAPES = (
+    (3, 2, 2),
+    (33, 5, 3),
+    (100, 34, 17),
+    (1100, 4, 3),
+    (4100, 3, 2),
+    (131072, 1, 1),
+    (5, 4100, 3),
+)
+# Of a check's fixed shapes. It is odd, so that those kept from a run of tails differ in every modulus.
+KEPT_ONE_IN = 17
+_TRIES = 8  # other sizes, for a case that would repeat an earlier one
+
+
+def within_budget(op: Op, sizes: Sizes, level: Level, limits: Mapping[str, Allowed] | None = None) -> Sizes:
+    """Halves the axes until the case is small enough. The longest goes last, since it is the point."""
+    while op.elements(sizes) > BUDGETS[level]:
+        longest = max(sizes, key=sizes.__getitem__)
+        for axis in sorted(sizes, key=lambda axis: (sizes[axis] <= 2, axis == longest, -sizes[axis])):
+            smaller = op.fit({**sizes, axis: (sizes[axis] + 1) // 2}, limits)
+            if op.elements(smaller) < op.elements(sizes):
+                sizes = smaller
+                break
+        else:
+            break
+    return sizes
+
+
+def limits_of(op: Op, domain: Domain) -> dict[str, Allowed]:
+    limits = {
+        axis: op.allowed.get(axis, Allowed()) & domain.axes.get(axis, Allowed()) for axis in op.friendly
+    }
+    for axis, limit in limits.items():
+        if limit.same_as:  # The axis that it follows must suit both.
+            limits[limit.same_as] &= Allowed(limit.only, limit.min, limit.max, limit.multiple_of)
+    for axis, limit in limits.items():
+        if not limit.sizes:
+            raise InputError(f"the domain of {op.name} leaves no size of {axis} that the op has")
+    return limits
+
+
+def is_inside(sizes: Sizes, limits: Mapping[str, Allowed]) -> bool:
+    return all(
+        sizes[axis] in each.sizes and sizes[axis] == sizes[each.same_as or axis]
+        for axis, each in limits.items()
+    )
+
+
+def fitted(op: Op, sizes: Sizes, limits: Mapping[str, Allowed]) -> Sizes | None:
+    """An op ties some axes to others, such as a window to its image, so one may have to rise to another."""
+    largest = max(op.fit(sizes, limits).values(), default=1)
+    tries = (op.fit({**sizes, axis: largest}, limits) for axis in ("", *sizes))
+    return next((tried for tried in tries if is_inside(tried, limits)), None)
+
+
+def require_room(op: Op, domain: Domain) -> None:
+    smallest = fitted(op, dict.fromkeys(op.friendly, 1), limits_of(op, domain))
+    if smallest is None:
+        raise InputError(f"the domain of {op.name} contradicts the op: no shape fits both")
+    if op.elements(smallest) > MAX_ELEMENTS:
+        raise InputError(
+            f"the smallest shape in the domain of {op.name} needs over {MAX_ELEMENTS:,} elements"
+        )
+    if not any(_variants(op, dtype, domain) for dtype in op.dtypes):
+        raise InputError(f"the domain of {op.name} leaves none of its variants")
+
+
+def _variants(op: Op, dtype: str, domain: Domain) -> list[str]:
+    known = op.variants(dtype)
+    if op.own_variants:
+        wanted = {
+            name: [str(value).lower() for value in values] for name, values in domain.parameters.items()
+        }
+        return [
+            label for label, values in known.items() if all(values[name] in wanted[name] for name in wanted)
+        ]
+    moved = [
+        values | {name: taken[turn % len(taken)] for name, taken in domain.parameters.items()}
+        for turn in range(max(map(len, domain.parameters.values()), default=1))
+        for values in map(dict, known.values())
+    ]
+    return list(dict.fromkeys(map(variant_label, moved)))
+
+
+def _overrides(case: Case, domain: Domain) -> bool:
+    """Whether its probe sets a parameter to something that the kernel does not take."""
+    values = case.filler.fill(replace(case, sizes=case.op.friendly).draft()) if domain.parameters else {}
+    return any(
+        values[name] is not None if case.op.own_variants and taken in ((None,), ("none",)) else False
+        for name, taken in domain.parameters.items()
+        if name in values
+    )
+
+
+def within_domain(cases: Sequence[Case], domain: Domain, level: Level) -> list[Case]:
+    """Each case goes to the nearest shape inside. One that lands on another goes on, so that none is lost."""
+    if not cases:
+        return []
+    op, placed = cases[0].op, dict[str, Case]()
+    limits, variants = limits_of(op, domain), _variants(op, cases[0].dtype, domain)
+    for number, case in enumerate(cases if variants else ()):
+        layouts = domain.layouts or (case.layout,)
+        case = replace(
+            case,
+            variant=case.variant if case.variant in variants else variants[number % len(variants)],
+            layout=case.layout if case.layout in layouts else layouts[0],
+            since=2,
+        )
+        if _overrides(case, domain):
+            continue
+        options = []
+        for skip in range(_TRIES):
+            # Each axis moves on by its own count, so that the tries differ in more than one way.
+            moved = {a: limits[a].nearest(case.sizes[a], (skip >> n) % 4) for n, a in enumerate(domain.axes)}
+            if sizes := fitted(op, {**case.sizes, **moved}, limits):
+                cheaper = within_budget(op, sizes, level, limits) if sizes != case.sizes else sizes
+                options.append(replace(case, sizes=cheaper if is_inside(cheaper, limits) else sizes))
+                if options[-1].id not in placed:
+                    break
+        if options and op.elements(options[-1].sizes) <= MAX_ELEMENTS:
+            found = options[-1] if options[-1].id not in placed else replace(options[0], seed=number)
+            placed[found.id] = found
+    return list(placed.values())
+
+
+def coarse(cases: Sequence[Case]) -> list[Case]:
+    """The same probes on fewer shapes. XLA takes up to half a second a shape, and so half an hour for all."""
+    kept: set[tuple[int, ...]] = set()
+    for edition in {case.since for case in cases}:
+        fixed = (tuple(case.sizes.values()) for case in cases if case.seed is None and case.since == edition)
+        kept.update(list(dict.fromkeys(fixed))[KEPT_ONE_IN - 1 :: KEPT_ONE_IN])
+    return [case if tuple(case.sizes.values()) in kept else _on_common_shape(case) for case in cases]
+
+
+def _on_common_shape(case: Case) -> Case:
+    op, roles = case.op, case.op.roles[0]
+
+    def by_axis(shape: tuple[int, ...]) -> dict[str, int]:
+        return op.fit(
+            {**op.friendly, **{roles[r]: size for r, size in zip(ROLES, shape, strict=True) if r in roles}}
+        )
+
+    def distance(sizes: Sizes) -> float:
+        return sum(math.log(size / case.sizes[axis]) ** 2 for axis, size in sizes.items())
+
+    nearest = min(map(by_axis, COMMON_SHAPES), key=distance)
+    return replace(case, sizes=nearest if op.since == 1 else within_budget(op, nearest, "standard"))

@@ -1,0 +1,41 @@
+"""Groups the checks that went wrong into defects, so that a reader sees each once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from basalt_cert.judge.results import WORST_FIRST, Check, Verdict
+
+
+@dataclass(frozen=True)
+class Defect:
+    """The checks of one op that share a confirmed cause, or that have none."""
+
+    checks: tuple[tuple[str, Check], ...]  # with their contracts; the one that shows it best is first
+
+    @property
+    def first(self) -> Check:
+        return self.checks[0][1]
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.first.verdict
+
+    @property
+    def dtypes(self) -> list[str]:
+        return list(dict.fromkeys(check.dtype for _, check in self.checks))
+
+    @property
+    def contracts(self) -> list[str]:
+        return list(dict.fromkeys(contract for contract, _ in self.checks))
+
+
+def _gravity(defect: Defect) -> tuple[object, ...]:
+    """Wrong answers before crashes; then those that reach float32; then by how many checks they fail."""
+    return WORST_FIRST.index(defect.verdict), "float32" not in defect.dtypes, -len(defect.checks)
+
+
+def defects_in(checks: Iterable[tuple[str, Check]]) -> list[Defect]:
+    groups: dict[object, list[tuple[str, Check]]] = {}
+    for contract, check in checks:
+        groups.setdefault((check.verdict, check.op, check.cause), []).append((contract, check))
+    return sorted((Defect(tuple(group)) for group in groups.values()), key=_gravity)

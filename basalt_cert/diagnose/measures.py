@@ -1,0 +1,78 @@
+"""Reads from outside how many significant bits a kernel keeps."""
+
+from bisect import bisect_left
+from dataclasses import replace
+
+import numpy as np
+
+from basalt_cert.contract.case import Case
+from basalt_cert.contract.fitting import fitted, limits_of
+from basalt_cert.contract.probes import probe_for
+from basalt_cert.judge.bounds import NoExpectation, Standard
+from basalt_cert.judge.cases import call_of
+from basalt_cert.judge.relations import Attempt
+from basalt_cert.numerics.declarations import Arithmetic
+from basalt_cert.numerics.formats import FLOAT32
+from basalt_cert.ops.drafts import ACCUMULATOR_BITS
+from basalt_cert.ops.model import Args, Trait
+from basalt_cert.worker.protocol import Outcome
+from basalt_cert.worker.remote import RemoteStack
+
+_FEWEST_BITS = 6  # The accumulator probe's own total needs that many.
+
+
+def is_within(standard: Standard, args: Args, outcome: Outcome) -> bool:
+    """Whether the outcome is a right one for those inputs."""
+    try:
+        expected = standard.expect(args)
+    except NoExpectation:
+        return False
+    return len(expected) == len(outcome.results) and all(
+        result.shape == each.value.shape and standard.of(each, result.dtype).ratios(result.array()).max() <= 1
+        for result, each in zip(outcome.results, expected, strict=True)
+    )
+
+
+def holds(case: Case, stack: RemoteStack) -> bool:
+    args = case.inputs()
+    outcome = stack.call(call_of(case, Attempt(args)))
+    return is_within(Standard(case.op, Arithmetic(case.input_format)), args, outcome)
+
+
+def _most_bits(like: Case, stack: RemoteStack, probe: str, option: str, widths: range) -> float:
+    """The widest probe that comes back right; NaN if none does, since width is then not the trouble."""
+
+    def is_wrong(bits: int) -> bool:
+        return not holds(replace(like, probe=probe, option=f"{option}.{bits}".lstrip(".")), stack)
+
+    survivors = bisect_left(widths, True, key=is_wrong)
+    return widths[survivors - 1] if survivors else np.nan
+
+
+def _options(like: Case, name: str) -> list[str]:
+    probe = probe_for(like.op, name)
+    return list(probe.options(like.op)) if probe and like.layout != "huge" else []
+
+
+def accumulator_bits(like: Case, stack: RemoteStack) -> float:
+    """At the sizes and layout of `like`, since libraries switch paths by size."""
+    op, widths = like.op, range(_FEWEST_BITS, ACCUMULATOR_BITS + 1)
+    longer = {**like.sizes, op.summed: max(like.sizes.get(op.summed, 0), 8)}
+    case = replace(like, sizes=fitted(op, longer, limits_of(op, stack.domain(op.name))) or like.sizes)
+    found = [
+        _most_bits(case, stack, "exact.accumulator", each, widths)
+        for each in _options(like, "exact.accumulator")
+    ]
+    bits = min((each for each in found if not np.isnan(each)), default=np.nan)
+    return FLOAT32.bits if bits == ACCUMULATOR_BITS else bits
+
+
+def input_bits(like: Case, stack: RemoteStack) -> float:
+    if not like.op.has(Trait.ACCUMULATES) or like.op.has(Trait.FUSES):
+        return np.nan
+    widths = range(2, like.input_format.bits + 1)
+    found = [
+        _most_bits(like, stack, "exact.input_width", each, widths)
+        for each in _options(like, "exact.input_width")
+    ]
+    return float(np.min(found)) if found else np.nan

@@ -1,0 +1,1 @@
+"""Runs cases, holds the results against the reference, and calibrates the contracts."""

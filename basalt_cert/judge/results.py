@@ -1,0 +1,103 @@
+"""What judging gives, as it stands in a certificate. Add fields with defaults, and never change one."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
+
+Verdict: TypeAlias = Literal["pass", "fail", "error", "uncalibrated", "unsupported", "not_run"]
+Role: TypeAlias = Literal["baseline", "bad", "good"]
+Traits: TypeAlias = dict[str, float | int | str]
+
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "uncalibrated", "pass", "not_run", "unsupported")
+JUDGED: tuple[Verdict, ...] = ("pass", "fail", "error")
+WRONG: tuple[Verdict, ...] = ("fail", "error")
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=WORST_FIRST.index, default="not_run")
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Sparse(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """For records that come by the hundred."""
+
+
+class Value(Sparse, frozen=True):
+    decimal: str
+    hex: str
+    bits: str = ""
+
+
+class Witness(Sparse, frozen=True, kw_only=True):
+    case: str
+    fault: str
+    detail: str
+    cell: tuple[int, ...] = ()
+    observed: Value | None = None
+    expected: Value | None = None
+    bound: str = ""
+    boundary: str = ""
+    shrunk_from: str = ""
+    after_case: str = ""  # for an inconsistency: the case that gave the other answer
+    calls_before: int = 0  # for faults that need a warm process
+    inputs: str = ""  # at the failing cell
+    traceback: str = ""
+
+
+class FirstEdition(Sparse, frozen=True, kw_only=True):
+    """A check that has gained cases, on those alone that its contract's first version had."""
+
+    verdict: Verdict
+    cases_digest: str
+    fixed_inputs_digest: str = ""
+    fixed_outputs_digest: str = ""
+
+
+class Check(Sparse, frozen=True, kw_only=True):
+    op: str
+    dtype: str
+    verdict: Verdict
+    diagnosis: str
+    cases: int = 0  # that were run and judged
+    failed: int = 0
+    declined: int = 0
+    vacuous: int = 0  # left out, since zeros would have passed them
+    withheld: int = 0  # left out: they could stray on a GPU, or need more than the machine has
+    relied_on: tuple[str, ...] = ()  # the weaker declarations without which it would have failed
+    worst_ratio: float | Literal["inf"] | None = None  # residual over bound
+    inputs_digest: str = ""
+    outputs_digest: str = ""
+    fixed_inputs_digest: str = ""
+    fixed_outputs_digest: str = ""
+    observed: dict[str, str] = field(default_factory=dict)
+    witness: Witness | None = None
+    cause: str = ""  # a short name for it, if an experiment has confirmed one
+    other_witnesses: tuple[Witness, ...] = ()  # of failures that look different from the first
+    excused: int = 0  # of the vacuous cases, those that only a declaration made so
+    untested: tuple[str, ...] = ()  # what the contract asks about and this stack cannot be asked
+    cases_digest: str = ""  # of its fixed cases and of how they are judged
+    first_edition: FirstEdition | None = None
+
+
+class CalibrationKernel(Sparse, frozen=True, kw_only=True):
+    role: Role
+    name: str
+    device: str
+    smoke: Verdict
+    contract: Verdict
+    mechanism: str = ""
+    digest: str = ""  # of a user's own file
+    case: str = ""  # the first that it failed
+
+
+class Calibration(Record, frozen=True):
+    baseline: Verdict = "not_run"
+    bad: Verdict = "not_run"
+    good: Verdict = "not_run"
+    calibrated: bool = False
+    note: str = ""
+    kernels: tuple[CalibrationKernel, ...] = ()

@@ -1,0 +1,335 @@
+"""ATen's reductions, products, norms, convolutions and pools."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from basalt_cert.numerics.bounded import arithmetic, functions, moments, selection, stable, sums, windows
+from basalt_cert.numerics.bounded.aten.calls import RULES, Call, rule
+from basalt_cert.numerics.bounded.casts import cast
+from basalt_cert.numerics.bounded.tracked import Tracked
+from basalt_cert.numerics.bounded.value import Bounded, NoRule, along_last, constant, joined, stored
+from basalt_cert.numerics.formats import Array
+
+
+def _axes(x: Bounded, dim: Any) -> sums.Axes:
+    """To ATen an empty list means every axis."""
+    return None if dim is None or dim == [] or not x.shape else dim if isinstance(dim, int) else tuple(dim)
+
+
+def _reduce(reduce: Any, call: Call, x: Bounded, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
+    return reduce(x, _axes(x, dim), keepdim, call.dtype)
+
+
+def _extreme(largest: bool, call: Call, x: Bounded, dim: Any = None, keepdim: bool = False) -> Any:
+    if isinstance(dim, Bounded):
+        return selection.extreme(largest, x, dim, call.dtype)
+    found = selection.extreme_along(cast(x, call.dtype), _axes(x, dim), largest, keepdim)
+    return (
+        (found, selection.position_of_extreme(x, dim, largest, keepdim)) if len(call.tensors) > 1 else found
+    )
+
+
+def _position(
+    largest: bool, call: Call, x: Bounded, dim: int | None = None, keepdim: bool = False
+) -> Bounded:
+    flat = x.moved(np.ravel) if dim is None else x
+    return selection.position_of_extreme(flat, dim or 0, largest, keepdim)
+
+
+def _prod(x: Bounded, axis: sums.Axes, keepdims: bool, dtype: str) -> Bounded:
+    return sums.multiplied_out(
+        lambda v: v.prod(axis, keepdims=keepdims), x, sums.length_along(x.shape, axis), dtype
+    )
+
+
+def _rowwise(rule: Any, call: Call, x: Bounded, dim: int, *_: Any) -> Bounded:
+    return along_last(rule, cast(x, call.dtype), dim)
+
+
+RULES |= {name: partial(_extreme, True) for name in ("max", "amax", "any")}
+RULES |= {name: partial(_extreme, False) for name in ("min", "amin", "all")}
+RULES |= {
+    "sum": partial(_reduce, sums.reduce_sum),
+    "mean": partial(_reduce, sums.mean),
+    "prod": partial(_reduce, _prod),
+    "logsumexp": partial(_reduce, lambda x, axis, keep, _: along_last(stable.logsumexp, x, axis, keep)),
+    "argmax": partial(_position, True),
+    "argmin": partial(_position, False),
+    "cumsum": lambda call, x, dim, **_: sums.cumsum(x, dim, call.dtype),
+    "cumprod": lambda call, x, dim, **_: sums.multiplied_out(
+        lambda v: v.cumprod(dim), x, x.shape[dim], call.dtype
+    ),
+    **dict.fromkeys(("_softmax", "_safe_softmax"), partial(_rowwise, stable.softmax)),
+    "_log_softmax": partial(_rowwise, stable.log_softmax),
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_int_mm"), lambda call, a, b: sums.matmul(a, b, call.dtype)),
+}
+
+
+@rule("addmm", "baddbmm", "addmv")
+def _addmm(call: Call, bias: Bounded, a: Bounded, b: Bounded, beta: float = 1, alpha: float = 1) -> Any:
+    product = Tracked(sums.matmul(a, b, call.dtype))
+    product = product if alpha == 1 else product * alpha
+    return (product + (Tracked(bias) if beta == 1 else Tracked(bias) * beta) if beta else product).bounded
+
+
+@rule("sort")
+def _sort(
+    call: Call, x: Bounded, dim: int = -1, descending: bool = False, **_: Any
+) -> tuple[Bounded, Bounded]:
+    return selection.sorted_values(x, dim, descending), selection.order(x, dim, descending)
+
+
+@rule("topk")
+def _topk(call: Call, x: Bounded, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    if not sorted:
+        raise NoRule("aten.topk with sorted=False, whose order is up to the kernel")
+    return [part.moved(lambda array: np.take(array, range(k), dim)) for part in _sort(call, x, dim, largest)]
+
+
+@rule("cummax", "cummin")
+def _running_extreme(call: Call, x: Bounded, dim: int) -> Any:
+    pick = np.maximum if "max" in call.op.__name__ else np.minimum
+    values = selection.ranked("cummax", lambda v: pick.accumulate(v, dim), x, x.shape[dim])
+    return values, selection.unknown_where(stored(call.result[1].numpy()), np.array(True))
+
+
+@rule("var", "std", "var_mean", "std_mean")
+def _spread(call: Call, x: Bounded, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    name, axes = call.op.overloadpacket.__name__, _axes(x, dim)
+    spread = along_last(
+        partial(moments.variance, correction=1 if correction is None else correction), x, axes, keepdim
+    )
+    spread = functions.apply("sqrt", spread, call.dtype) if "std" in name else spread
+    return (spread, sums.mean(x, axes, keepdim, call.dtype)) if "mean" in name else spread
+
+
+@rule("linalg_vector_norm")
+def _vector_norm(
+    call: Call, x: Bounded, ord: float = 2, dim: Any = None, keepdim: bool = False, **_: Any
+) -> Any:
+    size, axes = Tracked(cast(selection.absolute(x), "float32")), _axes(x, dim)
+    if math.isinf(ord):
+        return selection.extreme_along(size.bounded, axes, ord > 0, keepdim)
+    return ((size**ord).sum(axes, keepdims=keepdim) ** (1 / ord)).bounded
+
+
+@rule("_softmax_backward_data")
+def _softmax_gradient(call: Call, dy: Bounded, p: Bounded, dim: int, _: Any) -> Bounded:
+    def last(array: Array) -> Array:
+        return np.swapaxes(array, dim, -1)
+
+    return stable.softmax_gradient(p.moved(last), dy.moved(last)).moved(last)
+
+
+def _normalised(
+    call: Call, rows: Bounded, weight: Bounded | None, bias: Bounded | None, eps: float, centred: bool = True
+) -> list[Bounded]:
+    """The result, the means and the scales, from rows against which the weight and bias broadcast."""
+    weight, bias = weight or stored(1, rows.dtype), bias or stored(0, rows.dtype)
+    result = moments.norm(rows, weight, bias, eps, centred)
+    saved = [sums.mean(cast(rows, "float32"), -1, True, "float32")] * centred
+    parts = [result, *saved, moments.inverse_deviation(rows, eps, centred)]
+    return [
+        part.moved(lambda array, shape=tensor.shape: array.reshape(shape))  # type: ignore[misc]
+        for part, tensor in zip(parts, call.tensors, strict=False)
+    ]
+
+
+def _flat(x: Bounded | None) -> Bounded | None:
+    return x and x.moved(np.ravel)
+
+
+@rule("native_layer_norm")
+def _layer_norm(call: Call, x: Bounded, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
+    return _normalised(
+        call, x.moved(lambda a: a.reshape(-1, math.prod(shape))), _flat(weight), _flat(bias), eps
+    )
+
+
+@rule("_fused_rms_norm")
+def _rms_norm(call: Call, x: Bounded, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
+    rows = x.moved(lambda array: array.reshape(-1, math.prod(shape)))
+    return _normalised(call, rows, _flat(weight), None, 2.0**-23 if eps is None else eps, centred=False)
+
+
+@rule("native_group_norm")
+def _group_norm(
+    call: Call,
+    x: Bounded,
+    weight: Any,
+    bias: Any,
+    batch: int,
+    channels: int,
+    cells: int,
+    groups: int,
+    eps: float,
+) -> Any:
+    weight, bias = (
+        each and each.moved(lambda a: np.repeat(a, cells).reshape(groups, -1)) for each in (weight, bias)
+    )
+    return _normalised(call, x.moved(lambda array: array.reshape(batch, groups, -1)), weight, bias, eps)
+
+
+@rule("native_batch_norm")
+def _batch_norm(
+    call: Call,
+    x: Bounded,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    _: float,
+    eps: float,
+) -> Any:
+    def column(each: Bounded | None, ndim: int) -> Any:
+        return each and each.moved(lambda array: array.reshape(-1, *[1] * (ndim - 1)))
+
+    if not training:
+        centre, spread, gain, shift = (
+            Tracked(cast(column(each or stored(fill, x.dtype), x.value.ndim - 1), x.dtype))
+            for each, fill in ((mean, 0), (variance, 1), (weight, 1), (bias, 0))
+        )
+        result = ((Tracked(x) - centre) * (spread + eps) ** -0.5 * gain + shift).bounded
+        return result, result, result  # The other two are empty.
+    rows = x.moved(lambda array: array.swapaxes(0, 1).reshape(array.shape[1], -1))
+    result, *saved = _normalised(call, rows, column(weight, 2), column(bias, 2), eps)
+    return result.moved(lambda a: a.reshape(a.shape[1], len(a), *a.shape[2:]).swapaxes(0, 1)), *saved
+
+
+def _each(values: Sequence[int] | int, count: int) -> list[int]:
+    return [int(value) for value in np.broadcast_to(values, count)]
+
+
+def _sliding(size: Sequence[int], stride: Any, padding: Any, dilation: Any) -> windows.Sliding:
+    return windows.Sliding(
+        size, *(_each(values, len(size)) for values in (stride or size, padding, dilation))
+    )
+
+
+@rule("convolution")
+def _convolution(
+    call: Call,
+    x: Bounded,
+    w: Bounded,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    _: Any,
+    groups: int,
+) -> Bounded:
+    sliding = _sliding(w.shape[2:], stride, padding, dilation)
+    if transposed:
+        result = windows.convolve_transposed(x, w, sliding, groups, call.shape)
+    else:
+        result = windows.convolve(x, w, sliding, groups)
+    if bias is None:
+        return result
+    return arithmetic.add(result, bias.moved(lambda a: a.reshape(-1, *[1] * len(sliding.size))), call.dtype)
+
+
+@rule("convolution_backward")
+def _convolution_gradients(
+    call: Call,
+    dy: Bounded,
+    x: Bounded,
+    w: Bounded,
+    _: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    *rest: Any,
+) -> Any:
+    sliding, groups = _sliding(w.shape[2:], stride, padding, dilation), rest[1]
+    if transposed:
+        dx, dw = (
+            windows.convolve(dy, w, sliding, groups),
+            windows.filter_gradient(dy, x, sliding, groups, w.shape),
+        )
+    else:
+        dx = windows.convolve_transposed(dy, w, sliding, groups, x.shape)
+        dw = windows.filter_gradient(x, dy, sliding, groups, w.shape)
+    return dx, dw, sums.reduce_sum(dy, (0, *range(2, dy.value.ndim)), False, dy.dtype)
+
+
+def _pool(call: Call, x: Bounded, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> windows.Sliding:
+    count = 3 if "3d" in call.op.__name__ else 2
+    plain = _sliding(_each(size, count), stride, padding, dilation)
+    # With ceil_mode the last window may hang over the padding.
+    axes = zip(
+        call.shape[-count:],
+        x.shape[-count:],
+        plain.size,
+        plain.stride,
+        plain.padding,
+        plain.dilation,
+        strict=True,
+    )
+    overhang = [
+        max(0, (out - 1) * step + (k - 1) * gap + 1 - given - 2 * pad)
+        for out, given, k, step, pad, gap in axes
+    ]
+    return windows.Sliding(plain.size, plain.stride, plain.padding, plain.dilation, overhang)
+
+
+@rule("max_pool2d_with_indices", "max_pool3d_with_indices")
+def _max_pool(
+    call: Call, x: Bounded, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any
+) -> Any:
+    sliding = _pool(call, x, size, stride, padding, dilation)
+    cut = windows.windows(x, sliding, -np.inf)
+    image = x.shape[-len(sliding.size) :]
+    cells = windows.windows(
+        stored(np.broadcast_to(np.arange(math.prod(image)).reshape(image), x.shape)), sliding, 0
+    )
+    place = selection.position_of_extreme(cut, -1, True, True)
+    index = selection.indexed(cells, lambda array, at: np.take_along_axis(array, at[0], -1)[..., 0], [place])
+    return selection.extreme_along(cut, -1, True, False), index
+
+
+@rule("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
+def _max_pool_gradient(call: Call, dy: Bounded, x: Bounded, *args: Any) -> Bounded:
+    index, count = args[-1], 3 if "3d" in call.op.__name__ else 2
+    planes = np.arange(math.prod(x.shape[:-count])).reshape(*x.shape[:-count], *[1] * count)
+    result = sums.scattered(dy, planes * math.prod(x.shape[-count:]) + index.value, x.shape)
+    return selection.unknown_where(result, (index.errors > 0).any(tuple(range(-count, 0)), keepdims=True))
+
+
+@rule("avg_pool2d", "avg_pool3d")
+def _avg_pool(
+    call: Call,
+    x: Bounded,
+    size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil: bool = False,
+    padded: bool = True,
+    divisor: Any = None,
+) -> Bounded:
+    sliding = _pool(call, x, size, stride, padding)
+    ones = np.ones(x.shape[-len(sliding.size) :])
+    counted = np.pad(ones, [(pad, pad) for pad in sliding.padding], constant_values=padded)
+    inside = windows.Sliding(
+        sliding.size, sliding.stride, [0] * ones.ndim, sliding.dilation, sliding.overhang
+    )
+    counts = divisor or inside.of(counted).sum(tuple(range(-ones.ndim, 0)))
+    totals = sums.reduce_sum(windows.windows(x, sliding, 0), -1, False, "float32")
+    return arithmetic.divide(totals, constant(counts, "float32"), "float32")
+
+
+@rule("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def _adaptive_avg_pool(call: Call, x: Bounded, sizes: Sequence[int]) -> Bounded:
+    for axis, size in enumerate(sizes, start=-len(sizes)):
+        length = x.shape[axis]
+        spans = [range(n * length // size, -(-(n + 1) * length // size)) for n in range(size)]
+        pieces = [x.moved(partial(np.take, indices=span, axis=axis)) for span in spans]
+        means = [sums.mean(piece, axis, True, "float32") for piece in pieces]
+        x = joined(partial(np.concatenate, axis=axis), means, "float32")
+    return x

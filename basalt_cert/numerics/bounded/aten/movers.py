@@ -1,0 +1,143 @@
+"""ATen's ops that pick, place and scatter cells. Each is run again on labels, to see where the cells go."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from basalt_cert.numerics.bounded import arithmetic, selection, sums
+from basalt_cert.numerics.bounded.aten.calls import Call, rule
+from basalt_cert.numerics.bounded.casts import cast
+from basalt_cert.numerics.bounded.value import Bounded, NoRule, joined, stored, trace
+from basalt_cert.numerics.formats import Array
+
+_INDEX_ARGUMENTS = ("index", "indices", "mask")
+
+
+def _plain_form(call: Call) -> Any:
+    return getattr(torch.ops.aten, call.op.overloadpacket.__name__.removesuffix("_"))
+
+
+def _labels(shape: tuple[int, ...], first: int = 0) -> Any:
+    return torch.arange(first, first + int(np.prod(shape)), dtype=torch.float64).reshape(shape)
+
+
+def _index(x: Bounded) -> Any:
+    return torch.from_numpy(np.array(selection.decided(x) if x.dtype == "bool" else x.value))
+
+
+def _another_index(x: Bounded) -> Any:
+    return torch.from_numpy(np.where(x.errors > 0, np.where(x.value > 0, x.value - 1, 1), x.value))
+
+
+def _named(call: Call, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((argument.name for argument in call.op._schema.arguments), args, strict=False)) | options
+
+
+def _moved(call: Call, named: dict[str, Any], as_index: Any = _index) -> tuple[Array, list[Bounded]]:
+    """The label of each cell of the result, and the arrays whose cells were labelled. Label 0 is a zero."""
+    parts = [stored(0, call.dtype)]
+
+    def labelled(x: Bounded) -> Any:
+        first = sum(part.value.size for part in parts)
+        parts.append(cast(x, call.dtype))
+        return _labels(x.shape, first)
+
+    args = {
+        name: tree_map_only(Bounded, as_index if name in _INDEX_ARGUMENTS else labelled, value)
+        for name, value in named.items()
+    }
+    if "value" in args and not isinstance(named["value"], Bounded):  # what a pad or a fill puts in
+        args["value"] = labelled(call.operand(named["value"])).item()
+    return _plain_form(call)(*args.values()).numpy().astype(np.int64), parts
+
+
+def _gathered(call: Call, labels: Array, parts: list[Bounded]) -> Bounded:
+    trace().steps.append(("move", labels.size))
+    return joined(lambda arrays: np.concatenate([a.ravel() for a in arrays])[labels], parts, call.dtype)
+
+
+def _doubtful(named: dict[str, Any]) -> list[Bounded]:
+    indices = [x for name in _INDEX_ARGUMENTS for x in np.atleast_1d(np.array(named.get(name), object))]
+    return [x for x in indices if isinstance(x, Bounded) and x.errors.any()]
+
+
+@rule("cat", "stack", "flip", "roll", "repeat", "tril", "triu", "diag_embed", "constant_pad_nd", "im2col")
+@rule("reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d", "pixel_shuffle")
+@rule("slice_scatter", "select_scatter", "slice_backward", "select_backward", "upsample_nearest2d")
+@rule("index", "_unsafe_index", "index_select", "gather", "embedding", "take", "masked_select")
+def _pick(call: Call, *args: Any, **options: Any) -> Bounded:
+    named = _named(call, args, options)
+    named.pop("sparse_grad", None)
+    labels, parts = _moved(call, named)
+    picked = _gathered(call, labels, parts)
+    if not _doubtful(named):
+        return picked
+    return selection.unknown_where(picked, labels != _moved(call, named, _another_index)[0])
+
+
+def _placed(result: Bounded, named: dict[str, Any]) -> Bounded:
+    """What is put in through a doubtful index may land anywhere along that index's axis."""
+    for index in _doubtful(named):
+        unsure = (index.errors > 0).any(named.get("dim", 0), keepdims=True) if index.shape else np.array(True)
+        fits = (
+            unsure.ndim == result.value.ndim
+            and np.broadcast_shapes(unsure.shape, result.shape) == result.shape
+        )
+        result = selection.unknown_where(result, unsure if fits and "dim" in named else np.array(True))
+    return result
+
+
+@rule("scatter", "index_copy", "index_fill", "masked_scatter")
+def _put(call: Call, *args: Any, **options: Any) -> Bounded:
+    if "reduce" in options:
+        raise NoRule("aten.scatter with reduce=")
+    named = _named(call, args, options)
+    return _placed(_gathered(call, *_moved(call, named)), named)
+
+
+@rule("index_put", "_index_put_impl", "_unsafe_index_put")
+def _index_put(
+    call: Call, x: Bounded, indices: Any, values: Bounded, accumulate: bool = False, *_: Any
+) -> Bounded:
+    if not accumulate and not values.shape and len(indices) == 1 and indices[0].dtype == "bool":
+        mask = indices[0].moved(lambda m: m.reshape(m.shape + (1,) * (x.value.ndim - m.ndim)))
+        return selection.where(mask, values, x, call.dtype)
+    cells = torch.ops.aten.index(_labels(x.shape), tree_map_only(Bounded, _index, indices)).long().numpy()
+    terms = values.moved(lambda array: np.broadcast_to(array, cells.shape))
+
+    def assigned(arrays: list[Array]) -> Array:
+        changed = arrays[0].copy()
+        changed.flat[cells] = arrays[1]
+        return changed
+
+    result = sums.added_into(x, cells, terms) if accumulate else joined(assigned, [x, terms], call.dtype)
+    return _placed(result, {"indices": indices})
+
+
+@rule("scatter_add")
+def _scatter_add(call: Call, x: Bounded, dim: int, index: Bounded, source: Bounded) -> Bounded:
+    cells = _labels(x.shape).gather(dim, _index(index)).long().numpy()
+    terms = source.moved(lambda array: array[tuple(map(slice, cells.shape))])
+    return _placed(sums.added_into(x, cells, terms), {"dim": dim, "index": index})
+
+
+@rule("index_add")
+def _index_add(
+    call: Call, x: Bounded, dim: int, index: Bounded, source: Bounded, alpha: float = 1
+) -> Bounded:
+    cells = _labels(x.shape).index_select(dim, _index(index)).long().numpy()
+    terms = source if alpha == 1 else arithmetic.multiply(source, call.operand(alpha), call.dtype)
+    return _placed(sums.added_into(x, cells, terms), {"index": index})
+
+
+@rule("bincount")
+def _bincount(call: Call, index: Bounded, weights: Bounded | None = None, minlength: int = 0) -> Bounded:
+    terms = weights or stored(np.ones(index.shape), call.dtype)
+    return _placed(sums.scattered(terms, index.value, call.shape), {"index": index})
+
+
+@rule("nonzero")
+def _nonzero(call: Call, x: Bounded) -> Bounded:
+    return stored(np.argwhere(selection.decided(cast(x, "bool"))))

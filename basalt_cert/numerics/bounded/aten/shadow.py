@@ -1,0 +1,168 @@
+"""Runs PyTorch code as written, and keeps an error-carrying shadow of every tensor's memory.
+
+The real ops settle shapes, dtypes, views and aliasing. So a view needs no rule, and an in-place op needs only
+the rule of its plain form.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from basalt_cert.numerics.bounded.aten import layers, movers, pointwise  # noqa: F401 (they fill RULES)
+from basalt_cert.numerics.bounded.aten.calls import RULES, Call, dtype_name
+from basalt_cert.numerics.bounded.casts import cast
+from basalt_cert.numerics.bounded.selection import decided
+from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored
+from basalt_cert.numerics.formats import Array, storage
+
+_WHOLE_NUMBERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# These give a tensor that shares its argument's memory, though their schemas do not say so.
+_ALIASES = ("_unsafe_view", "lift_fresh", "unsafe_split", "unsafe_chunk", "unsafe_split_with_sizes")
+Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+def to_tensor(array: Array) -> Any:
+    raw = np.array(array).view(storage(dtype_name(_WHOLE_NUMBERS[array.itemsize])))
+    return torch.from_numpy(raw).view(getattr(torch, array.dtype.name))
+
+
+def to_array(tensor: Any) -> Array:
+    raw = tensor.detach().resolve_neg().view(_WHOLE_NUMBERS[tensor.element_size()]).cpu().numpy()
+    return np.asarray(raw.view(storage(dtype_name(tensor.dtype))))
+
+
+def _geometry(tensor: Any) -> Geometry:
+    return tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset()
+
+
+def _positions(geometry: Geometry) -> Array:
+    shape, strides, offset = geometry
+    grids = np.ix_(*(np.arange(size) * stride for size, stride in zip(shape, strides, strict=True)))
+    return np.asarray(sum(grids, offset))
+
+
+@dataclass(frozen=True)
+class _Shadow:
+    """Of one block of memory, in the shape of the tensor that was last written to it."""
+
+    cells: Bounded
+    geometry: Geometry
+
+    def flat(self, length: int) -> Bounded:
+        if self.geometry == ((length,), (1,), 0):
+            return self.cells
+        source = np.zeros(length, np.int64)
+        source[_positions(self.geometry).ravel()] = np.arange(self.cells.value.size)
+        return self.cells.moved(lambda array: array.reshape(-1)[source])
+
+
+@cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    from torch._decomp import decomposition_table
+
+    return dict(decomposition_table)
+
+
+class Shadows(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._shadows: WeakKeyDictionary[Any, _Shadow] = WeakKeyDictionary()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise PyTorch imports its compiler, which takes seconds.
+
+    def read(self, tensor: Any) -> Bounded:
+        """A tensor that no op here has made, such as a module's weight, holds exact values."""
+        shadow, geometry = self._shadows.get(tensor.untyped_storage()), _geometry(tensor)
+        if shadow is None or not tensor.numel():
+            return stored(to_array(tensor))
+        if shadow.cells.dtype != dtype_name(tensor.dtype):
+            raise NoRule("a view of a tensor's bits as another dtype")
+        if shadow.geometry == geometry:
+            return shadow.cells
+        positions = _positions(geometry)
+        return shadow.flat(_length(tensor)).moved(lambda array: array[positions])
+
+    def write(self, tensor: Any, cells: Bounded) -> None:
+        cells = cast(cells, dtype_name(tensor.dtype))
+        if cells.shape != tuple(tensor.shape):
+            cells = cells.moved(lambda array: np.broadcast_to(array, tensor.shape))
+        length, geometry = _length(tensor), _geometry(tensor)
+        if tensor.numel() < length:
+            positions = _positions(geometry)
+
+            def assigned(arrays: list[Array]) -> Array:
+                changed = arrays[0].copy()
+                changed[positions] = arrays[1]
+                return changed
+
+            geometry = (length,), (1,), 0
+            cells = joined(assigned, [self.read(tensor.as_strided(*geometry)), cells], cells.dtype)
+        self._shadows[tensor.untyped_storage()] = _Shadow(cells, geometry)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+        options, name = options or {}, op.overloadpacket.__name__
+        if name == "lift_fresh" and args[0].is_floating_point():  # torch.tensor(0.1)
+            self.write(args[0], constant(to_array(args[0]), dtype_name(args[0].dtype)))
+        if op.is_view or name in _ALIASES or torch.Tag.inplace_view in op.tags:
+            return op(*args, **options)
+        if name == "_local_scalar_dense":
+            return self._number(args[0])
+        in_place = name.endswith("_") and not name.endswith("__")
+        plain = name[:-1] if in_place else name
+        if plain in RULES:
+            return self._by_rule(op, plain, args, options)
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            raise NoRule(f"{op.overloadpacket}: a reference must give the same result each time")
+        return self._by_steps(op, args, options)
+
+    def _number(self, tensor: Any) -> Any:
+        x = self.read(tensor)
+        if x.is_real and not x.stored:
+            raise NoRule("Tensor.item() of a computed value, which would lose its error bound")
+        return decided(x).item()
+
+    def _by_rule(self, op: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
+        inputs = {key: value for key, value in options.items() if key != "out"}
+        bounded_args, bounded_options = tree_map_only(torch.Tensor, self.read, (args, inputs))
+        result = op(*args, **options)
+        tensors = [leaf for leaf in tree_leaves(result) if leaf is not None]
+        found = RULES[name](Call(op, args, inputs, result, tensors), *bounded_args, **bounded_options)
+        parts = found if isinstance(found, tuple | list) else [found]
+        for tensor, cells in zip(tree_leaves(result), parts, strict=True):
+            if tensor is not None and tensor.numel():
+                self.write(tensor, cells)
+        return result
+
+    def _by_steps(self, op: Any, args: Any, options: dict[str, Any]) -> Any:
+        """An op with no rule of its own is what PyTorch decomposes it into."""
+        steps = getattr(op, "impl_aten", None) or _decompositions().get(op)
+        with self:
+            try:
+                result = steps(*args, **options) if steps else op.decompose(*args, **options)
+            except NoRule as missing:
+                raise NoRule(f"{op.overloadpacket}" if "prims" in str(missing) else str(missing)) from None
+        if result is NotImplemented:
+            raise NoRule(str(op.overloadpacket))
+        return result
+
+
+def _length(tensor: Any) -> int:
+    return int(tensor.untyped_storage().nbytes() // tensor.element_size())
+
+
+@contextmanager
+def shadowing() -> Iterator[Shadows]:
+    """Attention is taken step by step, so that the rules of its steps cover it and its gradient."""
+    with sdpa_kernel(SDPBackend.MATH), Shadows() as shadows:
+        yield shadows

@@ -1,0 +1,1 @@
+"""Ops: a signature and a reference function each, and all that follows from those two."""

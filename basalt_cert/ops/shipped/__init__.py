@@ -1,0 +1,3 @@
+"""The ops that kcert ships, one file a family. Each `@shipped` function is an op's whole definition."""
+
+FAMILIES = ("products", "attention", "reductions", "norms", "elementwise", "indexing")

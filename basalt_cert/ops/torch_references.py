@@ -1,0 +1,71 @@
+"""References that are written in PyTorch, and their gradients. Imported only when there is one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from basalt_cert.errors import InputError
+from basalt_cert.numerics.bounded.aten.shadow import shadowing, to_array, to_tensor
+from basalt_cert.numerics.bounded.value import Bounded, trace
+from basalt_cert.numerics.formats import Array
+from basalt_cert.ops.model import Args, Op
+
+
+def _tensors(args: Args) -> list[Any]:
+    return [to_tensor(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+
+
+def _several(result: Any) -> list[Any]:
+    parts = list(result) if isinstance(result, tuple | list) else [result]
+    for part in parts:
+        if not torch.is_tensor(part):
+            raise InputError(f"returns a {type(part).__name__}, not a tensor or a tuple of tensors")
+    return parts
+
+
+def _call(op: Op, given: list[Any], before_backward: Callable[[], None] = lambda: None) -> list[Any]:
+    if not op.forward:
+        with torch.no_grad():
+            return _several(op.reference(*given))
+    count = len(op.forward.operands)
+    named = dict(zip((operand.name for operand in op.forward.operands), given, strict=False))
+    leaves = [named[name].requires_grad_() for name in op.differentiated]
+    with torch.enable_grad():
+        results = [y for y in _several(op.reference(*given[:count])) if y.requires_grad]
+        before_backward()
+        return list(torch.autograd.grad(results, leaves, given[count:], materialize_grads=True))
+
+
+def run_plain(op: Op, args: Args) -> list[Array]:
+    return [to_array(part) for part in _call(op, _tensors(args))]
+
+
+def run_bounded(op: Op, args: Args) -> list[Bounded]:
+    def open_ties() -> None:
+        trace().ties_are_open = True
+
+    given = _tensors(args)
+    with shadowing() as shadows:
+        results = _call(op, given, open_ties)
+    return [shadows.read(part) for part in results]
+
+
+def gradient_flow(op: Op, args: Args) -> tuple[list[str], list[tuple[tuple[int, ...], str]]]:
+    """The operands that a gradient reaches, and the shape and dtype of each result that takes one."""
+    given = _tensors(args)
+    reals = {
+        operand.name: tensor.requires_grad_()
+        for operand, tensor in zip(op.operands, given, strict=True)
+        if operand in op.reals and tensor.element_size() > 1
+    }
+    with torch.enable_grad():
+        results = [y for y in _several(op.reference(*given)) if y.requires_grad]
+        if not results:
+            return [], []
+        gradients = torch.autograd.grad(
+            [y.float().sum() for y in results], list(reals.values()), allow_unused=True
+        )
+    reached = [name for name, gradient in zip(reals, gradients, strict=True) if gradient is not None]
+    return reached, [(tuple(y.shape), str(y.dtype).removeprefix("torch.")) for y in results]

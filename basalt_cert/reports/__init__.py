@@ -1,0 +1,1 @@
+"""Many certificates at once: comparisons, and vendor reports."""

@@ -1,1 +1,0 @@
-"""Runs contracts on stacks: the worker, the judge, calibration, shrinking and replay."""

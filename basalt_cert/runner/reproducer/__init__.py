@@ -1,5 +1,0 @@
-"""Writes a failure as a short script that needs only the library at fault, and NumPy."""
-
-from basalt_cert.runner.reproducer.script import reproducer
-
-__all__ = ["reproducer"]

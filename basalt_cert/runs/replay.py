@@ -1,0 +1,196 @@
+"""Runs one case of a certificate again."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from basalt_cert.certificate.model import Predicate, Run, Soak
+from basalt_cert.contract.case import Case, parse_case
+from basalt_cert.contract.loader import load_contract, load_suite
+from basalt_cert.contract.model import Contract
+from basalt_cert.contract.plan import require_within_limit
+from basalt_cert.diagnose.explain import diagnose, witness
+from basalt_cert.diagnose.reproducer import reproducer
+from basalt_cert.errors import InputError, unknown
+from basalt_cert.files import write_over
+from basalt_cert.judge.results import Verdict, Witness
+from basalt_cert.judge.tally import Tally, tally_cases
+from basalt_cert.ops.catalogue import Catalogue, load_catalogue
+from basalt_cert.privacy import scrub
+from basalt_cert.runs import known_files
+from basalt_cert.runs.checks import error_text
+from basalt_cert.runs.discover import inventory_for
+from basalt_cert.runs.record import environment
+from basalt_cert.runs.subjects import Subject, open_stack, stack_record
+from basalt_cert.stacks.libraries import parse_stack
+from basalt_cert.stacks.model import FILE, StackSpec
+from basalt_cert.worker.process import Worker
+from basalt_cert.worker.remote import CALL_SECONDS, RemoteStack
+
+MAX_WARM_UP_CALLS = 20_000
+
+
+@dataclass(frozen=True)
+class Replayed:
+    case: str
+    stack: str
+    device: str
+    verdict: Verdict
+    diagnosis: str
+    witness: Witness | None
+    recorded: Witness | None
+    notes: tuple[str, ...]  # what differs from the certificate's run
+    script: Path | None  # where the reproducer was written
+
+
+@dataclass(frozen=True)
+class Target:
+    """A case, with all that is needed to run it again."""
+
+    case: Case
+    contract: Contract
+    run: Run | Soak
+    recorded: Witness | None
+    spec: StackSpec
+    catalogue: Catalogue
+
+
+def find_target(
+    predicate: Predicate,
+    case_id: str,
+    stack: str | None,
+    device: str | None,
+    contracts: Path | None,
+    ops: Sequence[Path] = (),
+) -> Target:
+    run, recorded = _find(predicate, case_id, stack, device)
+    catalogue = load_catalogue(ops or [_own_ops(*each) for each in predicate.own_ops.items()])
+    case = parse_case(recorded.case if recorded else case_id, catalogue)
+    spec = parse_stack(stack) if stack and stack != run.stack.name else _recorded_stack(run, stack)
+    contract = _contract(predicate, case.contract, contracts, catalogue)
+    require_within_limit(contract, case.op, case.sizes)
+    return Target(case, contract, run, recorded, replace(spec, ops=(case.op.family,)), catalogue)
+
+
+def _own_ops(digest: str, name: str) -> Path:
+    if path := known_files.recall(digest):
+        return path
+    raise InputError(f"{name} has not been run on this machine; give the file with --ops")
+
+
+def _find(
+    predicate: Predicate, case_id: str, stack: str | None, device: str | None
+) -> tuple[Run | Soak, Witness | None]:
+    """A witness may be named by a start of its ID, such as C-PRC-01/cumsum/float16."""
+    every: list[Run | Soak] = [*predicate.runs, *predicate.soaks]
+    runs = [run for run in every if stack and run.stack.name == Path(stack).name] or every
+    runs = [run for run in runs if run.device.id == device] or runs
+    if not runs:
+        raise InputError("the certificate holds no run")
+    start = case_id.strip().rstrip("/….").lower() + "/"
+    found = [
+        (run, each) for run in runs for each in _witnesses(run) if f"{each.case.lower()}/".startswith(start)
+    ]
+    if len({tuple(w.case.split("/")[:3]) for _, w in found}) > 1 and start.count("/") < 3:
+        raise InputError(f"{case_id!r} fits {len(found)} witnesses; add the op and the dtype")
+    return found[0] if found else (runs[0], None)
+
+
+def _witnesses(run: Run | Soak) -> list[Witness]:
+    if isinstance(run, Soak):
+        return [event.witness for event in run.events]
+    return [
+        each for _, check in run.checks() if check.witness for each in (check.witness, *check.other_witnesses)
+    ]
+
+
+def _recorded_stack(run: Run | Soak, given: str | None) -> StackSpec:
+    if run.stack.origin != "user":
+        if run.stack.name.lower().endswith(".py"):
+            raise InputError(f"the certificate calls {run.stack.name} a library; give the file with --stack")
+        return parse_stack(run.stack.name)
+    if given and Path(given).is_file():
+        return parse_stack(given)
+    if path := known_files.recall(run.stack.digest):
+        return StackSpec(FILE, path=str(path))
+    raise InputError(f"{run.stack.name} has not been run on this machine; give the file with --stack")
+
+
+def _contract(predicate: Predicate, wanted: str, own: Path | None, catalogue: Catalogue) -> Contract:
+    recorded = next((c for c in predicate.contracts if c.id == wanted), None)
+    if recorded is None:
+        raise InputError(unknown("contract", wanted, [c.id for c in predicate.contracts]))
+    if not own and not recorded.shipped:
+        if path := known_files.recall(recorded.digest):
+            return load_contract(path, catalogue)
+        raise InputError(f"{wanted} is not a contract that kcert ships; give its folder with --contracts")
+    suite = {contract.id: contract for contract in load_suite(catalogue, own)}
+    if wanted not in suite:
+        raise InputError(unknown("contract", wanted, suite))
+    return suite[wanted]
+
+
+def replay(
+    predicate: Predicate, target: Target, device: str | None, seconds: float, script: Path | None
+) -> Replayed:
+    case, contract, run = target.case, target.contract, target.run
+    with Worker() as worker:
+        wanted = device or run.device.id
+        stack = open_stack(
+            worker,
+            Subject(target.spec, inventory_for(wanted, worker).pick(wanted)),
+            target.catalogue,
+            seconds,
+        )
+        if not stack.offers(case.op.name, case.dtype):
+            raise InputError(f"{target.spec.name} offers no {case.op.name} in {case.dtype}")
+        tally = _until_it_fails(target, stack)
+        record = stack_record(target.spec, stack)
+        if tally.failure:
+            diagnosis = diagnose(contract, tally.failure, stack).says
+            if script:
+                text = reproducer(tally.failure, stack, diagnosis, environment().variables)
+                write_over(script, text.encode())
+        else:
+            diagnosis = error_text(tally.error) if tally.error else ""
+    differences = {
+        "The device is not the one in the certificate.": stack.device.name != run.device.name,
+        "The stack has changed since the certificate was made.": record.versions != run.stack.versions
+        or (record.origin == "user" and record.digest != run.stack.digest),
+        "The contract has changed since.": not {contract.digest, *contract.terms.extends}
+        & {c.digest for c in predicate.contracts},
+        **{
+            f"The certificate's run had {name}={value}.": scrub(os.environ.get(name, "")) != value
+            for name, value in predicate.environment.variables.items()
+        },
+    }
+    notes = tuple(note for note, applies in differences.items() if applies)
+    found = witness(tally.failure) if tally.failure else None
+    return Replayed(
+        case.id,
+        record.name,
+        stack.device.id,
+        tally.verdict,
+        diagnosis,
+        found,
+        target.recorded,
+        notes,
+        script if found else None,
+    )
+
+
+def _until_it_fails(target: Target, stack: RemoteStack) -> Tally:
+    """Some faults wait for many calls, so a witness is tried until the process is as warm as it was."""
+    recorded, op = target.recorded, target.case.op.name
+    cases = [parse_case(recorded.after_case, target.catalogue)] if recorded and recorded.after_case else []
+    warm = min(recorded.calls_before, MAX_WARM_UP_CALLS) if recorded else 0
+    deadline = time.monotonic() + CALL_SECONDS
+    while True:
+        before = stack.calls[op]
+        tally = tally_cases(target.contract, [*cases, target.case], stack, stray=bool(recorded))
+        if tally.failure or tally.error or not tally.judged or before >= warm or time.monotonic() > deadline:
+            return tally

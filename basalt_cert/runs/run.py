@@ -1,0 +1,277 @@
+"""A whole run: calibrate each contract on each device, then judge each stack."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from basalt_cert.certificate.model import Audit, ContractResult, Predicate, Run, now
+from basalt_cert.devices.profiles import vendor_of
+from basalt_cert.errors import DeviceError, InputError
+from basalt_cert.judge.results import Calibration, CalibrationKernel, Check, Traits, worst
+from basalt_cert.privacy import scrubbed
+from basalt_cert.proofs.model import Proof
+from basalt_cert.runs import job
+from basalt_cert.runs.machine_code import audit_machine
+from basalt_cert.runs.record import Evidence, record
+from basalt_cert.runs.settings import Progress, Selection, Settings
+from basalt_cert.runs.subjects import Subject, merged_records
+from basalt_cert.runs.suite import Slot
+from basalt_cert.stacks.model import FILE
+from basalt_cert.worker.pool import Pool
+from basalt_cert.worker.process import Worker
+from basalt_cert.worker.remote import LOAD_SECONDS
+
+R = TypeVar("R")
+_NO_LIMIT = float("inf")  # A judge holds its own workers to theirs.
+
+
+@dataclass(frozen=True)
+class Plan:
+    selection: Selection
+    subjects: Sequence[Subject]
+    settings: Settings
+    audit: Sequence[Path] | None = None  # besides what is installed; None for no audit
+    proofs: Sequence[Path] = ()
+
+
+def open_pool(jobs: int) -> Pool:
+    pool = Pool(jobs, job.__name__, job.Reply)
+    pool.workers[0].start()  # It gets ready while the devices are found.
+    return pool
+
+
+def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], None]) -> Predicate:
+    """Ctrl-C ends it early, and what was done is returned."""
+    created, clock = now(), time.monotonic()
+    certifier = _Certifier(plan, pool, progress)
+    sittings = certifier.sittings(hint)
+    proofs = tuple(_proof(path, progress) for path in plan.proofs)  # Early, as one may be bad input.
+    audits: tuple[Audit, ...] = ()
+    note, reasons = "The audit was left out.", []
+    try:
+        for sitting in sittings:
+            certifier.judge(sitting)
+        pool.close()
+        if plan.audit is not None:
+            devices = [sitting.subject.device for sitting in sittings]
+            audits, note = audit_machine(plan.audit, devices, plan.settings.level, progress)
+    except KeyboardInterrupt:
+        pool.close()
+        reasons.append("it was interrupted")
+    runs = tuple(map(certifier.result, sittings))
+    evidence = Evidence(
+        runs=runs, audits=audits, audit_note=note, proofs=proofs, ops_files=plan.selection.ops_files
+    )
+    reasons += _narrowings(plan, certifier.outline, runs)
+    return record(
+        created, time.monotonic() - clock, plan.settings, certifier.outline.contracts, reasons, evidence
+    )
+
+
+@dataclass
+class _Sitting:
+    """One subject, and what has been found of it so far."""
+
+    subject: Subject
+    opened: job.Opened | None = None
+    checks: dict[Slot, Check] = field(default_factory=dict)
+    kernels: dict[Slot, tuple[CalibrationKernel, ...]] = field(default_factory=dict)
+    finished: dict[str, job.Finished] = field(default_factory=dict)
+
+
+class _Certifier:
+    def __init__(self, plan: Plan, pool: Pool, progress: Progress) -> None:
+        self._plan, self._pool, self._progress = plan, pool, progress
+        self._calibrations: dict[tuple[str, str], Calibration] = {}  # by device and contract
+        order = job.Outline(plan.selection, plan.settings, plan.subjects[0])
+        try:
+            self.outline = pool.workers[0].ask(order, job.Outlined, LOAD_SECONDS)
+        except DeviceError as error:
+            if not plan.selection.ops_files:
+                raise
+            raise InputError(f"{', '.join(plan.selection.ops_files)}: does not load: {error}") from error
+
+    def _ask(
+        self,
+        worker: Worker,
+        expected: type[R],
+        order: Callable[..., job.Order],
+        subject: Subject,
+        *more: object,
+    ) -> R:
+        return worker.ask(
+            order(self._plan.selection, self._plan.settings, subject, *more), expected, _NO_LIMIT
+        )
+
+    def sittings(self, hint: Callable[[str], None]) -> list[_Sitting]:
+        """Stack files are opened now, so that a mistake in one is reported before any work is done."""
+        distinct: dict[object, _Sitting] = {}
+        for subject in self._plan.subjects:
+            sitting = _Sitting(subject)
+            if subject.spec.kind == FILE:
+                sitting.opened = self._ask(self._pool.workers[0], job.Opened, job.Open, subject)
+            device = sitting.opened.device if sitting.opened else subject.device
+            if distinct.setdefault((subject.spec, device.id), sitting) is sitting and sitting.opened:
+                for line in sitting.opened.hints:
+                    hint(line)
+        return list(distinct.values())
+
+    def judge(self, sitting: _Sitting) -> None:
+        subject, first = sitting.subject, self._pool.workers[0]
+        offered = {op for op, _ in sitting.opened.offers} if sitting.opened else self._pool.workers
+        most = 1 if subject.device.is_exclusive else len(offered)
+        self._calibrate(replace(subject, device=sitting.opened.device) if sitting.opened else subject, most)
+        if not sitting.opened:
+            for worker in self._pool.workers[1:most]:
+                worker.start()
+        loading = [w for w in self._pool.workers[:most] if not sitting.opened or w is not first]
+        for worker in loading:  # All at once, so that their imports overlap.
+            worker.send(job.Open(self._plan.selection, self._plan.settings, subject))
+        replies = {worker: _opened_by(worker, is_first=worker is first) for worker in loading}
+        opened = sitting.opened = sitting.opened or replies[first]
+        assert opened
+
+        pending: dict[str, list[Slot]] = {}
+        # The slow ops go first, so that no job is left alone with one at the end.
+        for slot in sorted(self._slots(sitting), key=lambda slot: not slot.is_slow):
+            if not self._settled(sitting, slot):
+                pending.setdefault(slot.op, []).append(slot)
+        task, total = f"{opened.record.name} on {opened.device.id}", sum(map(len, pending.values()))
+
+        def judge_op(worker: Worker, slots: list[Slot]) -> None:
+            """All checks of an op go to one job, in order, so that a fault which counts calls repeats."""
+            for slot in slots:
+                self._progress(task, f"{slot.contract} {slot.op} {slot.dtype}", len(sitting.checks), total)
+                checked = self._checked(worker, subject, slot)
+                sitting.checks[slot], sitting.kernels[slot] = checked.check, checked.kernels
+            with suppress(DeviceError):
+                done = tuple(sitting.checks[slot] for slot in slots)
+                sitting.finished[slots[0].op] = self._ask(
+                    worker, job.Finished, job.Finish, subject, slots[0].op, done
+                )
+
+        # A stack may load once and not twice, as when a card is short of memory.
+        joins = {worker for worker, reply in replies.items() if reply and not reply.problem}
+        self._pool.share_out(list(pending.values()), judge_op, most, joins.__contains__)
+        self._progress(task, f"checks run: {total}", total, total)
+
+    def _checked(self, worker: Worker, subject: Subject, slot: Slot) -> job.Checked:
+        try:
+            return self._ask(worker, job.Checked, job.RunCheck, subject, slot)
+        except DeviceError as error:
+            reason = f"Not run, through no fault of the kernel: kcert's judge was lost ({error})."
+            return job.Checked(
+                scrubbed(Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis=reason))
+            )
+
+    def _calibrate(self, subject: Subject, most: int) -> None:
+        device = subject.device.id
+        contracts = [name for name in self.outline.selected if (device, name) not in self._calibrations]
+        task, done = f"calibrating on {device}", list[bool]()
+
+        def calibrate(worker: Worker, name: str) -> None:
+            self._progress(task, name, len(done), len(contracts))
+            try:
+                calibration = self._ask(worker, job.Calibrated, job.Calibrate, subject, name).calibration
+            except DeviceError as error:
+                calibration = scrubbed(Calibration(note=f"It could not be calibrated: {error}."))
+            self._calibrations[device, name] = calibration
+            done.append(calibration.calibrated)
+
+        self._pool.share_out(contracts, calibrate, most)
+        if contracts:
+            self._progress(task, f"{sum(done)} of {len(done)} calibrated", len(done), len(done))
+
+    def _slots(self, sitting: _Sitting) -> list[Slot]:
+        """Only a stack file can offer a user's op."""
+        return [slot for slot in self.outline.slots if sitting.subject.spec.kind == FILE or not slot.is_users]
+
+    def _settled(self, sitting: _Sitting, slot: Slot) -> Check | None:
+        """The check, if its verdict is known without running it."""
+        opened, check = sitting.opened, Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis="")
+        if not opened or opened.problem:
+            return check
+        if (slot.op, slot.dtype) not in opened.offers:
+            return replace(check, verdict="unsupported")
+        calibration = self._calibrations.get((opened.device.id, slot.contract))
+        if not (slot.selected and calibration):
+            return check
+        return (
+            None
+            if calibration.calibrated
+            else replace(check, verdict="uncalibrated", diagnosis=calibration.note)
+        )
+
+    def result(self, sitting: _Sitting) -> Run:
+        opened = sitting.opened or job.Opened(
+            merged_records(sitting.subject.spec, []), sitting.subject.device
+        )
+        done, kernels = dict(sitting.checks), dict(sitting.kernels)  # A job's thread may still be ending.
+
+        def of_contract(name: str) -> ContractResult:
+            slots = [slot for slot in self._slots(sitting) if slot.contract == name]
+            undone = {
+                slot: Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis="") for slot in slots
+            }
+            checks = tuple(done.get(slot) or self._settled(sitting, slot) or undone[slot] for slot in slots)
+            calibration = self._calibrations.get((opened.device.id, name), Calibration())
+            derived = [kernel for slot in slots for kernel in kernels.get(slot, ())]
+            calibration = replace(calibration, kernels=(*calibration.kernels, *derived))
+            return ContractResult(
+                id=name, verdict=worst(c.verdict for c in checks), calibration=calibration, checks=checks
+            )
+
+        finished = list(sitting.finished.values())
+        traits: dict[str, Traits] = {
+            kernel: found for each in finished for kernel, found in each.traits.items()
+        }
+        return Run(
+            vendor=vendor_of(opened.device),
+            device=opened.device,
+            stack=merged_records(
+                sitting.subject.spec, [opened.record, *(each.record for each in finished if each.record)]
+            ),
+            contracts=tuple(of_contract(contract.id) for contract in self.outline.contracts),
+            coarse=opened.coarse,
+            fingerprint=dict(sorted(traits.items())),
+            problem=opened.problem,
+        )
+
+
+def _opened_by(worker: Worker, is_first: bool) -> job.Opened | None:
+    try:
+        return worker.receive(job.Opened, _NO_LIMIT)
+    except (DeviceError, InputError):
+        if is_first:
+            raise
+        return None
+
+
+def _proof(path: Path, progress: Progress) -> Proof:
+    from basalt_cert.proofs.prove import prove_file
+
+    progress(f"proving {path.name}", "", 0, 1)
+    proof = prove_file(path)
+    progress(f"proving {path.name}", proof.verdict, 1, 1)
+    return scrubbed(proof)
+
+
+def _narrowings(plan: Plan, outline: job.Outlined, runs: Sequence[Run]) -> list[str]:
+    selection, reasons = plan.selection, []
+    if len(outline.selected) < len(outline.contracts):
+        reasons.append(f"{len(outline.selected)} of {len(outline.contracts)} contracts were selected")
+    reasons += [
+        f"only {', '.join(chosen)} was selected" for chosen in (selection.ops, selection.dtypes) if chosen
+    ]
+    reasons += [f"{c.id} was replaced by an edited copy" for c in outline.contracts if c.replaces_shipped]
+    reasons += [f"{run.stack.name} did not load" for run in runs if run.problem]
+    if any(check.verdict == "not_run" and check.diagnosis for run in runs for _, check in run.checks()):
+        reasons.append("some checks could not be run")
+    if plan.audit is None and any(run.vendor == "NVIDIA" for run in runs):
+        reasons.append("the audit was left out")
+    return reasons

@@ -1,0 +1,102 @@
+"""The contracts and ops of a run, and which of their checks the user has selected."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec import Struct
+
+from basalt_cert.contract.loader import load_suite, select
+from basalt_cert.contract.model import MAX_ELEMENTS, Contract
+from basalt_cert.contract.plan import checks_of
+from basalt_cert.errors import InputError, unknown
+from basalt_cert.numerics.formats import format_name
+from basalt_cert.ops.axes import Sizes
+from basalt_cert.ops.catalogue import Catalogue, load_catalogue
+from basalt_cert.ops.model import Op, Trait
+from basalt_cert.runs.settings import Selection
+
+
+class Slot(Struct, frozen=True, array_like=True):
+    """A check that the suite has."""
+
+    contract: str
+    op: str
+    dtype: str
+    selected: bool
+    is_users: bool
+    is_slow: bool
+
+
+@dataclass(frozen=True)
+class Suite:
+    catalogue: Catalogue
+    contracts: Mapping[str, Contract]
+    selected: tuple[str, ...]  # of the contracts
+    slots: tuple[Slot, ...]
+    shapes: Mapping[str, tuple[Sizes, ...]]  # by op
+
+
+def open_suite(selection: Selection, catalogue: Catalogue | None = None) -> Suite:
+    catalogue = catalogue or load_catalogue([Path(file) for file in selection.ops_files])
+    contracts = load_suite(catalogue, Path(selection.own_contracts) if selection.own_contracts else None)
+    chosen = tuple(contract.id for contract in select(contracts, selection.contracts))
+    ops, dtypes = _ops(selection.ops, catalogue), {format_name(dtype) for dtype in selection.dtypes}
+    slots = tuple(
+        Slot(
+            contract.id,
+            op.name,
+            dtype,
+            contract.id in chosen and op.name in ops and (not dtypes or dtype in dtypes),
+            op.is_users,
+            op.has(Trait.COLLECTIVE) or op.has(Trait.MULTIPLIES) or len(op.friendly) > 3,
+        )
+        for contract in contracts
+        for op, dtype in checks_of(contract, catalogue)
+    )
+    shapes: dict[str, tuple[Sizes, ...]] = {}
+    for name, sizes in (_shape(text, catalogue) for text in selection.shapes):
+        shapes[name] = (*shapes.get(name, ()), sizes)
+    return Suite(catalogue, {contract.id: contract for contract in contracts}, chosen, slots, shapes)
+
+
+def _ops(patterns: tuple[str, ...], catalogue: Catalogue) -> set[str]:
+    chosen = set() if patterns else set(catalogue)
+    for pattern in patterns:
+        if not (
+            matches := {name for name in catalogue if fnmatchcase(name.lower(), pattern.strip().lower())}
+        ):
+            raise InputError(unknown("op", pattern, catalogue))
+        chosen |= matches
+    return chosen
+
+
+def _shape(text: str, catalogue: Catalogue) -> tuple[str, Sizes]:
+    name, _, listed = text.replace(" ", "").partition(":")
+    try:
+        if not re.fullmatch(r"(\w+=[1-9]\d{0,11},?)+", listed):
+            raise InputError("write it like attention:H=8,S=4,T=4096,D=128")
+        if name not in catalogue:
+            raise InputError(unknown("op", name, catalogue))
+        return name, _checked(
+            catalogue[name], {axis: int(size) for axis, size in re.findall(r"(\w+)=(\d+)", listed)}
+        )
+    except InputError as error:
+        raise InputError(f"--shape {text}: {error}") from None
+
+
+def _checked(op: Op, given: Sizes) -> Sizes:
+    for axis in given.keys() - op.friendly.keys():
+        raise InputError(unknown("axis", axis, op.friendly))
+    sizes = op.fit({**op.friendly, **given})
+    if any(sizes[axis] != size for axis, size in given.items()):
+        nearest = ",".join(f"{axis}={size}" for axis, size in sizes.items())
+        raise InputError(f"{op.name} does not take these sizes; the nearest are {nearest}")
+    if op.elements(sizes) > MAX_ELEMENTS:
+        raise InputError(
+            f"too large for memory: it needs an array of {op.elements(sizes):,} elements, "
+            f"and the limit is {MAX_ELEMENTS:,}"
+        )
+    return sizes

@@ -1,0 +1,1 @@
+"""Stack files: a user's own kernels, and the settings beside them."""

@@ -1,0 +1,124 @@
+"""JAX's ops. It ships no norm with a weight; those are Flax's."""
+
+from functools import cache
+from typing import Any
+
+import jax
+from jax import numpy as jnp
+
+
+def in_mode(op: Any, mode: str) -> Any:
+    """Under jit, whatever is neither an array nor a float is static."""
+
+    @cache
+    def compiled(static: Any) -> Any:
+        return jax.jit(op, static_argnums=static)
+
+    def call(*args: Any) -> Any:
+        return compiled(tuple(n for n, arg in enumerate(args) if isinstance(arg, (int, str))))(*args)
+
+    return op if mode == "eager" else call
+
+
+def recorded(op: Any, places: Any, args: Any) -> Any:
+    """A function from the results' gradients to those of the arguments at `places`."""
+
+    def real_results(*leaves: Any) -> Any:
+        given = dict(zip(places, leaves, strict=True))
+        results = jax.tree.leaves(op(*(given.get(place, arg) for place, arg in enumerate(args))))
+        return tuple(y for y in results if jnp.issubdtype(y.dtype, jnp.floating))
+
+    return jax.vjp(real_results, *(args[place] for place in places))[1]
+
+
+def backward(op: Any, places: Any, count: int, *args: Any) -> Any:
+    """`op` takes the first `count` arguments, and the rest are its results' gradients."""
+    return recorded(op, places, args[:count])(args[count:])
+
+
+def matmul(a: Any, b: Any) -> Any:
+    return jnp.matmul(a, b)
+
+
+def matmul_fp8(a: Any, b: Any) -> Any:
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+
+
+def linear_gelu(a: Any, b: Any, bias: Any) -> Any:
+    return jax.nn.gelu(a @ b + bias, approximate=False)
+
+
+def conv2d(x: Any, w: Any) -> Any:
+    return jax.lax.conv(x, w, window_strides=(1, 1), padding="VALID")
+
+
+def attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
+    q, k, v = (t.swapaxes(0, 1)[None] for t in (q, k, v))
+    return jax.nn.dot_product_attention(q, k, v, mask=None if mask is None else mask[None, None])[0].swapaxes(
+        0, 1
+    )
+
+
+def reduce_sum(x: Any) -> Any:
+    return jnp.sum(x, axis=-1)
+
+
+def reduce_max(x: Any) -> Any:
+    return jnp.max(x, axis=-1)
+
+
+def variance(x: Any) -> Any:
+    return jnp.var(x, axis=-1)
+
+
+def logsumexp(x: Any) -> Any:
+    return jax.nn.logsumexp(x, axis=-1)
+
+
+def cumsum(x: Any) -> Any:
+    return jnp.cumsum(x, axis=-1)
+
+
+def softmax(x: Any) -> Any:
+    return jax.nn.softmax(x, axis=-1)
+
+
+def relu(x: Any) -> Any:
+    return jax.nn.relu(x)
+
+
+def gelu(x: Any) -> Any:
+    return jax.nn.gelu(x, approximate=False)
+
+
+def exp(x: Any) -> Any:
+    return jnp.exp(x)
+
+
+def cast(x: Any, dtype: str) -> Any:
+    return x.astype(getattr(jnp, dtype))
+
+
+def transpose(x: Any) -> Any:
+    return jnp.transpose(x)
+
+
+def gather(table: Any, index: Any) -> Any:
+    return table[index]
+
+
+def scatter_add(values: Any, index: Any, rows: int) -> Any:
+    return jnp.zeros((rows, values.shape[1]), values.dtype).at[index].add(values)
+
+
+@cache
+def psum_over(platform: str, ranks: int) -> Any:
+    mesh = jax.sharding.Mesh(jax.local_devices(backend=platform)[:ranks], ("rank",))
+    rows = jax.sharding.PartitionSpec("rank")
+    psum = jax.shard_map(lambda shard: jax.lax.psum(shard, "rank"), mesh=mesh, in_specs=rows, out_specs=rows)
+    return jax.jit(psum), jax.sharding.NamedSharding(mesh, rows)
+
+
+def all_reduce(shards: Any) -> Any:
+    psum, one_row_each = psum_over(shards.device.platform, len(shards))
+    return jax.device_put(psum(jax.device_put(shards, one_row_each)), shards.device)

@@ -1,0 +1,51 @@
+"""What a library tells kcert about itself. docs/architecture.md shows a whole plug-in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from basalt_cert.devices.model import HOST, Device
+
+ENTRY_POINTS = "basalt_cert.stacks"  # each names a tuple of `Library`
+
+
+@dataclass(frozen=True)
+class Script:
+    """The pieces of a reproducer that are the library's own, as Python source."""
+
+    imports: str
+    upload: str  # the NumPy array `flat` as `dtype` on the device
+    view: str  # of `buffer`, with `strides` and `offset` in elements
+    download: str  # `y` as a NumPy array of doubles
+    calls: tuple[str, ...]  # the modules that hold its ops as plain functions
+    set_threads: str = ""
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    module: str  # has load(spec, device, forms), and memory_on(device) if stack files may use its arrays
+    maker: str  # whose code its score is about
+    needs: str  # the Python package that it imports
+    install: str  # how to get that
+    backends: tuple[str, ...] = (HOST,)  # the kinds of device that it runs on
+    default_on: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    slow_modes: tuple[str, ...] = ()  # in which any call may start a compiler that takes minutes; "" for none
+    portable: bool = False  # kcert's own kernels, through the vendor's compiler
+    has_arrays: bool = False
+    finder: str = ""  # a module whose discover() lists the devices of the back end that has its name
+    has_accelerators: Callable[[], bool] = lambda: True  # this build of it; told without importing it
+    is_complete: Callable[[], bool] = lambda: True  # what it needs besides a Python package is there
+    script: Script | None = None
+
+    @property
+    def runs_on_host(self) -> bool:
+        return HOST in self.backends
+
+    def installed(self) -> bool:
+        return find_spec(self.needs) is not None and self.is_complete()
+
+    def reaches(self, device: Device) -> bool:
+        fits = device.backend in self.backends and self.installed()
+        return fits and (device.backend == HOST or self.has_accelerators())

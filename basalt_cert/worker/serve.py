@@ -1,0 +1,91 @@
+"""A worker's side: the loop that answers requests, and the answers of the worker in which kernels run."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from basalt_cert.devices.model import Device
+from basalt_cert.errors import InputError, KcertError, describe
+from basalt_cert.privacy import printable_everywhere
+from basalt_cert.processes import live_as_child, tune_allocator
+from basalt_cert.stacks.files import loading
+from basalt_cert.stacks.libraries import libraries
+from basalt_cert.stacks.model import CALIBRATION, FILE, Forms, Stack, StackSpec
+from basalt_cert.stacks.portable import BACKENDS
+from basalt_cert.worker import protocol as p
+from basalt_cert.worker.executor import Executor
+
+
+def serve_forever(answer: Callable[[Any], Iterable[msgspec.Struct]], requests_are: Any) -> None:
+    # Take the pipes out of reach of code that prints or reads.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    tune_allocator()
+    sys.dont_write_bytecode = True  # Leave nothing beside a user's files.
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+    decoder = msgspec.msgpack.Decoder(requests_are)
+    while True:
+        try:
+            request = p.receive(requests, decoder)
+        except EOFError:
+            return
+        try:
+            for reply in answer(request):
+                p.send(replies, reply)
+        except Exception as error:
+            known = isinstance(error, KcertError)
+            text = printable_everywhere(str(error) if known else describe(error))
+            p.send(replies, p.Trouble(text, type(error).__name__ if known else "DeviceError"))
+
+
+def load_stack(spec: StackSpec, device: Device, forms: Forms) -> Stack:
+    if spec.kind == FILE:
+        return loading.load(spec, device, forms)
+    library = libraries()[device.backend if spec.kind in CALIBRATION else spec.kind]
+    stack: Stack = import_module(library.module).load(spec, device, forms)
+    return stack
+
+
+class Kernels:
+    """Answers the requests that need a driver or a kernel."""
+
+    def __init__(self, load: Callable[[StackSpec, Device, Forms], Stack] = load_stack) -> None:
+        self._load, self._executors = load, dict[int, Executor]()
+
+    def answer(self, request: p.Request) -> Iterator[p.Reply]:
+        match request:
+            case p.Discover(library=name):
+                yield p.Devices(tuple(import_module(libraries()[name].finder).discover()))
+            case p.TryDevice(device=device):
+                if device.backend in BACKENDS:
+                    import_module(libraries()[device.backend].module).self_test(device)
+                yield p.Devices((device,))
+            case p.Preload(path=path):
+                with suppress(InputError):
+                    loading.run_once(Path(path))
+            case p.Load(slot=slot, spec=spec, device=device, forms=forms):
+                self._executors[slot] = Executor(self._load(spec, device, forms), forms)
+                yield self._executors[slot].summary()
+            case p.Batch(slot=slot):
+                yield from self._executors[slot].run(request)
+            case p.Repeat(slot=slot, seconds=seconds):
+                yield self._executors[slot].repeat(seconds)
+            case p.Describe(slot=slot):
+                find = self._executors[slot].stack.dependencies
+                yield p.Described(find() if find else None)
+
+
+def serve() -> None:
+    live_as_child(has_workers=False)
+    serve_forever(Kernels().answer, p.Request)
+    os._exit(0)
