@@ -31,15 +31,14 @@ def audit(
     """Check the scheduling control bits of NVIDIA machine code. Needs no GPU."""
     from basalt_cert.render.audit import print_audits
     from basalt_cert.render.console import progress_bars
-    from basalt_cert.sass.audit import audit_paths
-    from basalt_cert.sass.discover import installed_libraries
+    from basalt_cert.sass.audit import audit_installed, audit_paths
 
     if repair:
         if not paths or len(paths) > 1:
             raise InputError("--repair takes one cubin: kcert audit kernel.cubin --repair mended.cubin")
         raise typer.Exit(_repair(paths[0], repair, as_json))
     with progress_bars() as progress:
-        audits = audit_paths(paths or installed_libraries(), arch, progress=progress)
+        audits = audit_paths(paths, arch, None, progress) if paths else audit_installed(arch, None, progress)
     if as_json:
         print_json({"files": audits})
     else:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,9 +20,10 @@ from basalt_cert.sass.architectures import known_architectures
 from basalt_cert.sass.cache import Cache
 from basalt_cert.sass.containers import Damage, Entry
 from basalt_cert.sass.cubin import FIRST_WIDE_ARCH, WORD_BYTES, Cubin, arch_name, parse_arch, read_cubin
-from basalt_cert.sass.discover import expand
+from basalt_cert.sass.discover import cubins_under, expand, kernel_caches, vendor_libraries
 from basalt_cert.sass.elf import CorruptError
-from basalt_cert.sass.model import CubinAudit, FileAudit, Verdict
+from basalt_cert.sass.model import CubinAudit, FileAudit
+from basalt_cert.sass.summary import code_digest, file_summary, folder_summary, placed
 
 if TYPE_CHECKING:
     from basalt_cert.sass.forms import Decoder
@@ -77,6 +79,27 @@ def audit_paths(
     return audits
 
 
+def audit_installed(
+    arch: str | None = None,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    more_caches: Iterable[Path] = (),
+) -> list[FileAudit]:
+    """The vendor's libraries, and then with the time that is left each cache of compiled kernels.
+
+    A cache holds hundreds of small cubins, and gives one result for them all.
+    """
+    caches = {folder: cubins_under(folder) for folder in (*more_caches, *kernel_caches())}
+    libraries = vendor_libraries()
+    audits = audit_paths([*libraries, *chain(*caches.values())], arch, seconds, progress)
+    by_path = {Path(audit.path): audit for audit in audits}
+    results = [by_path.pop(path) for path in libraries if path in by_path]
+    for folder, paths in caches.items():
+        if members := [by_path.pop(path) for path in paths if path in by_path]:
+            results.append(folder_summary(folder, members))
+    return results
+
+
 def newest_common_arch(paths: Iterable[Path | str]) -> str | None:
     """Of the known architectures, the newest among those that the most files have code for."""
     holders: Counter[int] = Counter()
@@ -129,7 +152,7 @@ class _Auditor:
                 return
             for entry in containers.entries(file.path, data):
                 if isinstance(entry, Damage):
-                    file.problems.append(_placed(entry.place, entry.problem))
+                    file.problems.append(placed(entry.place, entry.problem))
                 elif self._arch in (None, entry.arch):
                     file.cubins.append((entry.place, self._queue(entry)))
                 if self._time_left() == 0:
@@ -149,7 +172,8 @@ class _Auditor:
     def result(self, file: _File) -> FileAudit:
         if file.cached:
             return replace(file.cached, path=str(file.path))
-        audit = _summary(file, [(place, self._results[key]) for place, key in file.cubins])
+        cubins = [(place, self._results[key]) for place, key in file.cubins]
+        audit = replace(file_summary(file.path, cubins, file.problems, file.is_listed), sha256=file.sha256)
         if file.sha256 and file.is_listed and not audit.cubins_not_run and not audit.problems:
             self._cache.keep([(self._file_key(file), audit)])
         return audit
@@ -205,7 +229,7 @@ class _Auditor:
 
     def _judge(self, arch: int, batch: dict[str, Entry]) -> dict[str, CubinAudit]:
         """Runs on a thread of the pool."""
-        results, cubins = {}, {}
+        results, cubins, digests = {}, {}, {}
         for key, entry in batch.items():
             try:
                 cubin = _read(entry)
@@ -216,11 +240,12 @@ class _Auditor:
                 cubins[key] = cubin
             else:
                 results[key] = _unjudged(cubin)
+            digests[key] = code_digest(cubin)
         if cubins and not self._closed:
             from basalt_cert.sass.hazards import audit_cubins
 
             results |= zip(cubins, audit_cubins(list(cubins.values()), self._decoder(arch)), strict=True)
-        return results
+        return {key: replace(result, code_sha256=digests.get(key)) for key, result in results.items()}
 
     def _decoder(self, arch: int) -> "Decoder":
         from basalt_cert.sass.forms import Decoder
@@ -253,47 +278,3 @@ def _unjudged(cubin: Cubin) -> CubinAudit:
         instructions=count,
         unchecked={arch_name(cubin.arch): count} if count else {},
     )
-
-
-def _placed(place: str, problem: str) -> str:
-    return f"{place}: {problem}" if place else problem
-
-
-def _summary(file: _File, results: list[tuple[str, CubinAudit | None]]) -> FileAudit:
-    done = [(place, cubin) for place, cubin in results if cubin]
-    unchecked: Counter[str] = Counter()
-    for _, cubin in done:
-        unchecked.update(cubin.unchecked)
-    findings = [replace(finding, place=place) for place, cubin in done for finding in cubin.findings]
-    errors = sum(finding.severity == "error" for finding in findings)
-    judged = sorted({cubin.arch for _, cubin in done if cubin.supported and cubin.instructions})
-    audit = FileAudit(
-        path=str(file.path),
-        verdict="not_run",
-        sha256=file.sha256,
-        architectures=tuple(map(arch_name, judged)),
-        kernels=sum(cubin.kernels for _, cubin in done),
-        instructions=sum(cubin.instructions for _, cubin in done),
-        unchecked=unchecked.total(),
-        unchecked_names=dict(unchecked.most_common()),
-        errors=errors,
-        warnings=len(findings) - errors,
-        findings=tuple(findings),
-        problems=(*file.problems, *(_placed(place, cubin.problem) for place, cubin in done if cubin.problem)),
-        cubins_not_run=len(results) - len(done),
-    )
-    return replace(audit, verdict=_verdict(audit, file.is_listed))
-
-
-def _verdict(audit: FileAudit, is_listed: bool) -> Verdict:
-    if audit.errors:
-        return "hazards"
-    if audit.problems:
-        return "corrupt"
-    if audit.cubins_not_run or not is_listed:
-        return "not_run"
-    if not audit.instructions:
-        return "no_code"
-    if not audit.architectures:
-        return "unsupported"
-    return "partial" if audit.unchecked else "clean"

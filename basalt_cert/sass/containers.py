@@ -1,5 +1,6 @@
 """Finds the cubins in a file: fatbins, shared and static libraries, objects and wheels."""
 
+import hashlib
 import mmap
 import re
 import struct
@@ -33,7 +34,8 @@ _ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
 _CUBIN_KIND = 2
 _LZ4, _ZSTD = 0x2000, 0x8000
 _LZ4_BEST_RATIO = 255
-_CUPY_DIGEST_BYTES = 40
+_CUPY_DIGEST = re.compile(rb"[0-9a-f]{40}")
+_CUPY_NAMES_MAGIC = b"\x93CUPYNE\x00"
 _MAX_NESTING = 4
 _CHUNK = 1 << 20
 
@@ -106,14 +108,33 @@ def _in_file(data: memoryview, name: str, place: str, depth: int = 0) -> Found:
             yield from _in_fatbins(data, place)
         elif data[:8] == _ARCHIVE_MAGIC and depth < _MAX_NESTING:
             yield from _in_archive(data, place, depth)
-        elif name.endswith(".cubin") and data[_CUPY_DIGEST_BYTES:][:4] == elf.MAGIC:
-            yield from _in_elf(data[_CUPY_DIGEST_BYTES:], place)  # CuPy's cache puts a digest in front.
+        elif name.endswith(".cubin") and (digest := _CUPY_DIGEST.match(data)):
+            yield from _in_cupy_cache(digest[0].decode(), data[digest.end() :], place)
         elif not data and not depth:
             raise CorruptError("the file is empty")
         elif Path(name).suffix in _CODE_SUFFIXES or (data and _is_cut_magic(data)):
             raise CorruptError("it does not start as a cubin, a fatbin, a library or a wheel does")
     except CorruptError as error:
         yield Damage(place, str(error))
+
+
+def _in_cupy_cache(digest: str, data: memoryview, place: str) -> Found:
+    """CuPy stores a digest, perhaps a list of C++ names, and then a cubin or else PTX."""
+    is_whole = hashlib.sha1(data, usedforsecurity=False).hexdigest() == digest
+    if data[:8] == _CUPY_NAMES_MAGIC:
+        count, data = _counted(data[8:])
+        for _ in range(count):
+            length, data = _counted(data)
+            data = data[length:]
+    if data[:4] == elf.MAGIC:
+        # CuPy takes NVRTC's cubin for a C string, and drops its last byte as the closing zero.
+        yield from _in_elf(memoryview(bytes(data) + b"\0") if is_whole else data, place)
+    elif not is_whole:
+        raise CorruptError("it does not match the digest that CuPy put in front of it")
+
+
+def _counted(data: memoryview) -> tuple[int, memoryview]:
+    return int.from_bytes(cut(data, 0, 4, "CuPy's list of names"), "little"), data[4:]
 
 
 def _is_cut_magic(data: memoryview) -> bool:

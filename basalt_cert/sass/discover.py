@@ -31,9 +31,26 @@ def expand(paths: Iterable[Path | str]) -> dict[Path, bool]:
 
 def installed_libraries() -> list[Path]:
     """The files with cubins among NVIDIA's wheels, PyTorch, the toolkit, and Triton's and CuPy's caches."""
+    return [*vendor_libraries(), *(path for folder in kernel_caches() for path in cubins_under(folder))]
+
+
+def vendor_libraries() -> list[Path]:
+    """Those with cubins in NVIDIA's wheels, PyTorch and the toolkit. cuBLAS, which runs call, is first."""
     libraries = dict.fromkeys(map(_real, [*_in_packages(), *_in_toolkits()]))
     found = [path for path in libraries if not _TOOL.match(path.name) and _holds_cubins(path)]
-    return found + sorted(set(_in_caches()))
+    return sorted(found, key=lambda path: not path.name.startswith("libcublas"))
+
+
+def kernel_caches() -> list[Path]:
+    """Where CuPy and Triton keep the kernels that they have compiled. The folders need not exist."""
+    home = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises where there is no home.
+    cupy = os.environ.get("CUPY_CACHE_DIR") or Path(home, ".cupy/kernel_cache")
+    triton = os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME", home), ".triton/cache")
+    return [Path(cupy), Path(triton)]
+
+
+def cubins_under(folder: Path) -> list[Path]:
+    return [path for path in _files_under(folder) if path.suffix == ".cubin" and os.path.isfile(path)]  # noqa: PTH113
 
 
 def _real(path: Path) -> Path:
@@ -83,11 +100,3 @@ def _in_toolkits() -> Iterator[Path]:
         roots.append(str(root))
     yield from _libraries_in(Path(root, name) for root in roots if root for name in ("lib64", "lib"))
     yield from _libraries_in(Path(sys.prefix).glob("targets/*/lib"))  # Conda's toolkit.
-
-
-def _in_caches() -> Iterator[Path]:
-    home = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises where there is no home.
-    triton = os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME", home), ".triton/cache")
-    cupy = os.environ.get("CUPY_CACHE_DIR") or Path(home, ".cupy/kernel_cache")
-    for folder in (triton, cupy):
-        yield from (path for path in _files_under(Path(folder)) if path.suffix == ".cubin")

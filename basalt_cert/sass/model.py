@@ -50,6 +50,8 @@ class FileAudit(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()  # The parts that could not be read.
     cubins_not_run: int = 0
+    # Of the audited instructions alone, so that copies share it however they are named, packed or padded.
+    code_sha256: str | None = None
 
 
 class CubinAudit(Struct, frozen=True, kw_only=True):
@@ -62,6 +64,7 @@ class CubinAudit(Struct, frozen=True, kw_only=True):
     unchecked: dict[str, int] = {}
     findings: tuple[Finding, ...] = ()
     problem: str | None = None
+    code_sha256: str | None = None  # Absent if it holds no instruction.
 
 
 class Change(Struct, frozen=True, kw_only=True):

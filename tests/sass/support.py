@@ -1,5 +1,6 @@
 """Cubins, fatbins and libraries made for the tests. Nothing here is NVIDIA's binary."""
 
+import hashlib
 import struct
 from functools import cache
 from pathlib import Path
@@ -42,6 +43,10 @@ def kernel_named(cubin: bytes, name: str) -> Kernel:
 
 def with_code(cubin: bytes, kernel: Kernel, code: bytes) -> bytes:
     return cubin[: kernel.file_offset] + code + cubin[kernel.file_offset + len(code) :]
+
+
+def cached_by_cupy(payload: bytes) -> bytes:
+    return hashlib.sha1(payload).hexdigest().encode() + payload
 
 
 def entry(cubin: bytes, arch: int = 90, packing: str = "raw", kind: int = 2, **lies: int) -> bytes:

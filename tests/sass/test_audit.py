@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -13,12 +14,12 @@ from typer.testing import CliRunner
 from basalt_cert.cli import app
 from basalt_cert.errors import InputError
 from basalt_cert.sass import discover, encoding, hazards
-from basalt_cert.sass.audit import audit_paths, newest_common_arch
+from basalt_cert.sass.audit import audit_installed, audit_paths, newest_common_arch
 from basalt_cert.sass.calibrate import calibrate
 from basalt_cert.sass.cubin import read_cubin
 from basalt_cert.sass.repair import repair_file
 from tests.sass.oracle import sample_edits
-from tests.sass.support import entry, fatbin, kernel_named, library, listed, small, with_code
+from tests.sass.support import cached_by_cupy, entry, fatbin, kernel_named, library, listed, small, with_code
 
 
 def spoilt(kind: str) -> bytes:
@@ -140,6 +141,28 @@ def test_installed_code_is_found(tmp_path, monkeypatch):
     assert Counter(path for path in discover.installed_libraries() if tmp_path in path.parents) == Counter(
         expected
     )
+
+
+def test_libraries_come_first_and_a_cache_is_one_result(tmp_path, monkeypatch):
+    code = library(fatbin(entry(small()), entry(small("sm_80"), 80)))
+    written(tmp_path / "site/nvidia/cu13/lib", **{"libcore.so": code, "libcublas.so.13": code})
+    kernels = {f"{n}.cubin": cached_by_cupy(small()[:-1]) for n in range(30)}
+    written(tmp_path / "cupy", **kernels, **{"bad.cubin": spoilt("load wait")})
+    written(tmp_path / "own", **kernels)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setattr(discover, "_in_toolkits", list)
+    monkeypatch.setattr(discover, "_holds_cubins", lambda path: tmp_path in path.parents)
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cupy"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "absent"))
+    results = audit_installed("sm_90", more_caches=[tmp_path / "own"])
+    assert [(Path(result.path).name, result.verdict, result.kernels) for result in results] == [
+        ("libcublas.so.13", "clean", 2),
+        ("libcore.so", "clean", 2),
+        ("own", "clean", 60),
+        ("cupy", "hazards", 62),
+    ]
+    assert {finding.place for finding in results[-1].findings} == {"bad.cubin"}
+    assert results[2].code_sha256 == results[0].code_sha256 != results[3].code_sha256
 
 
 def test_newest_common_arch(tmp_path):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import random
+import struct
 import subprocess
 import sys
 import zipfile
@@ -11,7 +12,7 @@ import pytest
 import zstandard
 
 from basalt_cert.sass.audit import audit_paths
-from tests.sass.support import archive, entry, fatbin, kernel_named, library, small
+from tests.sass.support import archive, cached_by_cupy, entry, fatbin, kernel_named, library, small
 
 
 def wheel(**members: bytes) -> bytes:
@@ -44,8 +45,31 @@ def test_code_is_found(packing, audit):
     assert (result.verdict, result.kernels, result.sha256) == ("clean", 2, hashlib.sha256(data).hexdigest())
 
 
-def test_cupy_puts_a_digest_before_its_cubins(audit):
-    assert audit(hashlib.sha1(small()).hexdigest().encode() + small(), "cached.cubin").verdict == "clean"
+CUPY_NAMES = b"\x93CUPYNE\0" + struct.pack("<II5sI1s", 2, 5, b"chain", 1, b"f")
+
+
+@pytest.mark.parametrize("names", [b"", CUPY_NAMES])
+@pytest.mark.parametrize(("dropped", "verdict"), [(0, "clean"), (1, "clean"), (2, "corrupt")])
+def test_cupy_caches_cubins_without_their_last_byte(names, dropped, verdict, audit):
+    assert audit(cached_by_cupy(names + small()[: len(small()) - dropped]), "cached.cubin").verdict == verdict
+
+
+def test_cupy_caches_ptx_under_the_same_suffix_and_its_digest_shows_damage(audit):
+    assert audit(cached_by_cupy(b".version 8.0"), "cached.cubin").verdict == "no_code"
+    assert audit(cached_by_cupy(small())[:-1], "cached.cubin").verdict == "corrupt"
+    assert audit(cached_by_cupy(CUPY_NAMES[:14]), "cached.cubin").verdict == "corrupt"
+
+
+def test_copies_of_code_share_a_digest_however_they_are_packed(audit):
+    copies = [pack(small()) for pack in PACKINGS.values()]
+    copies += (
+        small() + b"padding",
+        small().replace(b"chain", b"chair"),
+        fatbin(entry(small()), entry(small())),
+    )
+    [digest] = {audit(data).code_sha256 for data in copies}
+    assert digest not in (None, audit(small("sm_80")).code_sha256)
+    assert audit(b"plain text").code_sha256 is None
 
 
 @pytest.mark.parametrize("data", [b"plain text", library(b"", ".text"), fatbin(entry(b".version 8", kind=1))])
