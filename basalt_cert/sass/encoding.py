@@ -38,11 +38,12 @@ _KEPT = {
     (24, 8): (0x155, 0x156),  # The convergence barrier that BMOV moves.
     (60, 4): (0x07A, 0x07F),  # The uniform operand of a block-scaled product.
     (56, 8): (*range(0x160, 0x168), 0x16C, 0x16D, *range(0x197, 0x19F)),  # A texture's dimensions.
+    (57, 7): (0x17E, 0x17F),  # Most of the word mask of a 256-bit load or store.
     (53, 11): (0x1F0, 0x1F1, 0x1F2, 0x1F3),  # The shape of a warpgroup product.
 }
 _ATOMICS = (0x18A, 0x18E, 0x1A2, 0x1A3, 0x1A6, 0x1A8)
 # Until sm_100 a uniform register takes six bits, and memory instructions use the other two.
-_KEPT_BEFORE_SM_100 = {(70, 2): (*_ATOMICS, 0x1A7, 0x1AE, 0x1B0)}
+_KEPT_BEFORE_SM_100 = {(70, 2): (*_ATOMICS, 0x1A5, 0x1A7, 0x1AE, 0x1B0)}
 _KEPT_FROM_SM_100 = {(63, 1): _ATOMICS}
 # These are decoded with no markers: CCTL, BRA, DEPBAR and WARPGROUP.
 _LITERAL = {(24, 16): (0x18F,), (24, 10): (0x147,), (32, 16): (0x11A,), (40, 16): (0x1C5,)}

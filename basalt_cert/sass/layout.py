@@ -44,7 +44,8 @@ FORM = np.dtype(
 )
 
 # Registers `low` up to, but not including, `high`, as one instruction reads or writes them.
-USE = np.dtype([("low", "i2"), ("high", "i2"), ("pipe", "u1"), ("writes", "?")], align=True)
+# A scoreboarded instruction makes its `late` uses some time after it issues.
+USE = np.dtype([("low", "i2"), ("high", "i2"), ("pipe", "u1"), ("writes", "?"), ("late", "?")], align=True)
 
 ALWAYS, NEVER = -1, -2  # Any other guard is twice its register, plus one if negated.
 

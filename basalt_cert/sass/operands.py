@@ -20,7 +20,12 @@ _RESULT_COUNTS = {
 _RESULTS = {name: count for count, names in _RESULT_COUNTS.items() for name in names.split()}
 _ALWAYS_PAIRS = {"DADD", "DFMA", "DMUL", "DSETP", "DMNMX", "LEPC", "ULEPC", "RET", "CALL", "BRX", "BRXU"}
 _GLOBAL_MEMORY = {"ATOM", "ATOMG", "CCTL", "LD", "LDG", "LDGMC", "LDGSTS", "QSPC", "RED", "REDG", "ST", "STG"}
-_WIDE_TYPES = {"64": 2, "U64": 2, "S64": 2, "F64": 2, "128": 4, "256": 4, "F32x2": 2, "F32x4": 4}
+_WIDE_TYPES = {"64": 2, "U64": 2, "S64": 2, "F64": 2, "128": 4}
+_VECTOR_TYPE = re.compile(r"(?:B?F(16|32)|E\dM\d)x(\d+)")
+# How many registers come before the coordinates: an address in shared memory, and a load's barrier.
+_TENSOR_COPIES = {"UTMALDG": 2, "UTMAPF": 0, "UTMAREDG": 1, "UTMASTG": 1}
+_BULK_COPIES = {"UBLKCP", "UBLKRED"}
+_TENSOR_MEMORY_MMA = {"UTCHMMA", "UTCIMMA", "UTCOMMA", "UTCQMMA"}
 _ELEMENT_BITS = {"HMMA": 16, "IMMA": 8, "QMMA": 8, "OMMA": 4, "DMMA": 64, "BMMA": 1}
 WARPGROUP_MMA = {"HGMMA", "IGMMA", "QGMMA", "BGMMA"}
 
@@ -90,12 +95,25 @@ def _address_width(instruction: Instruction, index: int, prefix: str, file: str,
     if name in SURFACES:
         return coordinates(instruction.modifiers)
     if prefix == "gdesc":
-        return 4 if name in WARPGROUP_MMA and index == 1 else 2
+        return 4 if name in WARPGROUP_MMA else 2
     if prefix in ("desc", "cx") or ".64" in suffix:
+        return 2
+    if name in _TENSOR_COPIES and index == 0:
+        return _TENSOR_COPIES[name] + _tensor_coordinates(instruction.modifiers)
+    if name in _BULK_COPIES:  # Only a source in shared memory has neither a barrier nor an upper half.
+        return 1 if index == 1 and instruction.modifiers[1:2] == ("S",) else 2
+    if name in (*_TENSOR_COPIES, "UTMACCTL", "UBLKPF") or (name in _TENSOR_MEMORY_MMA and index == 5):
         return 2
     if name not in _GLOBAL_MEMORY or "E" not in instruction.modifiers or (name == "LDGSTS" and index == 0):
         return 1
     return 1 if file == "R" and ".U32" in suffix else 2
+
+
+def _tensor_coordinates(modifiers: tuple[str, ...]) -> int:
+    """A gather or scatter of four rows gives a column and each row."""
+    if {"GATHER4", "SCATTER4"} & set(modifiers):
+        return 5
+    return next((int(modifier[0]) for modifier in modifiers if re.fullmatch(r"\dD", modifier)), 1)
 
 
 def _data_width(instruction: Instruction, position: int) -> int:
@@ -117,7 +135,12 @@ def _data_width(instruction: Instruction, position: int) -> int:
     if name in WARPGROUP_MMA:
         return _warpgroup_width(instruction, position)
     if name in ("LDSM", "STSM"):
-        return int(modifiers[-1]) if modifiers[-1:] in (("2",), ("4",)) else 1
+        matrices = int(modifiers[-1]) if modifiers[-1:] in (("2",), ("4",)) else 1
+        return matrices * (2 if "MT1616" in modifiers else 1)
+    if name == "MOVM":
+        return 2 if position == 0 and "U4TO8" in modifiers else 1
+    if name in _TENSOR_MEMORY_MMA:  # A mask of columns, or else one of lanes for each block.
+        return 2 if "WS" in modifiers else 8 if "2CTA" in modifiers else 4
     if name in ("LDTM", "STTM"):
         return _tensor_memory_width(modifiers)
     if name in ("CS2R", "CS2UR"):
@@ -126,9 +149,24 @@ def _data_width(instruction: Instruction, position: int) -> int:
         return 2 if position == 0 else 1
     if name == "SYNCS" and "ARRIVE" in modifiers:
         return 2 if position == 0 else 1
+    if "256" in modifiers:
+        return _masked_width(instruction, position)
     if name in ("SHF", "USHF") or (name == "MATCH" and position == 0):
         return 1
-    return max((_WIDE_TYPES.get(modifier, 1) for modifier in modifiers), default=1)
+    return max(map(_type_width, modifiers), default=1)
+
+
+def _masked_width(instruction: Instruction, position: int) -> int:
+    """Of one half of a 256-bit load or store. The words that its mask selects lie packed together."""
+    mask = next((int(field, 16) for field in instruction.fields if field.startswith("0x")), 0xFF)
+    # A load names the upper half first. A store names its address, and then the lower half.
+    return max(1, (mask >> 4 if position in (0, 2) else mask & 0xF).bit_count())
+
+
+def _type_width(modifier: str) -> int:
+    if vector := _VECTOR_TYPE.fullmatch(modifier):
+        return max(1, int(vector[1] or 8) * int(vector[2]) // 32)
+    return _WIDE_TYPES.get(modifier, 1)
 
 
 def _conversion_width(name: str, modifiers: tuple[str, ...], position: int) -> int:
@@ -148,8 +186,8 @@ def _matrix_width(instruction: Instruction, position: int) -> int:
     """The operands are D, A, B and C, each spread over 32 threads' 32-bit registers."""
     name, modifiers = instruction.name, instruction.modifiers
     shape = matrix_shape(instruction)
-    if shape is None or position > 3:
-        return 1
+    if shape is None or position > 3:  # A sparse, scaled product keeps its metadata beside A's scales.
+        return 2 if position == 4 and {"SP", "SF"} <= set(modifiers) else 1
     m, n, k = shape
     if name == "HMMA" and shape == (8, 8, 4):  # Volta's shape, issued in steps of two registers.
         return 2

@@ -115,6 +115,7 @@ def _expand(words: Indices, forms: Records, slots: Records, steps: Records, uses
             use = uses[count]
             use.low, use.high = slot.base + number, slot.base + number + slot.count
             use.pipe, use.writes = slot.pipe, slot.writes
+            use.late = slot.writes or slot.base >> layout.FILE_SHIFT == layout.GENERAL_FILE
             for register in range(use.low, use.high):
                 step.touched |= touched_bit(register)
             count += 1

@@ -104,7 +104,7 @@ def _walk_from(walker: _Walker, origin: int) -> None:
         use = walker.uses[which]
         file = use.low >> layout.FILE_SHIFT
         is_timed = step.stall < walker.horizons[int(use.writes), file, use.pipe]
-        is_awaited = is_variable and (use.writes or file == layout.GENERAL_FILE)
+        is_awaited = is_variable and use.late
         for awaited in range(0 if is_timed else 1, 2 if is_awaited else 1):
             _walk(walker, origin, which, awaited == 1)
 

@@ -184,3 +184,44 @@ KERNEL warpgroup(float* y, u64 a, u64 b, int n) {
     y[ID] = d[0] * d[1] + d[2] * d[3];
 }
 #endif
+
+#if __CUDA_ARCH__ >= 900
+// Copies that name several uniform registers by the first, and loads and sums of whole vectors.
+KERNEL bulk(float4* y, const char* map, int i, int j) {
+    __shared__ alignas(128) char tile[1024];
+    unsigned at = __cvta_generic_to_shared(tile), barrier = at + 512;
+    asm volatile("mbarrier.init.shared.b64 [%1], 1; fence.proxy.async; prefetch.tensormap [%2];"
+                 "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 "    [%0], [%2, {%3, %4}], [%1];"
+                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2], 64, [%1];"
+                 "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], 64, [%1];"
+                 "cp.async.bulk.prefetch.L2.global [%2], 64;"
+                 "cp.async.bulk.prefetch.tensor.1d.L2.global [%2, {%3}];"
+                 "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%2, {%3, %4, %3}], [%0];"
+                 "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%2, {%4, %3}], [%0];"
+                 "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%2], [%0], 64;"
+                 "cp.async.bulk.global.shared::cta.bulk_group [%2], [%0], 64;"
+                 "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+                 ::"r"(at), "r"(barrier), "l"(map), "r"(i), "r"(j) : "memory");
+    unsigned a, b, c, d;
+    asm volatile("multimem.ld_reduce.relaxed.sys.global.max.v4.f16x2 {%0,%1,%2,%3}, [%4];"
+                 "red.global.add.noftz.v4.bf16x2 [%4+64], {%0,%1,%2,%3};"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(y + ID) : "memory");
+}
+#endif
+
+#if __CUDA_ARCH__ >= 1000
+// 256-bit loads whose masks leave words out, so that other values may live between the loaded ones.
+struct alignas(32) Octet { float word[8]; };
+
+KERNEL masked(float* y, const Octet* x, int n) {
+    float total = 0;
+    for (int i = ID; i < n; i += 32) {
+        Octet a = x[i], b = x[i + n], c = x[i + 2 * n];
+        total += a.word[0] * a.word[2] + a.word[4] * a.word[6];
+        total *= b.word[1] * b.word[2] + b.word[3] * b.word[4] + b.word[7];
+        total -= c.word[0] * c.word[3] + c.word[5] * c.word[6] + c.word[7];
+    }
+    y[ID] = total;
+}
+#endif

@@ -10,7 +10,7 @@ from basalt_cert.sass.architectures import known_architectures
 from basalt_cert.sass.cubin import parse_arch, read_cubin
 from basalt_cert.sass.program import build_program
 from basalt_cert.sass.tables import load_table
-from tests.sass.oracle import caught, disagreements, sample_edits
+from tests.sass.oracle import caught, disagreements, loose_disagreements, sample_edits
 from tests.sass.support import SMALL_SOURCE, compiled, kernel_named, listed, small, with_code
 
 # One of each family gets all the kernels. The others differ from these by a few numbers.
@@ -51,6 +51,16 @@ def test_registers_are_those_that_nvdisasm_marks(arch, decoder):
     marks = listed(compiled(arch))
     assert sum(len(line.writes) for listing in marks.values() for line in listing.lines.values()) > 1000
     assert list(disagreements(cubin, marks, decoder(cubin.arch))) == []
+
+
+@pytest.mark.parametrize("arch", ["sm_100", "sm_120"])
+def test_every_word_mask_of_a_wide_load_or_store_gives_the_registers_that_nvdisasm_marks(arch, decoder):
+    kernel, lines = kernel_named(compiled(arch), "masked"), listed(compiled(arch))["masked"].lines.values()
+    index = next(line.index for line in lines if line.text.endswith("0x55"))
+    load = encoding.word_at(encoding.as_words(kernel.code), index) & ~(0x7F << 57 | 1 << 72)
+    loads = [load | (mask & 0x7F) << 57 | mask >> 7 << 72 for mask in range(256)]
+    stores = [encoding.with_plain_control(word ^ 1) for word in loads]
+    assert list(loose_disagreements(loads + stores, decoder(parse_arch(arch)))) == []
 
 
 @pytest.mark.parametrize("arch", FAMILIES)
