@@ -19,7 +19,8 @@ from basalt_cert.sass.architectures import known_architectures
 from basalt_cert.sass.cache import Cache
 from basalt_cert.sass.cubin import parse_arch
 from basalt_cert.sass.encoding import Words
-from basalt_cert.sass.forms import Decoder, texts_of
+from basalt_cert.sass.forms import Decoder
+from basalt_cert.sass.nvdisasm import texts_of
 from basalt_cert.sass.tables import load_table
 from scripts.sass_samples import PREDICATE_NUMBERS, covering_groups, sampled_words
 from tests.sass.oracle import loose_disagreements

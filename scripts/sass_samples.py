@@ -5,8 +5,10 @@ that varies there has been seen both clear and set. So a field that the audit's 
 """
 
 import hashlib
+import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,13 @@ import numpy as np
 from basalt_cert.home import cache_dir
 from basalt_cert.sass import containers, encoding
 from basalt_cert.sass.architectures import known_architectures
-from basalt_cert.sass.cubin import Cubin, read_cubin
+from basalt_cert.sass.cubin import WORD_BYTES, Cubin, Kernel, read_cubin
 from basalt_cert.sass.encoding import Words
 
+# Few libraries ship code for these, so they also learn from a relative's, where nvdisasm reads it for them.
+RELATIVES = {86: [80], 87: [80, 86], 88: [80, 86], 89: [80, 86], 103: [100], 110: [100], 121: [120]}
 BATCH_BYTES = 16 << 20
-SCHEDULE_BITS = np.uint64((1 << 17) - 1 << encoding.STALL.shift)  # All control bits but the reuse flags.
+SCHEDULE_BITS = np.uint64(encoding.SCHEDULE_BITS >> 64)
 PREDICATE_NUMBERS = np.uint64((0b011_011 << 81 | 0b011 << 87) >> 64)
 
 
@@ -30,6 +34,27 @@ def cubins_in(paths: Iterable[Path], arch: int | None = None) -> Iterator[tuple[
             ):
                 data = containers.unpack(entry)
                 yield data, read_cubin(data)
+
+
+def sampled_kernels(paths: Iterable[Path], arch: int, per_file: int, seed: int = 0) -> Iterator[list[Kernel]]:
+    """Batches of kernels: a few from each of many cubins, and about `per_file` instructions a file."""
+    rng, batch = random.Random(seed), []
+    for path in paths:
+        found = containers.entries(path, containers.mapped(path))
+        entries = [entry for entry in found if isinstance(entry, containers.Entry) and entry.arch == arch]
+        left = per_file * WORD_BYTES
+        for done, entry in enumerate(rng.sample(entries, len(entries))):
+            if left <= 0:
+                break
+            kernels, share = read_cubin(containers.unpack(entry)).kernels, left / (len(entries) - done)
+            for kernel in rng.sample(kernels, len(kernels)):
+                if share > 0 and 0 < len(kernel.code) <= per_file * WORD_BYTES // 8:
+                    batch.append(replace(kernel, code=memoryview(bytes(kernel.code))))
+                    share, left = share - len(kernel.code), left - len(kernel.code)
+        if sum(len(kernel.code) for kernel in batch) > BATCH_BYTES // 4:
+            yield batch
+            batch = []
+    yield from [batch] if batch else []
 
 
 def sampled_words(paths: Iterable[Path], arch: int) -> Words:

@@ -21,6 +21,7 @@ from basalt_cert.cli import (
     replay,
     report,
     run,
+    sass,
     show,
     soak,
     verify,
@@ -53,6 +54,7 @@ for command in (
     app.command()(command)
 app.add_typer(contracts.app, name="contracts")
 app.add_typer(keys.app, name="keys")
+app.add_typer(sass.app, name="sass")
 
 
 def _print_version(asked: bool) -> None:

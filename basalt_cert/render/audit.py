@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from basalt_cert.render.console import console, row, say, table, text
 from basalt_cert.sass.model import FileAudit, Finding, Repair
+
+if TYPE_CHECKING:
+    from basalt_cert.sass.editing import Assembly, Rescheduling
 
 _STYLES = {"clean": "green", "hazards": "bold red", "corrupt": "red", "no_code": "dim"}
 _SHOWN = 10  # Findings, problems and names for each file. The JSON has them all.
@@ -64,3 +68,39 @@ def print_repair(repair: Repair) -> None:
     say(f"Issue cycles added: {repair.added_cycles:,}. Waits added: {repair.added_waits:,}.")
     if repair.changes:
         say("Only the audit's model has checked the copy; test it on a GPU before you rely on it.", "yellow")
+
+
+def print_assembly(result: "Assembly") -> None:
+    _print_outcome(result.audit, result.is_written, "; --allow-hazards writes it all the same")
+    if result.moved and result.is_written:
+        say(f"Instructions moved in {_some(result.moved)}. Debugging information was not updated.")
+    if result.filled_in and result.is_written:
+        say(f"Lines filled in: {result.filled_in:,}. Others adjusted: {result.adjusted:,}.")
+        _print_evidence(result.audit)
+
+
+def print_rescheduling(result: "Rescheduling") -> None:
+    _print_outcome(result.audit, result.is_written, ", and control fields alone cannot mend that")
+    if result.is_written:
+        say(f"Stall cycles: {result.cycles_after:,}; the input had {result.cycles_before:,}.")
+        _print_evidence(result.audit)
+
+
+def _print_outcome(audit: FileAudit, is_written: bool, remedy: str) -> None:
+    _print_details(audit)
+    if is_written:
+        outcome = f"Wrote {audit.path}: {audit.instructions:,} instructions. Audit: {audit.verdict}."
+        say(outcome, _STYLES.get(audit.verdict, "yellow"))
+    else:
+        say(f"{audit.path} was not written: the audit finds hazards{remedy}.", "bold red")
+
+
+def _print_evidence(audit: FileAudit) -> None:
+    say(
+        "No schedule of ours has run on a GPU. Passing our own audit is not independent evidence.",
+        "yellow",
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    return names[0][:80] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")

@@ -1,8 +1,9 @@
 """A cubin's architecture and the machine code of each of its kernels."""
 
+import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from basalt_cert.errors import InputError
@@ -63,6 +64,14 @@ def read_cubin(data: memoryview) -> Cubin:
     if sum(section.size for section in sections if section.name.startswith(_SECTIONS_READ)) > len(data):
         raise CorruptError("its sections claim more bytes than it has")
     return Cubin(arch, [_kernel(data, section, by_name, arch) for section in code])
+
+
+def with_code(data: bytes | memoryview, kernels: Iterable[Kernel], code: bytes) -> bytes:
+    """A copy of a cubin with other instructions in these kernels: as many as before, given end to end."""
+    copy, source = bytearray(data), io.BytesIO(code)
+    for kernel in kernels:
+        copy[kernel.file_offset : kernel.file_offset + len(kernel.code)] = source.read(len(kernel.code))
+    return bytes(copy)
 
 
 def _kernel(data: memoryview, section: elf.Section, by_name: dict[str, elf.Section], arch: int) -> Kernel:

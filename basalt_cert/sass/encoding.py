@@ -5,6 +5,7 @@ words share a few thousand forms, so only the forms are disassembled: each as a 
 slots hold markers, which shows in the text where each operand is kept.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -20,6 +21,7 @@ NO_SCOREBOARD = 7
 NO_REGISTER = 255
 GUARD_SHIFT = 12
 LONGEST_STALL = 15
+DRAIN_CYCLES = 37  # What a stall of 0 costs, as measured on sm_120.
 LONGEST_YIELDING_STALL = 11
 
 _MARKERS = {16: 8, 24: 16, 32: 24, 40: 32, 48: 40, 64: 48}  # By the first bit of the slot.
@@ -39,11 +41,12 @@ _KEPT = {
     (60, 4): (0x07A, 0x07F),  # The uniform operand of a block-scaled product.
     (56, 8): (*range(0x160, 0x168), 0x16C, 0x16D, *range(0x197, 0x19F)),  # A texture's dimensions.
     (57, 7): (0x17E, 0x17F),  # Most of the word mask of a 256-bit load or store.
+    (62, 2): (0x1EA,),  # Whether a tensor-memory product is scaled.
     (53, 11): (0x1F0, 0x1F1, 0x1F2, 0x1F3),  # The shape of a warpgroup product.
 }
 _ATOMICS = (0x18A, 0x18E, 0x1A2, 0x1A3, 0x1A6, 0x1A8)
 # Until sm_100 a uniform register takes six bits, and memory instructions use the other two.
-_KEPT_BEFORE_SM_100 = {(70, 2): (*_ATOMICS, 0x1A5, 0x1A7, 0x1AE, 0x1B0)}
+_KEPT_BEFORE_SM_100 = {(70, 2): (*_ATOMICS, 0x1A4, 0x1A5, 0x1A7, 0x1AE, 0x1B0)}
 _KEPT_FROM_SM_100 = {(63, 1): _ATOMICS}
 # These are decoded with no markers: CCTL, BRA, DEPBAR and WARPGROUP.
 _LITERAL = {(24, 16): (0x18F,), (24, 10): (0x147,), (32, 16): (0x11A,), (40, 16): (0x1C5,)}
@@ -66,6 +69,9 @@ class Field:
     def set(self, words: Words, index: int, value: int) -> None:
         words[index, 1] ^= np.uint64((self.get(words, index) ^ value) << self.shift)
 
+    def set_all(self, words: Words, values: Bits | int) -> None:
+        words[:, 1] ^= (self.of(words) ^ values).astype(np.uint64) << self.shift
+
 
 STALL = Field(41, 4)
 YIELD = Field(45, 1)
@@ -74,6 +80,9 @@ READ_SCOREBOARD = Field(49, 3)
 WAITS = Field(52, 6)
 REUSE = Field(58, 4)
 _PLAIN_CONTROL = (2 << STALL.shift | 7 << WRITE_SCOREBOARD.shift | 7 << READ_SCOREBOARD.shift) << 64
+SCHEDULE_BITS = (1 << REUSE.shift) - (1 << STALL.shift) << 64  # All control bits but the reuse flags.
+REUSE_BITS = 0xF << 64 + REUSE.shift
+GUARD_BITS = 0xF << GUARD_SHIFT
 
 
 def as_words(code: bytes | bytearray | memoryview) -> Words:
@@ -82,6 +91,14 @@ def as_words(code: bytes | bytearray | memoryview) -> Words:
 
 def word_at(words: Words, index: int) -> int:
     return int(words[index, 0]) | int(words[index, 1]) << 64
+
+
+def as_integers(words: Words) -> list[int]:
+    return [low | high << 64 for low, high in words.tolist()]
+
+
+def as_code(words: Iterable[int]) -> bytes:
+    return b"".join(word.to_bytes(16, "little") for word in words)
 
 
 def base_opcodes(words: Words) -> Bits:
@@ -116,6 +133,11 @@ def compares_constant(words: Words, index: int) -> bool:
 def with_plain_control(word: int) -> int:
     """nvdisasm refuses a word whose control bits are illegal."""
     return word & (1 << 64 + STALL.shift) - 1 | _PLAIN_CONTROL
+
+
+def with_printable_control(word: int) -> int:
+    """It keeps its reuse flags, which nvdisasm prints only beside the yield bit."""
+    return word & ~SCHEDULE_BITS | _PLAIN_CONTROL | bool(word & REUSE_BITS) << 64 + YIELD.shift
 
 
 def set_stall(words: Words, index: int, cycles: int) -> None:

@@ -7,12 +7,11 @@ from functools import cache
 
 from basalt_cert.sass import encoding, layout
 from basalt_cert.sass.cache import Cache
-from basalt_cert.sass.nvdisasm import disassemble
+from basalt_cert.sass.nvdisasm import texts_of
 from basalt_cert.sass.operands import Instruction, Operand, matrix_shape, operands, parse
 from basalt_cert.sass.tables import FILES, Table, unit_bits, units
 
 _EVERY_UNIT = -1
-_F2FP = 0x23E
 _FLOWS = {
     "BRA": layout.BRANCH,
     "BRX": layout.INDIRECT,
@@ -27,9 +26,10 @@ Slot = tuple[int, int, int, int, int, bool]  # As `layout.SLOT`.
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """Beside `name` and `slots`, the fields are those of `layout.FORM`."""
+    """Beside `name`, `modifiers` and `slots`, the fields are those of `layout.FORM`."""
 
     name: str
+    modifiers: tuple[str, ...] = ()
     known: bool = False
     slots: tuple[Slot, ...] = ()
     unit: int = _EVERY_UNIT
@@ -74,18 +74,6 @@ class Decoder:
             return [self._forms[key] for key in keys]
 
 
-def target_name(arch: int) -> str:
-    """The `a` variant of an architecture has all the instructions of the plain one."""
-    return f"SM{arch}a" if arch >= 90 else f"SM{arch}"
-
-
-def texts_of(words: list[int], arch: int) -> dict[int, str]:
-    texts = disassemble(words, target_name(arch))
-    # Turing's libraries use F2FP, which nvdisasm prints only from sm_80 on.
-    hidden = [word for word in words if arch == 75 and word not in texts and word & 0xFFF == _F2FP]
-    return texts | disassemble(hidden, target_name(80))
-
-
 def decode(key: int, text: str, table: Table) -> Form:
     """`text` is that of the form's probe word."""
     instruction = parse(text)
@@ -106,6 +94,7 @@ def decode(key: int, text: str, table: Table) -> Form:
     flow = _flow(instruction)
     return Form(
         name,
+        instruction.modifiers,
         known=True,
         slots=tuple(slots),
         unit=unit_bits((unit,)),

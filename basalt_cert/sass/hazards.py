@@ -9,8 +9,9 @@ import numpy as np
 from basalt_cert.sass import encoding, layout
 from basalt_cert.sass.cubin import WORD_BYTES, Cubin, Kernel, arch_name
 from basalt_cert.sass.doubts import awaits_constant_between, doubt_about_wait
-from basalt_cert.sass.forms import Decoder, texts_of
+from basalt_cert.sass.forms import Decoder
 from basalt_cert.sass.model import CubinAudit, Finding, Kind
+from basalt_cert.sass.nvdisasm import texts_of
 from basalt_cert.sass.program import Program, build_program
 from basalt_cert.sass.tables import FILES, Table
 from basalt_cert.sass.walk import find_hits

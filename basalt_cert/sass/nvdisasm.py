@@ -13,8 +13,9 @@ from pathlib import Path
 from basalt_cert.errors import KcertError
 from basalt_cert.sass.cubin import WORD_BYTES
 
-_LINE = re.compile(r"^[ \t]*/\*([0-9a-f]+)\*/[ \t]+(.*?) *;", re.MULTILINE)
+_LINE = re.compile(r"^[ \t]*/\*([0-9a-f]+)\*/[ \t]+([^;\n]*);", re.MULTILINE)
 _REFUSED_ADDRESS = re.compile(r"at address 0x([0-9a-f]+)")
+_F2FP = 0x23E
 _MAX_LAUNCHES = 32
 _TIMEOUT_SECONDS = 120
 
@@ -32,9 +33,22 @@ def executable() -> Path:
     raise KcertError("nvdisasm was not found; install nvidia-cuda-nvdisasm, or set CUDA_PATH")
 
 
-def disassemble(words: Sequence[int], target: str) -> dict[int, str]:
+def texts_of(words: Sequence[int], arch: int) -> dict[int, str]:
     """The text of each word. Those that nvdisasm refuses are left out."""
-    texts: dict[int, str] = {}
+    return {word: text for word, (_, text) in listing(words, arch).items()}
+
+
+def listing(words: Sequence[int], arch: int) -> dict[int, tuple[int, str]]:
+    """As `texts_of`, and before each text the address that it was given, from which a branch counts."""
+    # The `a` variant of an architecture has all the instructions of the plain one.
+    lines = _disassemble(words, f"SM{arch}a" if arch >= 90 else f"SM{arch}")
+    # Turing's libraries use F2FP, which nvdisasm prints only from sm_80 on.
+    hidden = [word for word in words if arch == 75 and word not in lines and word & 0xFFF == _F2FP]
+    return lines | _disassemble(hidden, "SM80")
+
+
+def _disassemble(words: Sequence[int], target: str) -> dict[int, tuple[int, str]]:
+    lines: dict[int, tuple[int, str]] = {}
     pending = [list(words)] if words else []
     for _ in range(_MAX_LAUNCHES):
         if not pending:
@@ -43,14 +57,15 @@ def disassemble(words: Sequence[int], target: str) -> dict[int, str]:
         run = _run(asked, target)
         # One illegal word suppresses the whole listing: drop those named, or else halve the list.
         if not run.returncode:
-            texts |= {asked[int(at, 16) // WORD_BYTES]: text for at, text in _LINE.findall(run.stdout)}
+            found = ((int(at, 16), text.rstrip()) for at, text in _LINE.findall(run.stdout))
+            lines |= {asked[line[0] // WORD_BYTES]: line for line in found}
         elif refused := {int(at, 16) // WORD_BYTES for at in _REFUSED_ADDRESS.findall(run.stderr)}:
             pending += filter(None, [[word for index, word in enumerate(asked) if index not in refused]])
         elif "binary" in run.stderr:
             raise KcertError(f"{executable()} does not know {target}; install a newer nvidia-cuda-nvdisasm")
         elif len(asked) > 1:
             pending += asked[: len(asked) // 2], asked[len(asked) // 2 :]
-    return texts
+    return lines
 
 
 def _run(words: Sequence[int], target: str) -> subprocess.CompletedProcess[str]:

@@ -23,7 +23,7 @@ _GLOBAL_MEMORY = {"ATOM", "ATOMG", "CCTL", "LD", "LDG", "LDGMC", "LDGSTS", "QSPC
 _WIDE_TYPES = {"64": 2, "U64": 2, "S64": 2, "F64": 2, "128": 4}
 _VECTOR_TYPE = re.compile(r"(?:B?F(16|32)|E\dM\d)x(\d+)")
 # How many registers come before the coordinates: an address in shared memory, and a load's barrier.
-_TENSOR_COPIES = {"UTMALDG": 2, "UTMAPF": 0, "UTMAREDG": 1, "UTMASTG": 1}
+_TENSOR_COPIES = {"UTMALDG": 2, "UTMAL2CCTL": 0, "UTMAPF": 0, "UTMAREDG": 1, "UTMASTG": 1}
 _BULK_COPIES = {"UBLKCP", "UBLKRED"}
 _TENSOR_MEMORY_MMA = {"UTCHMMA", "UTCIMMA", "UTCOMMA", "UTCQMMA"}
 _ELEMENT_BITS = {"HMMA": 16, "IMMA": 8, "QMMA": 8, "OMMA": 4, "DMMA": 64, "BMMA": 1}
@@ -102,7 +102,9 @@ def _address_width(instruction: Instruction, index: int, prefix: str, file: str,
         return _TENSOR_COPIES[name] + _tensor_coordinates(instruction.modifiers)
     if name in _BULK_COPIES:  # Only a source in shared memory has neither a barrier nor an upper half.
         return 1 if index == 1 and instruction.modifiers[1:2] == ("S",) else 2
-    if name in (*_TENSOR_COPIES, "UTMACCTL", "UBLKPF") or (name in _TENSOR_MEMORY_MMA and index == 5):
+    if name in (*_TENSOR_COPIES, "UTMACCTL", "UBLKL2CCTL", "UBLKPF") or (
+        name in _TENSOR_MEMORY_MMA and index == 5
+    ):
         return 2
     if name not in _GLOBAL_MEMORY or "E" not in instruction.modifiers or (name == "LDGSTS" and index == 0):
         return 1

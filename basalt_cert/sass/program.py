@@ -26,7 +26,8 @@ class Program:
 
     words: encoding.Words
     starts: Indices  # Of each kernel, and the end of the last.
-    forms: Records
+    decoded: list[Form]
+    forms: Records  # The same, packed.
     steps: Records
     uses: Records
     edges: Indices
@@ -60,6 +61,7 @@ def build_program(kernels: Sequence[Kernel], decoder: Decoder) -> Program:
     steps["write_scoreboard"] = encoding.WRITE_SCOREBOARD.of(words)
     steps["read_scoreboard"] = encoding.READ_SCOREBOARD.of(words)
     _expand(words.view(np.int64), forms, slots, steps, uses)
+    uses = uses[: steps["end_use"].max(initial=0)]  # RZ and PT have taken no room.
     edges, lost = _link(kernels, words, starts, steps, arch)
     steps["premise"] = layout.ALWAYS
     for index in np.flatnonzero(encoding.clears_predicates(words) & (steps["guard"] >= 0)).tolist():
@@ -71,7 +73,7 @@ def build_program(kernels: Sequence[Kernel], decoder: Decoder) -> Program:
         owners = starts.searchsorted(indices, "right") - 1
         for kernel, form in zip(owners.tolist(), form_of[indices].tolist(), strict=True):
             unchecked[kernel][decoded[form].name + remark] += 1
-    return Program(words, starts, forms, steps, uses, edges, dict(unchecked))
+    return Program(words, starts, decoded, forms, steps, uses, edges, dict(unchecked))
 
 
 def _pack(decoded: list[Form]) -> tuple[Records, Records]:

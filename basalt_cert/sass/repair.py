@@ -7,36 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from basalt_cert.errors import InputError, KcertError
+from basalt_cert.errors import KcertError
 from basalt_cert.files import write_over
-from basalt_cert.sass import containers, encoding, layout
-from basalt_cert.sass.architectures import known_architectures
+from basalt_cert.sass import encoding, layout
 from basalt_cert.sass.cache import Cache
-from basalt_cert.sass.cubin import WORD_BYTES, Kernel, arch_name, read_cubin
-from basalt_cert.sass.elf import CorruptError
+from basalt_cert.sass.cubin import WORD_BYTES, Kernel
 from basalt_cert.sass.encoding import READ_SCOREBOARD, SCOREBOARDS, STALL, WAITS, WRITE_SCOREBOARD, Words
 from basalt_cert.sass.forms import Decoder
 from basalt_cert.sass.hazards import Hazard, find_hazards, shortfall
 from basalt_cert.sass.model import Change, Repair
+from basalt_cert.sass.opening import open_cubin, require_other_file
 from basalt_cert.sass.program import Program, build_program
 from basalt_cert.sass.tables import load_table
 
 _MAX_ROUNDS = 200
-_DRAIN_CYCLES = 37  # What a stall of 0 costs, as measured on sm_120.
 
 
 def repair_file(source: Path, target: Path) -> Repair:
-    if target.exists() and source.exists() and target.samefile(source):
-        raise InputError(f"{target}: --repair writes a copy; give it another name")
-    data = containers.mapped(source)
-    try:
-        cubin = read_cubin(data)
-    except CorruptError as error:
-        raise InputError(
-            f"{source}: {error}; --repair takes one cubin, as `cuobjdump -xelf` gives"
-        ) from error
-    if cubin.arch not in known_architectures():
-        raise KcertError(f"{source}: there is no table for {arch_name(cubin.arch)}, so it cannot be repaired")
+    require_other_file(source, target)
+    data, cubin = open_cubin(source)
     copy, changes, cycles, waits = bytearray(data), [], 0, 0
     with closing(Cache()) as cache:
         decoder = Decoder(load_table(cubin.arch), cache)
@@ -154,7 +143,7 @@ def _differences(before: Words, after: Words) -> list[int]:
 
 
 def _cost(words: Words, index: int) -> int:
-    return STALL.get(words, index) or _DRAIN_CYCLES
+    return STALL.get(words, index) or encoding.DRAIN_CYCLES
 
 
 def _describe(before: Words, after: Words, index: int) -> Iterator[str]:

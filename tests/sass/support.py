@@ -11,7 +11,12 @@ import zstandard
 
 from basalt_cert.devices.nvrtc import compile_cuda
 from basalt_cert.errors import DeviceError
+from basalt_cert.sass import encoding
+from basalt_cert.sass.assembler.assemble import assemble
+from basalt_cert.sass.assembler.disassemble import disassemble
+from basalt_cert.sass.assembler.source import parse_source
 from basalt_cert.sass.cubin import Kernel, read_cubin
+from basalt_cert.sass.forms import Decoder
 from tests.sass.listing import Listing, listings
 
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()
@@ -43,6 +48,23 @@ def kernel_named(cubin: bytes, name: str) -> Kernel:
 
 def with_code(cubin: bytes, kernel: Kernel, code: bytes) -> bytes:
     return cubin[: kernel.file_offset] + code + cubin[kernel.file_offset + len(code) :]
+
+
+@cache
+def text_of(cubin: bytes) -> str:
+    return disassemble(memoryview(cubin), read_cubin(memoryview(cubin)))
+
+
+def assembled(text: str, decoder: Decoder) -> bytes:
+    source = parse_source(text, "edited.sass")
+    return assemble(source, read_cubin(source.shell), decoder).data
+
+
+def wiped(code: bytes | memoryview) -> bytes:
+    """With zeros in every control field."""
+    words = encoding.as_words(code).copy()
+    words[:, 1] &= (1 << encoding.STALL.shift) - 1
+    return words.tobytes()
 
 
 def cached_by_cupy(payload: bytes) -> bytes:

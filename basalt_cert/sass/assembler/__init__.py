@@ -1,0 +1,1 @@
+"""A cubin as text that can be edited, and back."""

@@ -1,0 +1,95 @@
+"""How many of a library's distinct instructions encode to the shipped bits, with basalt beside it.
+
+Run from the repository's root: python -m scripts.measure_sass_encoder LIBRARY... [--peer BASALT]
+
+The text is nvdisasm's, with each instruction's address, and goes the way of `kcert sass encode`.
+"""
+
+import argparse
+import random
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from basalt_cert.sass import encoding
+from basalt_cert.sass.architectures import known_architectures
+from basalt_cert.sass.cubin import parse_arch
+from basalt_cert.sass.encoder.lines import encode_lines
+from basalt_cert.sass.encoder.readings import printed
+from scripts.bench_audit import PEER_ARCH, write_sample
+from scripts.sass_samples import SCHEDULE_BITS, cubins_in
+
+
+def instructions(paths: list[Path], arch: int) -> np.ndarray:
+    """With no schedule bits."""
+    code = b"".join(kernel.code for _, cubin in cubins_in(paths, arch) for kernel in cubin.kernels)
+    return encoding.as_words(code) & np.array([~np.uint64(0), ~SCHEDULE_BITS])
+
+
+def outcomes(words: list[int], arch: int, show: bool) -> dict[int, str]:
+    listed = printed(words, arch)
+    lines = [f"/*{address:04x}*/ {text} ;" for address, text in listed.values()]
+    found, reasons = dict.fromkeys(words, "refused"), Counter()
+    for word, line, (_, result) in zip(listed, lines, encode_lines(lines, arch), strict=True):
+        if isinstance(result, int):
+            found[word] = "right" if result & ~encoding.SCHEDULE_BITS == word else "wrong"
+            if found[word] == "wrong":
+                print(f"WRONG  {line}  shipped {word:032x}, ours {result & ~encoding.SCHEDULE_BITS:032x}")
+        elif show:
+            reasons[reason := str(result).partition("`")[0] + line.split()[1][:3]] += 1
+            if reasons[reason] == 1:
+                print(f"refused  {line}  {result}")
+    return found
+
+
+def summary(counts: Counter[str]) -> str:
+    share = counts["right"] / counts.total()
+    return f"{counts.total():9,} {share:8.3%} right, {counts['refused']:6,} refused, {counts['wrong']} wrong"
+
+
+def beside_peer(library: Path, command: list[str | Path], size: int, seed: int) -> None:
+    """basalt counts every instruction of a cubin, repeats included, so here kcert does too."""
+    with tempfile.TemporaryDirectory() as folder:
+        cubins = write_sample(library, Path(folder, "sample"), size, seed)
+        words = encoding.as_integers(instructions(cubins, PEER_ARCH))
+        found = outcomes(list(dict.fromkeys(words)), PEER_ARCH, show=False)
+        print(f"kcert, {len(cubins)} cubins of sm_{PEER_ARCH}: {summary(Counter(map(found.get, words)))}")
+        for cubin in cubins:
+            run = subprocess.run([*command, "assemble", "--cubin", cubin], capture_output=True, text=True)
+            print("basalt:", re.sub(r"\s+", " ", run.stdout + run.stderr)[:300])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--arch", action="append", type=parse_arch)
+    parser.add_argument("--most", type=int, help="take a random sample of so many distinct instructions")
+    parser.add_argument("--refusals", action="store_true", help="show one of each kind")
+    parser.add_argument("--peer", type=Path, help="the `basalt` command")
+    parser.add_argument("--cuda-bin", type=Path, help="for basalt: a folder with ptxas and nvdisasm")
+    parser.add_argument("--sample", type=int, default=60_000, help="instructions to give basalt")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    wrong = 0
+    for arch in options.arch or known_architectures():
+        words = encoding.as_integers(
+            np.unique(instructions(options.paths, arch).view("V16")).view("<u8").reshape(-1, 2)
+        )
+        if words:
+            chosen = random.Random(options.seed).sample(words, min(len(words), options.most or len(words)))
+            counts = Counter(outcomes(chosen, arch, options.refusals).values())
+            wrong += counts["wrong"]
+            print(f"sm_{arch:<4} {len(words):9,} distinct; of {summary(counts)}", flush=True)
+    if options.peer:
+        command = [options.peer, *(["--cuda-bin", options.cuda_bin] if options.cuda_bin else [])]
+        beside_peer(options.paths[0], command, options.sample, options.seed)
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
