@@ -15,7 +15,8 @@ from pathlib import Path
 
 from basalt_cert.sass.architectures import known_architectures
 
-# `{a|b}` stands for each choice. %h, %r and %d are registers of 16, 32 and 64 bits, and number 0 is the result.
+# `{a|b}` stands for each choice. %h, %r and %d are registers of 16, 32 and 64 bits; number 0 is the result.
+# Parentheses stand for PTX's braces.
 INSTRUCTIONS = """
 cvt{|.sat}.{u8|s8|u16|s16|u32|s32}.{u8|s8|u16|s16|u32|s32} %r0, %r1
 cvt.{rn|rz}.{f32 %r0|f64 %d0|f16 %h0|bf16 %h0}, <u8|s8|u16|s16|u32|s32> %r1
@@ -112,7 +113,7 @@ def compile_all(target: str, path: Path, ptxas: str) -> int:
     ]
     source = path.with_suffix(".ptx")
     while True:
-        source.write_text("\n".join([f".version 9.0 .target {target} .address_size 64", *kernels]))
+        source.write_text("\n".join([f".version 9.5 .target {target} .address_size 64", *kernels]))
         run = subprocess.run([ptxas, f"-arch={target}", source, "-o", path], capture_output=True, text=True)
         if not run.returncode:
             return len(kernels)
@@ -128,16 +129,14 @@ def compile_all(target: str, path: Path, ptxas: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--ptxas", default="ptxas", help="of CUDA 13")
+    parser.add_argument("--ptxas", default="ptxas", help="of CUDA 13.5 or later")
     parser.add_argument("--arch", action="append", type=int)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     for arch in options.arch or known_architectures():
         target = f"sm_{arch}{'a' * (arch >= 90)}"
-        print(
-            f"{target}: {compile_all(target, options.folder / f'rare-{target}.cubin', options.ptxas):,} kernels",
-            flush=True,
-        )
+        count = compile_all(target, options.folder / f"rare-{target}.cubin", options.ptxas)
+        print(f"{target}: {count:,} kernels", flush=True)
 
 
 if __name__ == "__main__":

@@ -66,6 +66,8 @@ class Lesson:
 def shipped(paths: list[Path], source: int, arch: int) -> Samples:
     words = [word | encoding.GUARD_BITS for word in encoding.as_integers(sampled_words(paths, source))]
     readings = read_words([word ^ 8 << encoding.GUARD_SHIFT for word in words], arch)
+    stray = [word for word, found in readings.items() if _has_stray_reuse(word, found.text)]
+    readings |= read_words([word & ~encoding.REUSE_BITS for word in stray], arch)
     # A NaN's text hides its fraction. With another exponent it shows.
     nans = [word for word, found in readings.items() if not _is_plain(found.statement)]
     readings |= read_words([word ^ TOP_EXPONENT_BIT for word in nans], arch)
@@ -81,7 +83,7 @@ def _is_plain(statement: Statement) -> bool:
 
 
 def _has_stray_reuse(word: int, text: str) -> bool:
-    """A few kernels set these flags where they mean nothing. A sparse product has an unprinted one."""
+    """Without the yield bit these flags mean something else. A sparse product has an unprinted one."""
     return (word & encoding.REUSE_BITS).bit_count() > text.count(".reuse") + (".SP" in text)
 
 

@@ -26,9 +26,11 @@ from scripts.sass_samples import SCHEDULE_BITS, cubins_in
 
 
 def instructions(paths: list[Path], arch: int) -> np.ndarray:
-    """With no schedule bits."""
+    """With no control bits but the reuse flags."""
     code = b"".join(kernel.code for _, cubin in cubins_in(paths, arch) for kernel in cubin.kernels)
-    return encoding.as_words(code) & np.array([~np.uint64(0), ~SCHEDULE_BITS])
+    words = encoding.as_words(code).copy()
+    encoding.REUSE.set_all(words, encoding.REUSE.of(words) * encoding.YIELD.of(words))
+    return words & np.array([~np.uint64(0), ~SCHEDULE_BITS])
 
 
 def outcomes(words: list[int], arch: int, show: bool) -> dict[int, str]:
@@ -59,9 +61,15 @@ def beside_peer(library: Path, command: list[str | Path], size: int, seed: int) 
         words = encoding.as_integers(instructions(cubins, PEER_ARCH))
         found = outcomes(list(dict.fromkeys(words)), PEER_ARCH, show=False)
         print(f"kcert, {len(cubins)} cubins of sm_{PEER_ARCH}: {summary(Counter(map(found.get, words)))}")
+        theirs: Counter[str] = Counter()
         for cubin in cubins:
-            run = subprocess.run([*command, "assemble", "--cubin", cubin], capture_output=True, text=True)
-            print("basalt:", re.sub(r"\s+", " ", run.stdout + run.stderr)[:300])
+            said = subprocess.run(
+                [*command, "assemble", "--cubin", cubin], capture_output=True, text=True
+            ).stdout
+            right, total = map(int, re.search(r"(\d+)/(\d+) instructions reassembled", said).groups())
+            wrong = sum(map(int, re.findall(r"(\d+) assembled to different bytes", said)))
+            theirs.update(right=right, wrong=wrong, refused=total - right - wrong)
+        print(f"basalt, by its own count: {summary(theirs)}")
 
 
 def main() -> int:

@@ -27,7 +27,7 @@ from scripts.sass_samples import RELATIVES, sampled_kernels
 HORIZONS = (20, 16, 12)  # By relation: gaps are seen up to here.
 ENOUGH = 30  # Pairs seen. The least of fewer is mostly chance.
 LATEST_READ = 7  # Cycles after issue, for a pair that is seen too seldom to tell.
-OFTEN = 0.1
+OFTEN = 0.1  # Of a unit's instructions. In a queue, only the last needs a scoreboard.
 
 
 class Least:

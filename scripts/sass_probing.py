@@ -11,13 +11,15 @@ from itertools import combinations
 
 from basalt_cert.sass.encoder.patterns import FLOATS, Choice, Field, Format, Pattern, is_nan, value_bits
 from basalt_cert.sass.encoder.readings import Reading, read_words
-from basalt_cert.sass.encoder.syntax import ZERO, Statement, Value, value_kinds
+from basalt_cert.sass.encoder.syntax import Statement, Value, value_kinds
+from basalt_cert.sass.encoding import zero_register
 
 REUSE_BITS = range(122, 126)
 PROBED_BITS = (9, 10, 11, *range(16, 105), *REUSE_BITS)  # The rest are the opcode, guard and schedule.
 MODIFIER_BITS = range(72, 105)
 LARGEST_FULL_GROUP = 9  # In bits. Of a larger group only settings near the known one are tried.
 NEAR = 3
+BARRIERS = {"B": 15, "SB": 7}  # Numbered as registers are, in fields with these masks.
 
 Readings = dict[int, Reading]
 
@@ -51,7 +53,7 @@ def probe(known: dict[int, Statement], arch: int) -> list[tuple[Probe, Pattern]]
 
     ask(each.word ^ 1 << bit for each in probes for bit in PROBED_BITS)
     for each in probes:
-        _sort_bits(each, readings)
+        _sort_bits(each, readings, arch)
     ask(each.word ^ 1 << a ^ 1 << b for each in probes for a, b in _pairs(each))
     for each in probes:
         _group_bits(each, readings)
@@ -61,7 +63,7 @@ def probe(known: dict[int, Statement], arch: int) -> list[tuple[Probe, Pattern]]
             return [(each, _pattern(each, readings)) for each in probes]
 
 
-def _sort_bits(probe: Probe, readings: Readings) -> None:
+def _sort_bits(probe: Probe, readings: Readings, arch: int) -> None:
     before = probe.statement
     flips: dict[int, dict[int, Value]] = defaultdict(dict)  # By value and bit: what the value becomes.
     unexplained, followers = set(), set()
@@ -81,7 +83,7 @@ def _sort_bits(probe: Probe, readings: Readings) -> None:
     probe.fields = tuple(
         Field("implied", 0, ())
         if at in followers - set(flips)
-        else _field(kind, value, flips[at], unexplained)
+        else _field(kind, value, flips[at], unexplained, arch)
         for at, (kind, value) in enumerate(zip(kinds, before.values, strict=True))
     )
     # One flip may give an illegal setting of a field whose other settings are legal.
@@ -89,27 +91,28 @@ def _sort_bits(probe: Probe, readings: Readings) -> None:
     probe.option_bits += [bit for bit in MODIFIER_BITS if bit in unexplained and not in_fields >> bit & 1]
 
 
-def _field(kind: str, value: Value, flips: dict[int, Value], unexplained: set[int]) -> Field:
+def _field(kind: str, value: Value, flips: dict[int, Value], unexplained: set[int], arch: int) -> Field:
     if kind == "float":
         return max((_float_field(name, value, flips) for name in FLOATS), key=lambda f: f.mask.bit_count())
-    format: Format = "unsigned" if kind == "int" else "register"
-    places = {}  # By the bit of the value: that of the word.
-    if format == "register":
-        # RZ is all ones in a field of any width, so two readings are compared by their low bits only.
-        width = max(len(flips), 3) if ZERO in (value, *flips.values()) else 8
-        width = {"R": 8, "P": 3, "UP": 3}.get(kind, 6 if width <= 6 else 8)
-        differences = {bit: (value ^ new) % (1 << width) for bit, new in flips.items()}
-    else:
+    if kind == "int":
         differences = {bit: value ^ new for bit, new in flips.items()}
-    for bit, difference in differences.items():
-        if abs(difference).bit_count() == 1:
-            places[abs(difference).bit_length() - 1] = bit
-            format = "signed" if difference < 0 else format
-    if format == "register" and places:
+        # Flipping a sign bit changes all the bits above it too, which gives a negative power of two.
+        is_signed = any(difference < 0 for difference in differences.values())
+        return _as_field("signed" if is_signed else "unsigned", value, _places(differences))
+    all_ones = BARRIERS.get(kind) or zero_register(kind, arch)
+    places = _places({bit: (value ^ new) & all_ones for bit, new in flips.items()})
+    if places and kind not in BARRIERS:
         # A flip that gives RZ or PT may drop the operand from the text, and so hide one bit of the field.
         first = min(places.values()) - min(places)
-        places |= {at: first + at for at in range(width) if first + at in unexplained and kind != "SB"}
-    return _as_field(format, value, places)
+        places |= {at: first + at for at in range(all_ones.bit_length()) if first + at in unexplained}
+    return _as_field("register", value, places)
+
+
+def _places(differences: dict[int, int]) -> dict[int, int]:
+    """By the bit of a value: the bit of the word that flips just that one."""
+    return {
+        abs(change).bit_length() - 1: bit for bit, change in differences.items() if change.bit_count() == 1
+    }
 
 
 def _float_field(format: Format, value: Value, flips: dict[int, Value]) -> Field:

@@ -1,3 +1,4 @@
+import gc
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +20,12 @@ _MAX_INPUT_BYTES = 64 << 20
 
 Cubin = Annotated[Path, typer.Argument(metavar="IN.cubin", help="One cubin, for sm_75 to sm_121.")]
 NewCubin = Annotated[Path, typer.Option("--output", "-o", metavar="OUT.cubin", help="Where the cubin goes.")]
+
+
+@app.callback()
+def _collect_garbage_seldom() -> None:
+    # A large listing is millions of tuples that live to the end. Searching them takes a fifth of the time.
+    gc.set_threshold(1_000_000)
 
 
 @app.command()

@@ -135,6 +135,11 @@ def with_plain_control(word: int) -> int:
     return word & (1 << 64 + STALL.shift) - 1 | _PLAIN_CONTROL
 
 
+def control_bits(word: int) -> int:
+    """Those that no text shows. Without the yield bit, that goes for the reuse flags too."""
+    return word & (SCHEDULE_BITS if word >> 64 + YIELD.shift & 1 else SCHEDULE_BITS | REUSE_BITS)
+
+
 def with_printable_control(word: int) -> int:
     """It keeps its reuse flags, which nvdisasm prints only beside the yield bit."""
     return word & ~SCHEDULE_BITS | _PLAIN_CONTROL | bool(word & REUSE_BITS) << 64 + YIELD.shift

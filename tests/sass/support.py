@@ -1,6 +1,7 @@
 """Cubins, fatbins and libraries made for the tests. Nothing here is NVIDIA's binary."""
 
 import hashlib
+import random
 import struct
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,8 @@ from basalt_cert.sass.cubin import Kernel, read_cubin
 from basalt_cert.sass.forms import Decoder
 from tests.sass.listing import Listing, listings
 
+# One of each family gets all the kernels. The others differ from these by a few numbers.
+FAMILIES = ["sm_75", "sm_89", "sm_90a", "sm_100", "sm_120"]
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()
 SMALL_SOURCE = SOURCE[: SOURCE.index("KERNEL doubles")]  # The kernels `chain` and `floats`.
 
@@ -58,6 +61,15 @@ def text_of(cubin: bytes) -> str:
 def assembled(text: str, decoder: Decoder) -> bytes:
     source = parse_source(text, "edited.sass")
     return assemble(source, read_cubin(source.shell), decoder).data
+
+
+def mangled(text: str, rng: random.Random) -> str:
+    """With a few characters dropped, doubled or replaced, as by a slip of the hand."""
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at = rng.randrange(len(text) + 1)
+        slip = rng.choice(["", text[at : at + 3] * 2, "9" * 30, *"[]{}|,.;:+-!~@=x0RZU \t\n\0\u00e9\u0663"])
+        text = text[:at] + slip + text[at + rng.randrange(2) :]
+    return text
 
 
 def wiped(code: bytes | memoryview) -> bytes:

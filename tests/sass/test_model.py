@@ -11,10 +11,8 @@ from basalt_cert.sass.cubin import parse_arch, read_cubin
 from basalt_cert.sass.program import build_program
 from basalt_cert.sass.tables import load_table
 from tests.sass.oracle import caught, disagreements, loose_disagreements, sample_edits
-from tests.sass.support import SMALL_SOURCE, compiled, kernel_named, listed, small, with_code
+from tests.sass.support import FAMILIES, SMALL_SOURCE, compiled, kernel_named, listed, small, with_code
 
-# One of each family gets all the kernels. The others differ from these by a few numbers.
-FAMILIES = ["sm_75", "sm_89", "sm_90a", "sm_100", "sm_120"]
 OTHERS = sorted(set(known_architectures()) - set(map(parse_arch, FAMILIES)))
 
 

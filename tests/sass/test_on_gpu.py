@@ -1,54 +1,45 @@
-"""The model against silicon: whatever computes a wrong answer must have been reported."""
+"""The model against silicon, by `scripts/sass_on_gpu.py`, and that script against a made-up device."""
 
-import numpy as np
+import json
+import subprocess
+import sys
+
 import pytest
 
 from basalt_cert.sass import encoding
-from basalt_cert.sass.repair import repair_file
-from tests.sass.edits import ALU, FMA
-from tests.sass.support import kernel_named, listed, small, with_code
-
-pytestmark = pytest.mark.gpu
-THREADS = 32  # One warp, so that no other can fill the gap and hide a short stall.
+from basalt_cert.sass.nvdisasm import texts_of
+from scripts import sass_on_gpu
+from tests.sass.support import compiled, kernel_named
 
 
-@pytest.fixture
-def cupy():
-    cupy = pytest.importorskip("cupy")
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError:
-        pytest.skip("needs a CUDA device")
-    return cupy
+@pytest.mark.gpu
+def test_wrong_answers_are_reported_and_our_schedules_give_the_vendors_bits(tmp_path):
+    ran = subprocess.run([sys.executable, sass_on_gpu.__file__, tmp_path], capture_output=True, text=True)
+    report = json.loads((tmp_path / "sass.json").read_text())
+    if not report["launches"]:
+        assert (ran.returncode, report["workloads"], report["audit"]) == (3, {}, {})
+        pytest.skip("needs a CUDA device and CuPy")
+    assert ran.returncode == 0, ran.stdout
 
 
-def run_chain(cupy, cubin: bytes) -> bytes:
-    x = cupy.asarray(np.random.default_rng(0).integers(1 << 32, size=THREADS, dtype=np.uint32))
-    y = cupy.zeros_like(x)
-    module = cupy.cuda.function.Module()
-    module.load(cubin)
-    module.get_function("chain")((1,), (THREADS,), (y, x))
-    return y.get().tobytes()
+def test_a_wrong_answer_that_the_audit_misses_is_a_failure(tmp_path):
+    """On this device, any change to a cubin changes its answer."""
+    cubin = compiled("sm_90", 3, sass_on_gpu.SOURCE.read_text().partition("// Workloads")[0])
+    kernel = kernel_named(cubin, "victim_guards")
+    words = encoding.as_integers(encoding.as_words(kernel.code))
+    texts = texts_of(words, 90)
+    part = sass_on_gpu.try_audit(
+        lambda _, data, name: data, cubin, kernel, [texts[w] for w in words], tmp_path
+    )
+    missed = [failure for failure in part["failures"] if failure.startswith("not reported")]
+    assert (
+        part["counts"]["wrong and reported"] > 10
+        and len(missed) == part["counts"]["wrong and not reported"] > 0
+    )
 
 
-def test_every_wrong_answer_is_reported_and_repaired(cupy, audit, tmp_path):
-    cubin = small(f"sm_{cupy.cuda.Device().compute_capability}")
-    kernel, lines = kernel_named(cubin, "chain"), listed(cubin)["chain"].lines.values()
-    expected, wrong = run_chain(cupy, cubin), 0
-    # The middle of the chain computes no address, so a stale register cannot send a store astray.
-    loaded = next(line.index for line in lines if line.name == "LDG")
-    addressed = {
-        line.index - back for line in lines if "WIDE" in line.text or line.name == "STG" for back in range(6)
-    }
-    for line in lines:
-        if line.index <= loaded or line.index in addressed or line.name not in ALU | FMA:
-            continue
-        words = encoding.as_words(kernel.code).copy()
-        encoding.set_stall(words, line.index, 1)
-        spoilt = with_code(cubin, kernel, words.tobytes())
-        if run_chain(cupy, spoilt) != expected:
-            wrong += 1
-            assert audit(spoilt, "spoilt.cubin").verdict == "hazards", line.text
-            repair_file(tmp_path / "spoilt.cubin", tmp_path / "mended.cubin")
-            assert run_chain(cupy, (tmp_path / "mended.cubin").read_bytes()) == expected, line.text
-    assert wrong, "no shortened stall changed the answer, so nothing was compared"
+def test_only_instructions_that_cannot_spoil_an_address_are_edited():
+    kernel = ["IMAD.WIDE R2, R0, R1, R2", "LDG.E R0, desc[UR4][R2.64]", "FADD R0, R0, R0", "EXIT"]
+    assert sass_on_gpu.spoilable(kernel) == range(1, 3)
+    for row in ("FADD R3, R0, R0", "UMOV UR5, 0x1", "@P0 BRA 0x0"):
+        assert not sass_on_gpu.spoilable([*kernel[:2], row, "EXIT"])

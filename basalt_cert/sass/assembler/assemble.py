@@ -14,13 +14,14 @@ from basalt_cert.sass.assembler.image import Image
 from basalt_cert.sass.assembler.instructions import encode_kernels
 from basalt_cert.sass.assembler.offsets import update_offsets
 from basalt_cert.sass.assembler.resources import Resources
-from basalt_cert.sass.assembler.source import KernelText, Source, label_for
+from basalt_cert.sass.assembler.source import KernelText, Line, Source, label_for
 from basalt_cert.sass.cubin import WORD_BYTES, Cubin, Kernel, read_cubin
 from basalt_cert.sass.encoding import Words
 from basalt_cert.sass.forms import Decoder
 from basalt_cert.sass.program import Program, build_program
 from basalt_cert.sass.scheduler.draft import Flags
 from basalt_cert.sass.scheduler.schedule import fill_in
+from basalt_cert.sass.signals import first_illegal_signal
 from basalt_cert.sass.tables import FILES
 
 _PADDING = 0x000FC000_00000000_00000000_00007918  # The NOP with which ptxas ends a kernel.
@@ -94,6 +95,9 @@ def assemble(source: Source, original: Cubin, decoder: Decoder) -> Assembled:
             resources.update(section, encoding.as_words(kernels[number].code), _registers(program, number))
     is_open = _open_steps(source, program)
     filled = _filled_in(kernels, program, is_open, decoder)
+    if (index := first_illegal_signal(program, filled, original.arch)) is not None:
+        line = _line_of(source, program, index)
+        raise source.error(line.number, line.column, "this instruction cannot signal such a scoreboard")
     for section, code in zip(image.code, np.split(filled, program.starts[1:-1]), strict=False):
         image.replace(section, code.tobytes())
     adjusted = (filled != program.words).any(axis=1) & ~is_open
@@ -136,6 +140,11 @@ def _filled_in(kernels: list[Kernel], program: Program, is_open: Flags, decoder:
     return words
 
 
+def _line_of(source: Source, program: Program, index: int) -> Line:
+    kernel = program.kernel_of(index)
+    return source.kernels[kernel].lines[index - int(program.starts[kernel])]
+
+
 def _registers(program: Program, kernel: int) -> int:
     """One more than the highest general register that it uses."""
     steps = program.steps[program.starts[kernel] : program.starts[kernel + 1]]
@@ -153,9 +162,7 @@ def _require_aligned_registers(source: Source, program: Program, decoder: Decode
     is_checked |= (first >> layout.FILE_SHIFT == FILES.index("UR")) & (count == 2)
     alignment = np.select([count > 2, count == 2], [4, 2], 1)
     for which in np.flatnonzero(is_checked & (first % alignment != 0))[:1].tolist():
-        index = int(program.steps["end_use"].searchsorted(which, "right"))
-        kernel = program.kernel_of(index)
-        line = source.kernels[kernel].lines[index - program.starts[kernel]]
+        line = _line_of(source, program, int(program.steps["end_use"].searchsorted(which, "right")))
         file, number = divmod(int(first[which]), 1 << layout.FILE_SHIFT)
         register = f"{FILES[file]}{number}"
         problem = (

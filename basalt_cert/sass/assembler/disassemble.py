@@ -78,7 +78,7 @@ def disassemble(data: memoryview, cubin: Cubin) -> str:
     if (count := sum(len(kernel.code) for kernel in cubin.kernels) // WORD_BYTES) > MAX_INSTRUCTIONS:
         raise InputError(f"it has {count:,} instructions, over the limit of {MAX_INSTRUCTIONS:,}")
     codes = [encoding.as_integers(encoding.as_words(kernel.code)) for kernel in cubin.kernels]
-    distinct = {word & ~encoding.SCHEDULE_BITS for words in codes for word in words}
+    distinct = {word ^ encoding.control_bits(word) for words in codes for word in words}
     readings = read_words(distinct, cubin.arch)
     spellings = {word: _spelling(word, readings.get(word), cubin.arch) for word in distinct}
     image, shell = Image(data), with_code(data, cubin.kernels, bytes(count * WORD_BYTES))
@@ -115,7 +115,7 @@ def _kernel_rows(
 ) -> Iterator[str]:
     if not kernel.name.isprintable() or kernel.name != kernel.name.strip() or "//" in kernel.name:
         raise InputError(f"the name {kernel.name[:80]!r} cannot be written on a line")
-    spelt = [spellings[word & ~encoding.SCHEDULE_BITS] for word in words]
+    spelt = [spellings[word ^ encoding.control_bits(word)] for word in words]
     names = _Names(len(kernel.code))
     try:
         update_offsets(image, section, names)
@@ -125,7 +125,7 @@ def _kernel_rows(
         statement = spelt[index].statement
         if statement and (statement.has_target or statement.has_base):
             if not _name_target(index, statement, kernel, names):
-                spelt[index] = _raw(word & ~encoding.SCHEDULE_BITS, spelt[index].text)
+                spelt[index] = _raw(word ^ encoding.control_bits(word), spelt[index].text)
         elif statement and statement.name == "LEPC":
             names.fixed = f"it does arithmetic on its own address, from the LEPC at {index * WORD_BYTES:#x}"
         if spelt[index].statement is None and index * WORD_BYTES not in kernel.relocated:
@@ -142,7 +142,7 @@ def _kernel_rows(
         if index in names.operands:
             text = f"{text.rpartition(' ')[0]} {names.operands[index]}"
         row = f"    /*{offset:04x}*/  {text + ' ;':{_FIELDS_COLUMN}} "
-        row += control_text(word & encoding.SCHEDULE_BITS) + spelling.bits
+        row += control_text(encoding.control_bits(word)) + spelling.bits
         if names.fixed or offset in names.instructions:
             row += f" id={offset:#x}"
         remark = spelling.remark or symbols.get(offset)

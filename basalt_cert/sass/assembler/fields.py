@@ -11,7 +11,15 @@ from basalt_cert.errors import unknown
 from basalt_cert.sass import encoding
 from basalt_cert.sass.encoder.encode import Bits, bit_ranges
 from basalt_cert.sass.encoder.syntax import TextError
-from basalt_cert.sass.encoding import NO_SCOREBOARD, READ_SCOREBOARD, STALL, WAITS, WRITE_SCOREBOARD, YIELD
+from basalt_cert.sass.encoding import (
+    NO_SCOREBOARD,
+    READ_SCOREBOARD,
+    REUSE,
+    STALL,
+    WAITS,
+    WRITE_SCOREBOARD,
+    YIELD,
+)
 
 _SCOREBOARD = "SB[0-6]"  # There is no scoreboard 6, but a cubin that names it must still come back as it was.
 _SYNTAX = {
@@ -20,13 +28,14 @@ _SYNTAX = {
     "write": (rf"write=({_SCOREBOARD})", "write=SB0 to write=SB5"),
     "read": (rf"read=({_SCOREBOARD})", "read=SB0 to read=SB5"),
     "wait": (r"wait=(SB[0-5](?:,SB[0-5])*)", "wait=SB0, or a list up to SB5, as in wait=SB0,SB3"),
+    "flags": (r"flags=(0x[0-9a-f])", "flags=0x0 to flags=0xf"),
     "id": (r"id=(0x[0-9a-f]{1,8})", "id=0x120, as the disassembler gave it"),
     "bits": (r"bits\[([0-9]{1,3}:[0-9]{1,3}\]=0x[0-9a-fA-F]{1,32})", "bits[32:37]=0x4"),
 }
 
 
 class Fields(NamedTuple):
-    control: int  # The schedule bits, in the upper half of a word.
+    control: int  # The control fields, in the upper half of a word.
     is_open: bool  # No stall was given, so the scheduler is to fill in the control fields.
     identity: int | None  # The offset by which the cubin's tables know the instruction.
     given: Bits
@@ -48,11 +57,16 @@ def parse_fields(text: str) -> Fields:
         elif name in found:
             raise TextError(f"{name} is given twice", token.start())
         found[name] = match[1]
+    if "flags" in found and ("yield" in found or "stall" not in found):
+        raise TextError(
+            "flags need a stall and no yield; with it, they are written as .reuse", text.index("flags")
+        )
     values = {
         STALL: int(found.get("stall", 1)),
         YIELD: int("yield" in found),
         WRITE_SCOREBOARD: int(found["write"][-1]) if "write" in found else NO_SCOREBOARD,
         READ_SCOREBOARD: int(found["read"][-1]) if "read" in found else NO_SCOREBOARD,
+        REUSE: int(found.get("flags", "0"), 16),
         WAITS: sum(1 << int(number) for number in set(re.findall(r"\d", found.get("wait", "")))),
     }
     control = sum(value << field.shift for field, value in values.items())
@@ -72,17 +86,19 @@ def _with_bits(given: Bits, text: str, column: int) -> Bits:
 
 
 @lru_cache(maxsize=1 << 14)
-def control_text(schedule: int) -> str:
-    """`schedule` is a word with only its schedule bits."""
+def control_text(control: int) -> str:
+    """`control` is a word with only its control bits."""
 
     def value(field: encoding.Field) -> int:
-        return schedule >> 64 + field.shift & (1 << field.width) - 1
+        return control >> 64 + field.shift & (1 << field.width) - 1
 
     parts = [f"stall={value(STALL)}", *["yield"] * value(YIELD)]
     for name, field in (("write", WRITE_SCOREBOARD), ("read", READ_SCOREBOARD)):
         parts += [f"{name}=SB{value(field)}"] * (value(field) != NO_SCOREBOARD)
     if waits := [f"SB{number}" for number in range(encoding.SCOREBOARDS) if value(WAITS) >> number & 1]:
         parts.append(f"wait={','.join(waits)}")
+    if flags := value(REUSE):
+        parts.append(f"flags={flags:#x}")
     return " ".join(parts)
 
 

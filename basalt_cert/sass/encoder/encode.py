@@ -1,6 +1,7 @@
 """Encodes many instructions at once. A word is given out only if nvdisasm reads it back as it was written."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from basalt_cert.sass.encoder import syntax
 from basalt_cert.sass.encoder.patterns import Pattern, Shape, load_shapes
 from basalt_cert.sass.encoder.readings import Reading, read_words
 from basalt_cert.sass.encoder.syntax import Statement
+
+_BATCH, _LAUNCHES_AT_ONCE = 30_000, 2
 
 
 class Bits(NamedTuple):
@@ -48,12 +51,22 @@ class Refusal:
         return syntax.column_of_option(text, self.option) if self.option else syntax.column_of_name(text)
 
 
-def encode(requests: Iterable[Request], arch: int) -> dict[Request, int | Refusal]:
+def encode(requests: Sequence[Request], arch: int) -> list[int | Refusal]:
     """The words have no stall, yield, scoreboard or wait bits."""
-    guessed = {request: guesses(request.statement, arch) for request in dict.fromkeys(requests)}
-    words = (request.given.put(guess.word) for request, found in guessed.items() for guess in found)
-    readings = read_words(words, arch)
-    return {request: _confirmed(request, found, readings, arch) for request, found in guessed.items()}
+    batches = []
+    with ThreadPoolExecutor(_LAUNCHES_AT_ONCE) as pool:  # nvdisasm reads one batch while we guess the next.
+        for first in range(0, len(requests), _BATCH):
+            guessed = [
+                (request, guesses(request.statement, arch)) for request in requests[first : first + _BATCH]
+            ]
+            words = [request.given.put(guess.word) for request, found in guessed for guess in found]
+            batches.append((guessed, pool.submit(read_words, words, arch)))
+        return [
+            _confirmed(request, found, readings, arch)
+            for guessed, future in batches
+            for readings in [future.result()]
+            for request, found in guessed
+        ]
 
 
 def guesses(statement: Statement, arch: int) -> list[Guess]:

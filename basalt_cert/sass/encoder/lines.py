@@ -23,10 +23,11 @@ def encode_lines(lines: Sequence[str], arch: int) -> list[tuple[int, int | TextE
         if text.strip() and not _LABEL.fullmatch(text):
             text = _REFERENCE.sub(lambda name: labels.get(name[1], name[0]), text.rstrip().removesuffix(";"))
             try:
-                requests[number] = text, _request(text.rstrip(), _ADDRESS.match(line))
+                requests[number] = text, _request(text, _ADDRESS.match(line))
             except TextError as error:
                 requests[number] = text, error
-    words = encode((request for _, request in requests.values() if isinstance(request, Request)), arch)
+    distinct = list({request for _, request in requests.values() if isinstance(request, Request)})
+    words = dict(zip(distinct, encode(distinct, arch), strict=True))
     return [
         (number, _result(words[request], text.rstrip()) if isinstance(request, Request) else request)
         for number, (text, request) in requests.items()

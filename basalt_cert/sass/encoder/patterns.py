@@ -6,7 +6,8 @@ compiler sets them. `scripts/learn_sass_encodings.py` writes the tables.
 """
 
 import struct
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +22,8 @@ Format = Literal["implied", "register", "unsigned", "signed", "f16", "f32", "f64
 
 # The code for `struct`, and the bits of the fraction. A bfloat16 is the upper half of an f32.
 FLOATS: dict[Format, tuple[str, int]] = {"f16": ("e", 10), "f32": ("f", 23), "f64": ("d", 52)}
+
+_REMEMBERED = 1024
 
 
 class Field(msgspec.Struct, frozen=True, array_like=True, dict=True):
@@ -41,8 +44,12 @@ class Field(msgspec.Struct, frozen=True, array_like=True, dict=True):
             word |= (bits >> first & (1 << length) - 1) << place
         return word
 
-    def change(self, value: Value) -> int | None:
-        """The bits of the known word to flip, or None if the value does not fit."""
+    @cached_property
+    def change(self) -> Callable[[Value], int | None]:
+        """For a value: the bits of the known word to flip, or None if it does not fit."""
+        return lru_cache(_REMEMBERED)(self._change)
+
+    def _change(self, value: Value) -> int | None:
         if self.format == "implied":
             return 0
         bits = value_bits(value, self.format, self.mask.bit_length())
@@ -89,13 +96,9 @@ class Pattern(msgspec.Struct, frozen=True, array_like=True, dict=True):
         return frozenset(self.fixed).union(*(choice.options for choice in self.choices))
 
     @cached_property
-    def _words_by_options(self) -> dict[tuple[str, ...], int | None]:
-        return {}
-
-    def with_options(self, options: tuple[str, ...]) -> int | None:
-        if options not in self._words_by_options:
-            self._words_by_options[options] = self._choose(options)
-        return self._words_by_options[options]
+    def with_options(self) -> Callable[[tuple[str, ...]], int | None]:
+        """For some options: the known word with just those, or None if it cannot have them."""
+        return lru_cache(_REMEMBERED)(self._choose)
 
     def _choose(self, options: tuple[str, ...]) -> int | None:
         word, left = self.word, options

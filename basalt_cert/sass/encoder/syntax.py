@@ -21,7 +21,7 @@ Value = int | str
 _HEAD = re.compile(r"\s*(?:@(!?U?P[0-6T])\s+)?([A-Z][A-Z0-9_]*)((?:\.\w+)*)(?:\s+|$)", re.ASCII)
 # Commas part operands, and so does the space in `BRX R8 -0x70`. Braces hold one operand.
 _OPERAND = re.compile(r"\{[^{}]*\}|U?R(?:\d+|Z)(?= +[-0])|[^,\s][^,]*")
-_SEPARATOR = re.compile(r"\s*,\s*|\s+")
+_LONE_COMMA = re.compile(r",\s*(?=,|$)")
 _INTEGER = re.compile(r"-?0x[0-9a-fA-F]+")
 _FLOAT = re.compile(r"[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?|[-+]INF", re.ASCII)
 _NAN = re.compile(r"[-+][QS]NAN")
@@ -94,21 +94,23 @@ class Statement(NamedTuple):
         return self.with_last(int(self.values[-1]) - address - 16) if self.has_target else self
 
 
+@lru_cache(maxsize=1 << 17)  # nvdisasm mostly reads a word back in just the spelling that it was given.
 def parse(text: str) -> Statement:
-    guard, name, options, spans = _split(text)
+    head = _head(text)
     kinds: list[str] = []
     values: list[Value] = []
-    for index, (column, written) in enumerate(spans):
+    options = _suffixes(head[3])
+    for index, written in enumerate(_OPERAND.findall(text, head.end())):
         try:
             operand = _operand(written)
         except TextError as error:
-            raise TextError(str(error), column) from None
+            raise TextError(str(error), _operands(text)[index].start()) from None
         kinds.append(operand.kind)
         values += operand.values
         if operand.options:
             options += [f"{index}:{option}" for option in operand.options]
-    shape = f"{name} {', '.join(kinds)}".rstrip()
-    return Statement("" if guard in ("PT", "UPT") else guard, name, shape, tuple(values), tuple(options))
+    guard = "" if head[1] in (None, "PT", "UPT") else head[1]
+    return Statement(guard, head[2], f"{head[2]} {', '.join(kinds)}".rstrip(), tuple(values), tuple(options))
 
 
 def value_kinds(shape: str) -> list[str]:
@@ -118,38 +120,37 @@ def value_kinds(shape: str) -> list[str]:
 
 def column_of_value(text: str, index: int) -> int:
     """Where the operand starts that holds the statement's value of this index."""
-    return [column for column, written in _split(text)[3] for _ in _operand(written).values][index]
+    return [found.start() for found in _operands(text) for _ in _operand(found[0]).values][index]
 
 
 def column_of_option(text: str, option: str) -> int:
     index, is_of_operand, _ = option.partition(":")
     if is_of_operand:
-        return _split(text)[3][int(index)][0]
+        return _operands(text)[int(index)].start()
     found = re.search(rf"{re.escape(option)}\b", text)
     return found.start() if found else 0
 
 
 def column_of_name(text: str) -> int:
-    head = _HEAD.match(text)
-    return head.start(2) if head else 0
+    return _head(text).start(2)
 
 
-def _split(text: str) -> tuple[str, str, list[str], list[tuple[int, str]]]:
-    """The guard, the name, its modifiers, and each operand with its column."""
+def _head(text: str) -> re.Match[str]:
+    """The guard, the name and its modifiers."""
     if len(text) > MAX_CHARACTERS:
         raise TextError(f"an instruction may have at most {MAX_CHARACTERS} characters", MAX_CHARACTERS)
     if not (head := _HEAD.match(text)):
         column = len(text) - len(text.lstrip())
         raise TextError("expected an instruction in capitals, as in `@!P0 FADD.FTZ R1, R2, R3`", column)
-    spans: list[tuple[int, str]] = []
-    at, end = head.end(), len(text.rstrip())
-    while at < end or (spans and text[:end].endswith(",")):
-        if not (operand := _OPERAND.match(text, at, end)):
-            raise TextError("an operand is missing", at)
-        spans.append((at, operand[0]))
-        separator = _SEPARATOR.match(text, operand.end(), end)
-        at = separator.end() if separator else operand.end()
-    return head[1] or "", head[2], _suffixes(head[3]), spans
+    if text.startswith(",", head.end()):
+        raise TextError("an operand is missing", head.end())
+    if comma := _LONE_COMMA.search(text):
+        raise TextError("an operand is missing", comma.end())
+    return head
+
+
+def _operands(text: str) -> list[re.Match[str]]:
+    return list(_OPERAND.finditer(text, _head(text).end()))
 
 
 def _suffixes(text: str) -> list[str]:

@@ -55,7 +55,7 @@ def result_rules(draft: Draft) -> list[Rule]:
 
 def read_rules(draft: Draft, late_readers: Flags) -> list[Rule]:
     has_no_result = draft.steps["write_scoreboard"] == NO_SCOREBOARD
-    effects = draft.named(_EFFECT_READ) & has_no_result
+    effects = draft.named(_EFFECT_READ) & late_readers & has_no_result
     if draft.arch in _SIGNALS_BLOCK_FENCE:
         effects |= draft.named("MEMBAR.CTA")
     # A flush that a NOP follows belongs to a fence, not to a group that DEPBAR counts.

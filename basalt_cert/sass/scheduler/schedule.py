@@ -15,6 +15,7 @@ from basalt_cert.sass.scheduler import ordering, reuse, stalls
 from basalt_cert.sass.scheduler.draft import Draft, Flags
 from basalt_cert.sass.scheduler.habits import cautious_cycles, load_habits
 from basalt_cert.sass.scheduler.waits import add_waits
+from basalt_cert.sass.signals import first_illegal_signal
 from basalt_cert.sass.tables import Table, unit_bits
 
 _PADDING_OPCODES = (0x918, 0x947)  # NOP and BRA.
@@ -34,7 +35,13 @@ def reschedule(kernels: Sequence[Kernel], decoder: Decoder) -> tuple[Words, Word
     words = draft.program.words.copy()
     encoding.YIELD.set_all(words, 0)
     encoding.REUSE.set_all(words, reuse.derived_flags(draft))
-    return draft.program.words, _written(draft, words)
+    words = _written(draft, words)
+    if (index := first_illegal_signal(draft.program, words, draft.arch)) is not None:
+        name = draft.program.decoded[steps["form"][index]].name
+        raise KcertError(
+            f"{draft.names[draft.kernel_of[index]][:80]} cannot be scheduled: its {name} takes no scoreboard"
+        )
+    return draft.program.words, words
 
 
 def fill_in(kernels: Sequence[Kernel], is_open: Flags, decoder: Decoder) -> Words:
