@@ -119,6 +119,14 @@ def test_a_wait_mask_that_stands_for_a_depbar_is_kept(decoder):
     assert re.search(r"MOV RZ, RZ ;.*wait=SB0", text_of(ours))
 
 
+def test_results_are_ready_when_an_outside_function_is_entered(decoder):
+    rows = [".kernel chain", "LDS R4, [R2] ;", "ISETP.NE.AND P0, PT, R6, RZ, PT ;", "CALL.ABS.NOINC R8 ;"]
+    cubin = assembled(text_of(small()).replace(".kernel chain", "\n".join(rows)), decoder(90))
+    load, comparison, call = rows_of(cubin, "chain")[:3]
+    assert f"wait={re.search(r'write=(SB.)', load)[1]}" in call
+    assert sum(int(re.search(r"stall=(\d+)", row)[1]) for row in (comparison, call)) >= 13
+
+
 def test_a_short_wait_does_not_share_a_scoreboard_with_a_trip_to_memory(decoder):
     loads = [f"LDG.E R{10 + n}, desc[UR4][R2.64+{4 * n:#x}] ;" for n in range(9)]
     uses = [f"FADD R8, R8, R{10 + n} ;" for n in range(9)]

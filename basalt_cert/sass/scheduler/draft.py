@@ -48,6 +48,15 @@ class Draft:
     def kernel_of(self) -> Indices:
         return np.repeat(np.arange(len(self.names)), np.diff(self.program.starts))
 
+    @cached_property
+    def owners(self) -> Indices:
+        """By use of a register: its step."""
+        return np.repeat(np.arange(len(self.steps)), self.steps["end_use"] - self.steps["first_use"])
+
+    def has_use(self, among: Flags) -> Flags:
+        """By step: whether any of its uses of registers is among these."""
+        return np.bincount(self.owners[among], minlength=len(self.steps)) > 0
+
     def in_kernels_with(self, flags: Flags) -> Flags:
         return np.isin(self.kernel_of, self.kernel_of[flags])
 

@@ -37,9 +37,7 @@ class Rule(NamedTuple):
 
 def result_rules(draft: Draft) -> list[Rule]:
     """They cover the steps that have a result, or a write scoreboard with no result."""
-    program = draft.program
-    writers = np.add.reduceat(np.append(program.uses["writes"], False), draft.steps["first_use"]) > 0
-    writers &= draft.steps["first_use"] < draft.steps["end_use"]
+    writers = draft.has_use(draft.program.uses["writes"])
     # An atomic whose result is dropped still signals, and an acquiring one is awaited.
     results = _is_queued(draft) & (writers | draft.named("ATOM ATOMG"))
     effects = draft.named(_EFFECT_WRITTEN) | (draft.named("BMOV") & writers)

@@ -76,7 +76,9 @@ def _derive(draft: Draft, table: Table) -> None:
     stalls.keep_spacing(draft)
     add_waits(draft, table)
     stalls.let_scoreboards_rise(draft)
-    stalls.keep_latencies(draft, cautious_cycles(table))
+    cycles = cautious_cycles(table)
+    stalls.keep_latencies(draft, cycles)
+    stalls.finish_before_leaving(draft, cycles)
 
 
 def _written(draft: Draft, words: Words) -> Words:

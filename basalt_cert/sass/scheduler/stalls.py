@@ -16,6 +16,7 @@ from basalt_cert.sass.hazards import ARMING_CYCLES
 from basalt_cert.sass.program import Indices, Records
 from basalt_cert.sass.scheduler.draft import Draft
 from basalt_cert.sass.scheduler.habits import kinds_of, spacing_between
+from basalt_cert.sass.tables import READ_AFTER_WRITE
 
 DRAIN = 0
 
@@ -67,6 +68,28 @@ def let_scoreboards_rise(draft: Draft) -> None:
     is_soon |= is_memory & np.roll(is_memory & (steps["read_scoreboard"] < SCOREBOARDS), -1)
     at = np.flatnonzero(is_soon & (steps["stall"] == 1) & steps["falls_through"])
     steps["stall"][at[draft.concerns(at, at + 1)]] = ARMING_CYCLES
+
+
+def finish_before_leaving(draft: Draft, cycles: NDArray[np.uint8]) -> None:
+    """Code that cannot be seen may read any result as soon as it is called or returned to."""
+    steps, uses = draft.steps, draft.program.uses
+    leaves = (steps["flow"] == layout.CALL_OUT) | (
+        (steps["flow"] == layout.RETURN) & (steps["first_edge"] == steps["end_edge"])
+    )
+    if not leaves.any():
+        return
+    latencies = (
+        cycles[READ_AFTER_WRITE].max(axis=2)[uses["low"] >> layout.FILE_SHIFT, uses["pipe"]] * uses["writes"]
+    )
+    longest = np.zeros(len(steps), np.int64)
+    np.maximum.at(longest, draft.owners, latencies)
+    found = []
+    for earlier, later, given in near_pairs(steps, int(longest.max()) + 1):
+        missing = longest[earlier] - given - steps["stall"][later]
+        is_short = leaves[later] & (missing > 0) & draft.concerns(earlier, later)
+        found.append(np.stack([earlier, later, missing, later + 1])[:, is_short])
+    if found:
+        _widen(draft, Gaps(*np.concatenate(found, axis=1)))
 
 
 def keep_latencies(draft: Draft, cycles: NDArray[np.uint8]) -> None:

@@ -24,8 +24,7 @@ _READ_UNIFORM_LATE = ("async", "texture")  # Other units take uniform registers 
 
 
 def add_waits(draft: Draft, table: Table) -> None:
-    uses, steps = draft.program.uses, draft.steps
-    owners = np.repeat(np.arange(len(steps)), steps["end_use"] - steps["first_use"])
+    uses, owners = draft.program.uses, draft.owners
     files = uses["low"] >> layout.FILE_SHIFT
     # Only a WARPGROUP.DEPBAR can wait for a warpgroup product, and control fields cannot add one.
     is_awaitable = ~draft.of_units("warpgroup")[owners]
@@ -33,7 +32,7 @@ def add_waits(draft: Draft, table: Table) -> None:
     is_late = files == layout.GENERAL_FILE
     is_late |= (files == FILES.index("UR")) & draft.of_units(*_READ_UNIFORM_LATE)[owners]
     sources = ~uses["writes"] & is_late & is_awaitable
-    readers = np.bincount(owners[sources], minlength=len(steps)) > 0
+    readers = draft.has_use(sources)
 
     allocator = Allocator(draft, ordering.close_groups(draft))
     no_latencies = np.zeros_like(table.cycles)
