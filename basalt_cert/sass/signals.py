@@ -3,7 +3,16 @@
 import numpy as np
 
 from basalt_cert.sass import encoding
-from basalt_cert.sass.encoding import READ_SCOREBOARD, SCOREBOARDS, WRITE_SCOREBOARD, Words
+from basalt_cert.sass.encoding import (
+    NO_SCOREBOARD,
+    READ_SCOREBOARD,
+    REUSE,
+    SCOREBOARDS,
+    STALL,
+    WRITE_SCOREBOARD,
+    YIELD,
+    Words,
+)
 from basalt_cert.sass.nvdisasm import texts_of
 from basalt_cert.sass.program import Program
 
@@ -22,13 +31,15 @@ def first_illegal_signal(program: Program, words: Words, arch: int) -> int | Non
     is_doubtful |= signals_read & ~(forms["scoreboarded"] & (reads > 0))
     doubtful = np.flatnonzero(is_doubtful & forms["known"])
     sorts = (steps["form"] * 4 + signals_write * 2 + signals_read)[doubtful]
-    asked = {}
-    for index in sorted(doubtful[np.unique(sorts, return_index=True)[1]].tolist()):
-        probe = encoding.as_words(
-            encoding.as_code([encoding.with_plain_control(encoding.word_at(words, index))])
-        ).copy()
-        for field, signals in ((WRITE_SCOREBOARD, signals_write), (READ_SCOREBOARD, signals_read)):
-            field.set(probe, 0, 0 if signals[index] else encoding.NO_SCOREBOARD)
-        asked[index] = encoding.word_at(probe, 0)
-    printed = texts_of(list(asked.values()), arch)
-    return next((index for index, word in asked.items() if word not in printed), None)
+    chosen = np.sort(doubtful[np.unique(sorts, return_index=True)[1]])
+    # Any other illegal control field is the audit's to report.
+    probes = words[chosen]
+    for field, value in ((STALL, 2), (YIELD, 0), (REUSE, 0)):
+        field.set_all(probes, value)
+    for field in (WRITE_SCOREBOARD, READ_SCOREBOARD):
+        field.set_all(probes, np.where(field.of(probes) < SCOREBOARDS, 0, NO_SCOREBOARD).astype(np.uint8))
+    asked = encoding.as_integers(probes)
+    printed = texts_of(asked, arch)
+    return next(
+        (index for index, word in zip(chosen.tolist(), asked, strict=True) if word not in printed), None
+    )

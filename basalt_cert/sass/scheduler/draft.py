@@ -1,7 +1,7 @@
 """A schedule in the making."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -73,7 +73,10 @@ class Draft:
     def hits(self, cycles: NDArray[np.uint8], late: Flags) -> Records:
         """What the audit's walk finds with these latencies, if only these uses need a wait."""
         self.program.uses["late"] = late
-        hits, gave_up = find_hits(self.program, cycles)
+        # A DEPBAR that lets some signals stay pending counts on their order, which only ptxas knows.
+        forms = self.program.forms.copy()
+        forms["counter"][forms["allowed"] > 0] = layout.NONE
+        hits, gave_up = find_hits(replace(self.program, forms=forms), cycles)
         if gave_up.any():
             raise KcertError(f"{self.names[gave_up.argmax()][:80]} has too many paths to be scheduled")
         return hits[self.concerns(hits["earlier"], hits["later"])]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basalt_cert.sass import layout
-from basalt_cert.sass.encoding import NO_SCOREBOARD, SCOREBOARDS
+from basalt_cert.sass.encoding import NO_SCOREBOARD
 from basalt_cert.sass.scheduler.draft import Draft, Flags
 
 COPY_SCOREBOARD = 0  # ptxas counts groups of asynchronous copies on it, and DEPBAR names it.
@@ -31,50 +31,46 @@ class Rule(NamedTuple):
     """Each waiter waits until any of the signallers that came before it is done."""
 
     signallers: Flags
-    is_read: bool  # It need only have read its sources.
     waiters: Flags
 
 
 def result_rules(draft: Draft) -> list[Rule]:
-    """They cover the steps that have a result, or a write scoreboard with no result."""
+    """Those for write scoreboards."""
     writers = draft.has_use(draft.program.uses["writes"])
     # An atomic whose result is dropped still signals, and an acquiring one is awaited.
     results = _is_queued(draft) & (writers | draft.named("ATOM ATOMG"))
     effects = draft.named(_EFFECT_WRITTEN) | (draft.named("BMOV") & writers)
     effects |= draft.named("USETSHMSZ") & ~draft.named("USETSHMSZ.FLUSH")
     return [
-        Rule(effects & _runs(draft), False, _after(draft, effects)),
-        Rule(results, False, draft.named(_AWAIT_RESULTS) | _awaits_everything(draft)),
-        Rule(results & draft.named(_ACQUIRING), False, draft.named("NOP") & ~is_padding(draft)),
-        Rule(results & draft.named("LDTM"), False, draft.named(_MEET_OTHER_WARPS) & ~is_padding(draft)),
-        Rule(results & draft.of_units("ldcu", "s2ur"), False, draft.named("EXIT")),
+        Rule(effects & _runs(draft), _after(draft, effects)),
+        Rule(results, draft.named(_AWAIT_RESULTS) | _awaits_everything(draft)),
+        Rule(results & draft.named(_ACQUIRING), draft.named("NOP") & ~is_padding(draft)),
+        Rule(results & draft.named("LDTM"), draft.named(_MEET_OTHER_WARPS) & ~is_padding(draft)),
+        Rule(results & draft.of_units("ldcu", "s2ur"), draft.named("EXIT")),
     ]
 
 
 def read_rules(draft: Draft, late_readers: Flags) -> list[Rule]:
+    """Those for read scoreboards, once the write scoreboards are given out."""
     has_no_result = draft.steps["write_scoreboard"] == NO_SCOREBOARD
     effects = draft.named(_EFFECT_READ) & late_readers & has_no_result
     if draft.arch in _SIGNALS_BLOCK_FENCE:
         effects |= draft.named("MEMBAR.CTA")
     # A flush that a NOP follows belongs to a fence, not to a group that DEPBAR counts.
     effects |= draft.named("UTMACMDFLUSH") & np.roll(draft.named("NOP"), -1)
-    readers = late_readers & _is_queued(draft) & has_no_result
-    # A scoreboard that closes a group stands for all its copies.
+    readers = (late_readers & _is_queued(draft) & has_no_result) | draft.named("UTMACMDFLUSH")
     return [
-        Rule(effects & _runs(draft), True, _after(draft, effects)),
-        Rule(
-            readers | draft.named("UTMACMDFLUSH"), True, _awaits_everything(draft) | draft.named("CCTL.IVALL")
-        ),
+        Rule(effects & _runs(draft), _after(draft, effects)),
+        Rule(readers, _awaits_everything(draft) | draft.named("CCTL.IVALL")),
     ]
 
 
 def close_groups(draft: Draft) -> Flags:
     """Give each instruction that closes a group of copies its scoreboard. Returns where that one is taken."""
     for name, field in _CLOSE_GROUPS.items():
-        draft.steps[field][draft.named(name) & (draft.steps[field] == NO_SCOREBOARD) & draft.is_open] = (
-            COPY_SCOREBOARD
-        )
-    return draft.in_kernels_with(draft.named(" ".join(_CLOSE_GROUPS)))
+        scoreboards = draft.steps[field]
+        scoreboards[draft.named(name) & draft.is_open & (scoreboards == NO_SCOREBOARD)] = COPY_SCOREBOARD
+    return _has_groups(draft)
 
 
 def waits_for_copies(draft: Draft) -> Flags:
@@ -82,13 +78,13 @@ def waits_for_copies(draft: Draft) -> Flags:
 
     Nothing else says that such a wait is needed, so it is part of the program and is kept.
     """
-    closers, signals = draft.named(" ".join(_CLOSE_GROUPS)), np.full(len(draft.steps), SCOREBOARDS)
-    for name, field in _CLOSE_GROUPS.items():
-        signals = np.where(draft.named(name), draft.steps[field], signals)
-    is_intact = draft.in_kernels_with(closers) & ~draft.in_kernels_with(
-        closers & (signals != COPY_SCOREBOARD)
-    )
-    return np.asarray(is_intact & (draft.steps["waits"] >> COPY_SCOREBOARD & 1 == 1))
+    is_kept = _has_groups(draft) & (draft.steps["waits"] >> COPY_SCOREBOARD & 1 == 1)
+    for (
+        name,
+        field,
+    ) in _CLOSE_GROUPS.items():  # If these signal another scoreboard, the fields are mere noise.
+        is_kept &= ~draft.in_kernels_with(draft.named(name) & (draft.steps[field] != COPY_SCOREBOARD))
+    return np.asarray(is_kept)
 
 
 def is_padding(draft: Draft) -> Flags:
@@ -101,6 +97,10 @@ def is_padding(draft: Draft) -> Flags:
         if edges.tolist() == [last] and not steps["falls_through"][last]:
             padding[last:end] = True
     return padding
+
+
+def _has_groups(draft: Draft) -> Flags:
+    return draft.in_kernels_with(draft.named(" ".join(_CLOSE_GROUPS)))
 
 
 def _runs(draft: Draft) -> Flags:
