@@ -149,7 +149,7 @@ def _data_width(instruction: Instruction, position: int) -> int:
         return 1 if "32" in modifiers else 2
     if name in ("FADD2", "FMUL2", "FFMA2"):
         return 2 if position == 0 else 1
-    if name == "SYNCS" and "ARRIVE" in modifiers:
+    if name in ("SYNCS", "USYNCS") and "ARRIVE" in modifiers:
         return 2 if position == 0 else 1
     if "256" in modifiers:
         return _masked_width(instruction, position)

@@ -18,7 +18,8 @@ def texture_width(name: str, modifiers: tuple[str, ...], fields: tuple[str, ...]
     """The operands are the later two channels, the first two, two runs of arguments, and the handle."""
     if position < 2:
         channels = int(fields[-1], 16).bit_count() if fields[-1].startswith("0x") else 4
-        return min(2, channels) if position else max(0, channels - 2)
+        held = min(2, channels) if position else max(0, channels - 2)
+        return (held + 1) // 2 if "F16" in modifiers else held
     if position > 3 or any(field.startswith("UR") for field in fields[2 : position + 1]):
         has_offset = bool(re.search(r"UR\w+,0x", ",".join(fields)))
         return 2 if name != "TLD" or has_offset else 1
