@@ -156,6 +156,13 @@ def test_a_new_line_is_made_safe_and_the_rest_stays_as_written(kcert, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("arch", "factor"), [(90, "R24.reuse"), (120, "R24,")])
+def test_a_shared_factor_is_reused_where_the_architecture_allows(arch, factor, decoder):
+    rows = [".kernel chain", *(f"HMMA.1688.F32 R{n}, R24, R{n + 30}, R{n} ;" for n in (4, 8))]
+    cubin = assembled(text_of(small(f"sm_{arch}")).replace(".kernel chain", "\n".join(rows)), decoder(arch))
+    assert f"HMMA.1688.F32 R4, {factor}" in rows_of(from_nothing(cubin, decoder), "chain")[0]
+
+
 def test_a_reuse_flag_goes_when_a_new_line_overwrites_its_register(decoder):
     rows = [
         ".kernel chain",

@@ -4,6 +4,7 @@ import numpy as np
 
 from basalt_cert.sass import encoding, layout
 from basalt_cert.sass.encoding import LONGEST_YIELDING_STALL, NO_REGISTER, Words
+from basalt_cert.sass.nvdisasm import texts_of
 from basalt_cert.sass.scheduler.draft import Draft
 
 # Products of two registers, by opcode, with the most registers that an operand may have.
@@ -30,7 +31,20 @@ def derived_flags(draft: Draft) -> encoding.Bits:
         source = (words[:, 0] >> slot & 0xFF).astype(np.int64)
         is_kept = is_followed & (source == np.roll(source, -1)) & (source != NO_REGISTER)
         flags[is_kept & (abs(source - result) >= width)] |= 1 << flag
-    return flags
+    return _legal(draft, flags)
+
+
+def _legal(draft: Draft, flags: encoding.Bits) -> encoding.Bits:
+    """Without the flags that nvdisasm refuses, such as the first of a matrix product on sm_120."""
+    sorts = draft.steps["form"].astype(np.int64) * 4 + flags.astype(np.int64)
+    flagged = np.flatnonzero(flags)
+    chosen = flagged[np.unique(sorts[flagged], return_index=True)[1]]
+    probes = draft.program.words[chosen]
+    encoding.REUSE.set_all(probes, flags[chosen])
+    asked = list(map(encoding.with_printable_control, encoding.as_integers(probes)))
+    printed = texts_of(asked, draft.arch)
+    refused = [sort for sort, word in zip(sorts[chosen].tolist(), asked, strict=True) if word not in printed]
+    return np.where(np.isin(sorts, refused), 0, flags)
 
 
 def drop_stale_flags(draft: Draft, words: Words) -> None:
