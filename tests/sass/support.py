@@ -1,5 +1,7 @@
 """Cubins, fatbins and libraries made for the tests. Nothing here is NVIDIA's binary."""
 
+import hashlib
+import random
 import struct
 from functools import cache
 from pathlib import Path
@@ -10,9 +12,16 @@ import zstandard
 
 from basalt_cert.devices.nvrtc import compile_cuda
 from basalt_cert.errors import DeviceError
+from basalt_cert.sass import encoding
+from basalt_cert.sass.assembler.assemble import assemble
+from basalt_cert.sass.assembler.disassemble import disassemble
+from basalt_cert.sass.assembler.source import parse_source
 from basalt_cert.sass.cubin import Kernel, read_cubin
+from basalt_cert.sass.forms import Decoder
 from tests.sass.listing import Listing, listings
 
+# One of each family gets all the kernels. The others differ from these by a few numbers.
+FAMILIES = ["sm_75", "sm_89", "sm_90a", "sm_100", "sm_120"]
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()
 SMALL_SOURCE = SOURCE[: SOURCE.index("KERNEL doubles")]  # The kernels `chain` and `floats`.
 
@@ -42,6 +51,36 @@ def kernel_named(cubin: bytes, name: str) -> Kernel:
 
 def with_code(cubin: bytes, kernel: Kernel, code: bytes) -> bytes:
     return cubin[: kernel.file_offset] + code + cubin[kernel.file_offset + len(code) :]
+
+
+@cache
+def text_of(cubin: bytes) -> str:
+    return disassemble(memoryview(cubin), read_cubin(memoryview(cubin)))
+
+
+def assembled(text: str, decoder: Decoder) -> bytes:
+    source = parse_source(text, "edited.sass")
+    return assemble(source, read_cubin(source.shell), decoder).data
+
+
+def mangled(text: str, rng: random.Random) -> str:
+    """With a few characters dropped, doubled or replaced, as by a slip of the hand."""
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at = rng.randrange(len(text) + 1)
+        slip = rng.choice(["", text[at : at + 3] * 2, "9" * 30, *"[]{}|,.;:+-!~@=x0RZU \t\n\0\u00e9\u0663"])
+        text = text[:at] + slip + text[at + rng.randrange(2) :]
+    return text
+
+
+def wiped(code: bytes | memoryview) -> bytes:
+    """With zeros in every control field."""
+    words = encoding.as_words(code).copy()
+    words[:, 1] &= (1 << encoding.STALL.shift) - 1
+    return words.tobytes()
+
+
+def cached_by_cupy(payload: bytes) -> bytes:
+    return hashlib.sha1(payload).hexdigest().encode() + payload
 
 
 def entry(cubin: bytes, arch: int = 90, packing: str = "raw", kind: int = 2, **lies: int) -> bytes:
