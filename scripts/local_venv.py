@@ -16,6 +16,8 @@ VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = BIN / ("python.exe" if os.name == "nt" else "python")
 OLDEST = (3, 11)
+CAPABILITY = (75, 76)  # the driver's attributes for a card's major and minor version
+FIRST_IN_CUDA_13 = (7, 5)
 
 
 def give_up(reason):
@@ -34,15 +36,26 @@ def new_enough_python():
 
 
 def gpu_extras():
-    """CuPy for the CUDA version that the installed driver supports, if there is one."""
-    version = ctypes.c_int()
+    """CuPy for the newest CUDA that the installed driver and every card support, if there is one."""
     try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuDriverGetVersion(
-            ctypes.byref(version)
-        )
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        version = answer(driver.cuDriverGetVersion)
+        driver.cuInit(0)
+        cards = range(answer(driver.cuDeviceGetCount))
+        capabilities = [
+            tuple(answer(driver.cuDeviceGetAttribute, n, card) for n in CAPABILITY) for card in cards
+        ]
     except (OSError, AttributeError):
         return []
-    return ["cuda13"] if version.value >= 13000 else ["cuda12"] if version.value >= 12000 else []
+    if version >= 13000 and all(capability >= FIRST_IN_CUDA_13 for capability in capabilities):
+        return ["cuda13"]
+    return ["cuda12"] if version >= 12000 else []
+
+
+def answer(function, *args):
+    number = ctypes.c_int()
+    function(ctypes.byref(number), *args)
+    return number.value
 
 
 def ready(extras=()):

@@ -11,19 +11,51 @@ import numpy as np
 
 from basalt_cert.devices import nvrtc
 from basalt_cert.devices.model import Device, Extent
+from basalt_cert.devices.nvidia_libraries import dotted, driver_release
+from basalt_cert.errors import DeviceError
 from basalt_cert.files import write_over
 from basalt_cert.home import cache_dir
 from basalt_cert.numerics.formats import Array
 
 _runtime = cupy.cuda.runtime
+_MAJOR = int(cupy.cuda.driver.get_build_version()) // 1000  # of the CUDA that this CuPy is for
+_FIRST_IN_CUDA_13 = (7, 5)  # Turing
+_EXCLUSIVE_MODES = (1, 3)  # of cudaComputeMode
+_COMPUTE_MODE = 20  # of cudaDeviceAttr
+_GET_CUDA_12 = "pip uninstall cupy-cuda13x, and install kcert's extra cuda12"
+
+if not _runtime.is_hip:
+    nvrtc.preload(_MAJOR)
 
 
 def discover() -> list[Device]:
-    return [_describe(index) for index in range(_runtime.getDeviceCount())]
+    if not _runtime.is_hip:
+        _require_driver()
+    try:
+        return [_describe(index) for index in range(_runtime.getDeviceCount())]
+    except _runtime.CUDARuntimeError as error:
+        if "NoDevice" in str(error):
+            return []
+        raise
 
 
-def _dotted(version: int) -> str:
-    return str(version) if _runtime.is_hip else f"{version // 1000}.{version % 1000 // 10}"
+def _require_driver() -> None:
+    """CUDA itself gives one error for both of these."""
+    supported = _runtime.driverGetVersion()
+    if not supported:
+        raise DeviceError("no NVIDIA driver was found; install one, or in a container pass the GPU through")
+    if supported // 1000 < _MAJOR:
+        otherwise = f", or {_GET_CUDA_12}" if supported // 1000 == 12 else ""
+        raise DeviceError(
+            f"the driver supports CUDA {dotted(supported)}, but CuPy is built for CUDA {_MAJOR}; "
+            f"update the driver{otherwise}"
+        )
+
+
+def _driver() -> str:
+    if _runtime.is_hip:
+        return f"ROCm {_runtime.driverGetVersion()}"
+    return ", ".join(filter(None, [driver_release(), f"CUDA {dotted(_runtime.driverGetVersion())}"]))
 
 
 def _arch(properties: dict[str, Any]) -> str:
@@ -36,22 +68,33 @@ def _describe(index: int) -> Device:
     properties = _runtime.getDeviceProperties(index)
     # CuPy reads the UUID as a C string: it stops at a zero byte, and may run on past the sixteenth.
     raw_uuid = bytes(properties.get("uuid", b""))[:16]
+    name = properties["name"].decode(errors="replace")
+    details = {
+        "architecture": _arch(properties),
+        "compute units": str(properties["multiProcessorCount"]),
+        "memory": f"{properties['totalGlobalMem'] >> 20} MiB",
+    }
+    if "stand-in" in name:
+        details["stand-in"] = "the driver launches nothing"
+    if not _runtime.is_hip and _runtime.deviceGetAttribute(_COMPUTE_MODE, index) in _EXCLUSIVE_MODES:
+        details["compute mode"] = "exclusive"
+    capability = properties["major"], properties["minor"]
+    is_dropped = not _runtime.is_hip and _MAJOR >= 13 and capability < _FIRST_IN_CUDA_13
     return Device(
         id=f"cuda:{index}",
-        name=properties["name"].decode(errors="replace"),
+        name=name,
         maker="AMD" if _runtime.is_hip else "NVIDIA",
-        driver=f"{'ROCm' if _runtime.is_hip else 'CUDA'} {_dotted(_runtime.driverGetVersion())}",
+        driver=_driver(),
         uuid=str(uuid.UUID(bytes=raw_uuid)) if len(raw_uuid) == 16 else "",
-        details={
-            "architecture": _arch(properties),
-            "compute units": str(properties["multiProcessorCount"]),
-            "memory": f"{properties['totalGlobalMem'] >> 20} MiB",
-        },
+        details=details,
+        problem=f"CUDA 13 has dropped {_arch(properties)}; {_GET_CUDA_12}" if is_dropped else "",
     )
 
 
 def library_versions() -> dict[str, str]:
-    return {"cupy": cupy.__version__, "runtime": _dotted(_runtime.runtimeGetVersion())}
+    """CuPy links the runtime into itself, so that one is what runs, whichever is installed."""
+    linked = _runtime.runtimeGetVersion()
+    return {"cupy": cupy.__version__, "runtime": str(linked) if _runtime.is_hip else dotted(linked)}
 
 
 class CudaRuntime:
@@ -61,7 +104,6 @@ class CudaRuntime:
         self.max_group = int(properties["maxThreadsPerBlock"])
         self._arch = _arch(properties)
         self._fast_math = fast_math
-        self._major = _runtime.runtimeGetVersion() // 1000
         self._streams: dict[int, Any] = defaultdict(lambda: cupy.cuda.Stream(non_blocking=True))
         self._streams[0] = cupy.cuda.Stream.null
 
@@ -71,12 +113,15 @@ class CudaRuntime:
         else:
             # A caller's own options stand alone: NVRTC's defaults are IEEE, and it warns of a repeated flag.
             usual = nvrtc.FAST_MATH_OPTIONS if self._fast_math else nvrtc.IEEE_OPTIONS
-            binary = nvrtc.compile_cuda(source, self._arch, options or usual, self._major).binary
+            binary = nvrtc.compile_cuda(source, self._arch, options or usual, _MAJOR).binary
         path = cache_dir("cubins") / f"{hashlib.sha256(binary).hexdigest()}.cubin"
         write_over(path, binary)
         module = cupy.RawModule(path=str(path))
         module.compile()
         return module
+
+    def group_limit(self, program: Any, kernel: str) -> int:
+        return int(program.get_function(kernel).max_threads_per_block)
 
     def upload(self, host: Array) -> Any:
         return cupy.asarray(host.view(np.uint8))
@@ -104,5 +149,4 @@ class CudaRuntime:
             self._streams[queue].wait_event(self._streams[other].record())
 
     def versions(self) -> dict[str, str]:
-        compiler = {} if _runtime.is_hip else {"nvrtc": nvrtc.nvrtc_version(self._major)}
-        return {**library_versions(), **compiler}
+        return library_versions()

@@ -55,6 +55,9 @@ class Runtime(Protocol):
 
     def build(self, source: str, options: Sequence[str] = ()) -> Any: ...
 
+    def group_limit(self, program: Any, kernel: str) -> int:
+        """The largest work group for that kernel. Its registers may make it smaller than `max_group`."""
+
     def upload(self, host: Array) -> Any: ...
 
     def write(self, buffer: Any, host: Array) -> None: ...

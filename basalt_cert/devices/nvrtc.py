@@ -8,10 +8,12 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from basalt_cert.devices.nvidia_libraries import of_nvrtc
 from basalt_cert.errors import DeviceError
 
 # IEEE behaviour, spelled out so that no change of default can move it.
@@ -27,10 +29,12 @@ class Compiled:
 
 def _candidates(major: int | None) -> list[str]:
     """Wheels first, then toolkits, then the loader's own search; the newest first unless one is asked for."""
-    folders = [folder for entry in sys.path for folder in Path(entry or ".").glob("nvidia/*/lib")]
+    inside = ("bin", "bin/x64", "bin/x86_64") if os.name == "nt" else ("lib64", "lib")
+    wheels = [folder for entry in sys.path for folder in Path(entry or ".").glob("nvidia/*")]
     roots = [os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), sys.prefix, "/usr/local/cuda"]
-    folders += [Path(root, name) for root in roots if root for name in ("lib64", "lib")]
-    names = [f"libnvrtc.so.{number}" for number in ([major] if major else (13, 12))]
+    folders = [Path(root, name) for root in (*wheels, *roots) if root for name in inside]
+    file = "nvrtc64_{}0_0.dll" if os.name == "nt" else "libnvrtc.so.{}"
+    names = [file.format(number) for number in ([major] if major else (13, 12))]
     return [str(folder / name) for name in names for folder in folders if (folder / name).exists()] + names
 
 
@@ -40,7 +44,7 @@ def _nvrtc(major: int | None) -> ctypes.CDLL:
         try:
             library = ctypes.CDLL(candidate)
             # NVRTC opens its built-ins by bare name, which finds a wheel's copy only if already loaded.
-            for builtins in Path(candidate).parent.glob("libnvrtc-builtins.so.*.*"):
+            for builtins in Path(candidate).parent.glob("*nvrtc-builtins*[0-9]*"):
                 ctypes.CDLL(str(builtins))
         except OSError:
             continue
@@ -48,10 +52,14 @@ def _nvrtc(major: int | None) -> ctypes.CDLL:
     raise DeviceError("NVRTC was not found; install kcert's extra cuda13 or cuda12, or set CUDA_PATH")
 
 
+def preload(major: int) -> None:
+    """CuPy takes the NVRTC that is already loaded. Left to itself it takes the newest, even under CUDA 12."""
+    with suppress(DeviceError):  # The first build says so.
+        _nvrtc(major)
+
+
 def nvrtc_version(major: int | None = None) -> str:
-    numbers = ctypes.c_int(), ctypes.c_int()
-    _nvrtc(major).nvrtcVersion(*map(ctypes.byref, numbers))
-    return f"{numbers[0].value}.{numbers[1].value}"
+    return of_nvrtc(_nvrtc(major))
 
 
 def compile_cuda(

@@ -115,6 +115,15 @@ class OpenCLRuntime:
             hint = f" (PYOPENCL_BUILD_OPTIONS is {extra!r})" if extra else ""
             raise DeviceError(f"the OpenCL build failed: {reason}{hint}") from error
 
+    def group_limit(self, program: Any, kernel: str) -> int:
+        size = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return int(self._kernel(program, kernel).get_work_group_info(size, self.handle))
+
+    def _kernel(self, program: Any, name: str) -> Any:
+        if (program, name) not in self._kernels:
+            self._kernels[program, name] = cl.Kernel(program, name)
+        return self._kernels[program, name]
+
     def upload(self, host: Array) -> Any:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self.context, flags, hostbuf=host.view(np.uint8))
@@ -133,10 +142,8 @@ class OpenCLRuntime:
     def launch(
         self, program: Any, kernel: str, groups: Extent, group: Extent, args: Sequence[Any], queue: int = 0
     ) -> None:
-        if (program, kernel) not in self._kernels:
-            self._kernels[program, kernel] = cl.Kernel(program, kernel)
         items = tuple(count * size for count, size in zip(groups, group, strict=True))
-        self._kernels[program, kernel](self.queues[queue], items, group, *args)
+        self._kernel(program, kernel)(self.queues[queue], items, group, *args)
 
     def copy(self, target: Any, target_at: int, source: Any, source_at: int, size: int, queue: int) -> None:
         cl.enqueue_copy(

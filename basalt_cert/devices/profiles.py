@@ -27,8 +27,9 @@ class Cited(Struct, frozen=True, forbid_unknown_fields=True):
     key: str
     value: str
     source: Annotated[str, Meta(min_length=12)]
-    ops: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()  # patterns, such as "conv*"
     dtypes: tuple[str, ...] = ()
+    sizes: dict[str, int] = {}
     backends: tuple[str, ...] = ()
     vendors: tuple[str, ...] = ()  # of the silicon, by their profiles' names
     architectures: tuple[str, ...] = ()  # patterns, such as "sm_9?" or "gfx90a*"
@@ -100,7 +101,8 @@ def _as_declaration(cited: Cited) -> Declaration:
     except InvalidSpecifier as error:
         raise InputError(f'versions: {error}; write it like ">=2.7,<3"') from error
     dtypes = tuple(map(format_name, cited.dtypes))
-    return Declaration(cited.key, declared_value(cited.key, cited.value), cited.source, cited.ops, dtypes)
+    value = declared_value(cited.key, cited.value)
+    return Declaration(cited.key, value, cited.source, cited.ops, dtypes, cited.sizes)
 
 
 @cache

@@ -44,7 +44,7 @@ def confirmed_cause(failure: CaseResult, stack: RemoteStack) -> Cause | None:
         return Cause(finding.fault, _SEEN[finding.fault])
     if finding.fault != Fault.VALUE or not finding.made or case.op.elements(case.sizes) > MAX_ELEMENTS:
         return None
-    standard = Standard(case.op, Arithmetic(case.input_format, stack.behaviour(case.op.name, case.dtype)))
+    standard = Standard(case.op, Arithmetic(case.input_format, stack.behaviour_in(case)))
     args, outcome = finding.made.attempt.args, finding.made.outcome
     if measures.is_within(standard, args, outcome):  # Only a contract's own, tighter bound rejects it.
         return _by_measuring(failure, stack, standard)

@@ -63,7 +63,7 @@ def diagnose(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Cau
 
 def _signature(contract: Contract, failure: CaseResult, stack: RemoteStack) -> str:
     case, finding = failure.case, failure.finding
-    how = Arithmetic(case.input_format, stack.behaviour(case.op.name, case.dtype))
+    how = Arithmetic(case.input_format, stack.behaviour_in(case))
     seen = "" if finding.observed is None else name_of(finding.observed.dtype)
     result_format = FORMATS.get(seen, case.input_format)
     known = {

@@ -139,7 +139,7 @@ def _prepared(contract: Contract, case: Case, stack: RemoteStack, stray: bool) -
         return _Pending(case, CaseResult(case, Ending.WITHHELD, reason=reason))
     # Whether a case is worth running never depends on the stack, so that all stacks get the same ones.
     strict, post = (
-        Assessor(contract, case, stack.behaviour(case.op.name, case.dtype).strict()),
+        Assessor(contract, case, stack.behaviour_in(case).strict()),
         contract.terms.postcondition,
     )
     vacuous = _Pending(case, CaseResult(case, Ending.VACUOUS))
@@ -236,7 +236,7 @@ def _judged(contract: Contract, pending: _Pending, stack: RemoteStack) -> CaseRe
     elif contract.terms.postcondition.relation == "fused":
         calls[0] = replace(calls[0], by_steps=_by_steps(case, calls[0], stack))
 
-    assessment, behaviour = strict.assess(calls), stack.behaviour(case.op.name, case.dtype)
+    assessment, behaviour = strict.assess(calls), stack.behaviour_in(case)
     relied_on: tuple[str, ...] = ()
     if assessment.finding and behaviour.weaker():
         assessment = Assessor(contract, case, behaviour).assess(calls)
@@ -257,7 +257,7 @@ def _judged(contract: Contract, pending: _Pending, stack: RemoteStack) -> CaseRe
 
 def _needed(contract: Contract, case: Case, stack: RemoteStack, calls: list[Made]) -> tuple[str, ...]:
     """The weaker declarations without which the calls fail; all of them if any one would do."""
-    behaviour = stack.behaviour(case.op.name, case.dtype)
+    behaviour = stack.behaviour_in(case)
     strict, weaker = behaviour.strict(), behaviour.weaker()
 
     def fails_without(key: str) -> bool:
@@ -275,7 +275,7 @@ class _StepFailed(Exception):
 
 def _by_steps(case: Case, whole: Made, stack: RemoteStack) -> Array | None:
     """A step that is declared to be rougher than the fused op may honestly differ from it."""
-    steps, declared = case.op.steps, stack.behaviour(case.op.name, case.dtype)
+    steps, declared = case.op.steps, stack.behaviour_in(case)
 
     def is_comparable(op: str) -> bool:
         return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 import msgspec
@@ -60,9 +61,11 @@ class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
     source: str
     ops: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
+    sizes: dict[str, int] = {}  # it holds only where these axes have these sizes
 
     def covers(self, op: str, dtype: str) -> bool:
-        return (not self.ops or op in self.ops) and (not self.dtypes or dtype in self.dtypes)
+        is_named = not self.ops or any(fnmatchcase(op, pattern) for pattern in self.ops)
+        return is_named and (not self.dtypes or dtype in self.dtypes)
 
 
 def declared_value(key: str, value: object) -> str:

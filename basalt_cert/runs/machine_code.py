@@ -12,7 +12,7 @@ from basalt_cert.devices.model import Device
 from basalt_cert.home import cache_dir
 from basalt_cert.privacy import scrub, scrubbed
 from basalt_cert.runs.settings import Progress
-from basalt_cert.sass.discover import installed_libraries
+from basalt_cert.sass.discover import cubins_under, kernel_caches, vendor_libraries
 from basalt_cert.sass.model import FileAudit, Verdict
 
 SECONDS: dict[Level, float] = {"quick": 15, "standard": 90, "thorough": 1800}
@@ -37,8 +37,10 @@ def audit_machine(
     architectures = sorted(
         {arch for d in devices if (arch := d.details.get("architecture", "")).startswith("sm_")}
     )
-    compiled = [path for name in ("cubins", "cupy") for path in sorted(cache_dir(name).glob("*.cubin"))]
-    found = [*(compiled if architectures else ()), *installed_libraries()]
+    # The vendor's libraries come first, cuBLAS leading, so that no cache uses up the time before them.
+    own_caches = [cache_dir("cubins"), cache_dir("cupy")] if architectures else []
+    compiled = (path for folder in (*own_caches, *kernel_caches()) for path in cubins_under(folder))
+    found = list(dict.fromkeys([*vendor_libraries(), *compiled]))
     if not given and not found:
         return (), _NOTHING_FOUND
 

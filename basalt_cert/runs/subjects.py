@@ -88,8 +88,10 @@ def open_stack(worker: Server, subject: Subject, catalogue: Catalogue, seconds: 
 
 def stack_record(spec: StackSpec, stack: RemoteStack | None) -> StackRecord:
     record = StackRecord(name=printable_everywhere(spec.name), origin="library")
-    if stack:
-        record = replace(record, versions=scrubbed(stack.info.versions), declarations=stack.declarations)
+    described = stack.described() if stack else None
+    if stack and described:
+        versions = scrubbed(stack.info.versions | described.libraries)
+        record = replace(record, versions=versions, declarations=stack.declarations)
     if spec.kind != FILE:
         record = replace(record, maker=libraries()[spec.kind].maker)
         return (
@@ -100,10 +102,13 @@ def stack_record(spec: StackSpec, stack: RemoteStack | None) -> StackRecord:
     record = replace(
         record, origin="user", maker="the user", place=text_digest(ascii(os.path.realpath(spec.path)))[:12]
     )
-    if found := stack and stack.dependencies():
+    if found := described and described.dependencies:
         variables = found.variables | arithmetic_variables()
         record = replace(
-            record, versions=found.packages, modules=found.modules, variables=scrubbed(variables)
+            record,
+            versions=record.versions | found.packages,
+            modules=found.modules,
+            variables=scrubbed(variables),
         )
     return _with_digest(record, Path(spec.path))
 
@@ -119,9 +124,7 @@ def _with_digest(record: StackRecord, path: Path) -> StackRecord:
 def merged_records(spec: StackSpec, records: Sequence[StackRecord]) -> StackRecord:
     """Each job has seen what the ops that it ran import."""
     merged = records[0] if records else stack_record(spec, None)
-    if spec.kind != FILE:
-        return merged
     for name in ("versions", "modules", "variables"):
         found = {key: value for record in records for key, value in getattr(record, name).items()}
         merged = replace(merged, **{name: dict(sorted(found.items()))})
-    return _with_digest(merged, Path(spec.path))
+    return _with_digest(merged, Path(spec.path)) if spec.kind == FILE else merged

@@ -119,7 +119,10 @@ class Loaded(Message, frozen=True):
 
 
 class Described(Message, frozen=True):
-    dependencies: Dependencies | None = None
+    """What a stack has come to depend on by now. Libraries are loaded as they are first used."""
+
+    dependencies: Dependencies | None
+    libraries: dict[str, str]
 
 
 class Status(StrEnum):

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from basalt_cert.contract.case import Case
 from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
+from basalt_cert.ops.axes import Sizes
 from basalt_cert.ops.catalogue import Catalogue
 from basalt_cert.ops.domain import Domain
 from basalt_cert.stacks.libraries import libraries
 from basalt_cert.stacks.model import FILE, Form, StackSpec
-from basalt_cert.user_files import Dependencies
 from basalt_cert.worker import protocol as p
 from basalt_cert.worker.process import Server
 
@@ -64,11 +65,16 @@ class RemoteStack:
     def offers(self, op: str, dtype: str) -> bool:
         return (op, dtype) in self.info.checks
 
-    def behaviour(self, op: str, dtype: str) -> Behaviour:
-        key = op, dtype, id(self.declarations)
+    def behaviour(self, op: str, dtype: str, sizes: Sizes | None = None) -> Behaviour:
+        shape = (sizes or {}).items()
+        fitting = tuple(n for n, each in enumerate(self.declarations) if each.sizes.items() <= shape)
+        key = op, dtype, id(self.declarations), fitting
         if key not in self._behaviours:
-            self._behaviours[key] = behaviour_of(self.declarations, op, dtype)
+            self._behaviours[key] = behaviour_of([self.declarations[n] for n in fitting], op, dtype)
         return self._behaviours[key]
+
+    def behaviour_in(self, case: Case) -> Behaviour:
+        return self.behaviour(case.op.name, case.dtype, case.sizes)
 
     def domain(self, op: str) -> Domain:
         return self.info.domains.get(op, Domain())
@@ -154,7 +160,7 @@ class RemoteStack:
         self.calls[self._latest] += repeated.calls
         return repeated
 
-    def dependencies(self) -> Dependencies | None:
+    def described(self) -> p.Described:
         self._ensure_loaded()
         self._worker.send(p.Describe(self._slot))
-        return self._worker.receive(p.Described, LOAD_SECONDS).dependencies
+        return self._worker.receive(p.Described, LOAD_SECONDS)

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from basalt_cert.devices.model import Device
+from basalt_cert.devices.nvidia_libraries import loaded_versions
 from basalt_cert.errors import InputError, KcertError, describe
 from basalt_cert.privacy import printable_everywhere
 from basalt_cert.processes import live_as_child, tune_allocator
@@ -81,8 +82,9 @@ class Kernels:
             case p.Repeat(slot=slot, seconds=seconds):
                 yield self._executors[slot].repeat(seconds)
             case p.Describe(slot=slot):
-                find = self._executors[slot].stack.dependencies
-                yield p.Described(find() if find else None)
+                stack = self._executors[slot].stack
+                libraries_now = {} if stack.memory.on_host else loaded_versions()
+                yield p.Described(stack.dependencies() if stack.dependencies else None, libraries_now)
 
 
 def serve() -> None:

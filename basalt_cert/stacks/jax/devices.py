@@ -20,9 +20,12 @@ def discover() -> list[Device]:
 def describe(handle: Any, index: int) -> Device:
     # A GPU's maker is in its name, where the vendor profiles find it.
     maker = _MAKERS.get(handle.platform.lower(), "")
+    capability = str(getattr(handle, "compute_capability", ""))  # 9.0, or for AMD gfx90a
+    architecture = f"sm_{capability.replace('.', '')}" if capability[:1].isdigit() else capability
     return Device(
         id=f"jax-{handle.platform}:{index}",
         name=handle.device_kind,
         maker=maker,
         driver=f"JAX {jax.__version__}",
+        details={"architecture": architecture} if architecture else {},
     )

@@ -46,6 +46,13 @@ def program(runtime: Runtime, name: str) -> Any:
     return runtime.build(source(name))
 
 
+@cache
+def group_limit(runtime: Runtime) -> int:
+    """The largest work group that the device, and each kernel on it, can take."""
+    limits = (runtime.group_limit(program(runtime, "good.c"), f"op_{op}") for op in PORTABLE_OPS)
+    return min(runtime.max_group, *limits)
+
+
 def kernel_args(args: Sequence[Any]) -> list[Any]:
     return [part for arg in args for part in (arg.kernel_args() if isinstance(arg, Tensor) else [arg])]
 
@@ -53,7 +60,7 @@ def kernel_args(args: Sequence[Any]) -> list[Any]:
 class DeviceKernels:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        fitting = [size for size in GROUP_SIZES if size <= runtime.max_group] or [1]
+        fitting = [size for size in GROUP_SIZES if size <= group_limit(runtime)] or [1]
         self.schedules = {f"group{size}": size for size in fitting}
         self._default_group = min(DEFAULT_GROUP, fitting[-1])
 

@@ -57,11 +57,8 @@ class Kernel:
         runtime, extent = _runtime(), _axes(threads)
         if self._program is None:
             self._program = runtime.build(self._source, self._options)
-        shape = (
-            (min(_DEFAULT_GROUP, runtime.max_group), *[1] * (len(extent) - 1))
-            if group is None
-            else _axes(group)
-        )
+        usual = min(_DEFAULT_GROUP, runtime.group_limit(self._program, self._name))
+        shape = (usual, *[1] * (len(extent) - 1)) if group is None else _axes(group)
         groups = tuple(math.ceil(total / each) for total, each in zip(extent, shape, strict=True))
         runtime.launch(self._program, self._name, groups, shape, [_argument(runtime, arg) for arg in args])
 

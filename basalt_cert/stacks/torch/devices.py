@@ -18,4 +18,11 @@ def describe(kind: str, index: int) -> Device:
     module = torch.get_device_module(kind)
     name = module.get_device_name(index) if hasattr(module, "get_device_name") else f"{kind.upper()} device"
     driver = f"PyTorch {torch.__version__}"
-    return Device(id=f"torch-{kind}:{index}", name=name, maker=_MAKERS.get(kind, kind), driver=driver)
+    details = {"architecture": _architecture(index)} if kind == "cuda" else {}
+    maker = _MAKERS.get(kind, kind)
+    return Device(id=f"torch-{kind}:{index}", name=name, maker=maker, driver=driver, details=details)
+
+
+def _architecture(index: int) -> str:
+    card = torch.cuda.get_device_properties(index)
+    return str(card.gcnArchName) if torch.version.hip else f"sm_{card.major}{card.minor}"

@@ -9,6 +9,7 @@ import torch
 
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, describe
+from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
 from basalt_cert.ops.model import MAX_RANKS
 from basalt_cert.stacks.model import (
@@ -145,6 +146,14 @@ def _lacks(memory: TorchMemory) -> frozenset[tuple[str, str]]:
     return frozenset(lacks)
 
 
+def _switched_on(memory: TorchMemory) -> tuple[Declaration, ...]:
+    """What PyTorch itself says that it may do in this process."""
+    if memory.device.type == "cuda" and getattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", False):
+        source = "torch.backends.cuda.matmul.allow_fp16_accumulation is True"
+        return (Declaration("accumulator", "float16", source, dtypes=("float16",)),)
+    return ()
+
+
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     memory = TorchMemory(device)
     memory.compiles_each_shape = spec.mode == "compile"
@@ -165,9 +174,8 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
             "threads": str(torch.get_num_threads()),
         }
     elif memory.device.type == "cuda":
-        versions |= {
-            "runtime": str(torch.version.cuda or torch.version.hip),
-            "cudnn": str(torch.backends.cudnn.version()),
-        }
+        versions["built for"] = str(torch.version.cuda or torch.version.hip)
     schedules = dict.fromkeys(ops, tuple(THREAD_SCHEDULES)) if memory.on_host else {}
-    return Stack(memory, ops, DTYPES + FP8_DTYPES, versions, (), schedules, _lacks(memory), ranks)
+    return Stack(
+        memory, ops, DTYPES + FP8_DTYPES, versions, _switched_on(memory), schedules, _lacks(memory), ranks
+    )

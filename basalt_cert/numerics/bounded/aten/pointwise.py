@@ -94,7 +94,7 @@ def _sub(call: Call, a: Any, b: Any, alpha: float = 1) -> Bounded:
 
 @rule("rsub")
 def _rsub(call: Call, a: Any, b: Any, alpha: float = 1) -> Bounded:
-    return _sub(call, b, a, alpha)
+    return arithmetic.subtract(call.operand(b), _scaled(call, a, alpha), call.dtype)
 
 
 @rule("div")
