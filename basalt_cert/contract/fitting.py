@@ -9,10 +9,10 @@ from basalt_cert.contract.model import MAX_ELEMENTS, Level
 from basalt_cert.errors import InputError
 from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.domain import Domain
-from basalt_cert.ops.model import ROLES, Op, variant_label
+from basalt_cert.ops.model import ROLES, Op, Trait, variant_label
 
 # The most elements that one array of a planned case may have.
-BUDGETS: dict[Level, int] = {"quick": 1 << 17, "standard": 1 << 18, "thorough": 1 << 24}
+BUDGETS: dict[Level, int] = {"quick": 1 << 18, "standard": 1 << 18, "thorough": 1 << 22}
 COMMON_SHAPES = (
     (3, 2, 2),
     (33, 5, 3),
@@ -29,7 +29,9 @@ _TRIES = 8  # other sizes, for a case that would repeat an earlier one
 
 def within_budget(op: Op, sizes: Sizes, level: Level, limits: Mapping[str, Allowed] | None = None) -> Sizes:
     """Halves the axes until the case is small enough. The longest goes last, since it is the point."""
-    while op.elements(sizes) > BUDGETS[level]:
+    # The oracle of a product needs few arrays, and can work on a sample of rows.
+    budget = MAX_ELEMENTS if level == "thorough" and op.has(Trait.MULTIPLIES) else BUDGETS[level]
+    while op.elements(sizes) > budget:
         longest = max(sizes, key=sizes.__getitem__)
         for axis in sorted(sizes, key=lambda axis: (sizes[axis] <= 2, axis == longest, -sizes[axis])):
             smaller = op.fit({**sizes, axis: (sizes[axis] + 1) // 2}, limits)
@@ -45,7 +47,7 @@ def limits_of(op: Op, domain: Domain) -> dict[str, Allowed]:
     limits = {
         axis: op.allowed.get(axis, Allowed()) & domain.axes.get(axis, Allowed()) for axis in op.friendly
     }
-    for axis, limit in limits.items():
+    for limit in list(limits.values()):
         if limit.same_as:  # The axis that it follows must suit both.
             limits[limit.same_as] &= Allowed(limit.only, limit.min, limit.max, limit.multiple_of)
     for axis, limit in limits.items():
@@ -123,12 +125,20 @@ def within_domain(cases: Sequence[Case], domain: Domain, level: Level) -> list[C
         )
         if _overrides(case, domain):
             continue
-        options = []
+        # An axis that another must equal takes the larger size of the two, so that long cases stay long.
+        tied = {
+            each.same_as: max(case.sizes[a], case.sizes[each.same_as])
+            for a, each in limits.items()
+            if each.same_as
+        }
+        case, options = replace(case, sizes={**case.sizes, **tied}), []
         for skip in range(_TRIES):
             # Each axis moves on by its own count, so that the tries differ in more than one way.
             moved = {a: limits[a].nearest(case.sizes[a], (skip >> n) % 4) for n, a in enumerate(domain.axes)}
             if sizes := fitted(op, {**case.sizes, **moved}, limits):
-                cheaper = within_budget(op, sizes, level, limits) if sizes != case.sizes else sizes
+                cheaper = (
+                    within_budget(op, sizes, "standard", limits) if tied or sizes != case.sizes else sizes
+                )
                 options.append(replace(case, sizes=cheaper if is_inside(cheaper, limits) else sizes))
                 if options[-1].id not in placed:
                     break

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice, product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.fitting import coarse, within_budget, within_domain
@@ -14,11 +15,19 @@ from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import format_name
 from basalt_cert.ops.axes import Sizes, size_range
 from basalt_cert.ops.catalogue import Catalogue
-from basalt_cert.ops.covering import pairwise
+from basalt_cert.ops.covering import Row, cover
 from basalt_cert.ops.domain import Domain
 from basalt_cert.ops.model import Op
+from basalt_cert.ops.shipped.real_sizes import ANY_OP
 
 MAX_CASES = 5000  # in one check
+ONE_PATH_STRIDE = 7  # Such kernels get one in so many of the cases that are there to reach other paths.
+# The elements that a covering case usually has, and the most that a pair of sizes may ask for.
+_COVER_ELEMENTS: dict[Level, tuple[int, int]] = {
+    "quick": (1 << 14, 1 << 16),
+    "standard": (1 << 15, 1 << 17),
+    "thorough": (1 << 18, 1 << 22),
+}
 Lists: TypeAlias = dict[str, list[range]]  # of sizes, by axis
 
 
@@ -31,6 +40,7 @@ class Choices:
     domain: Domain = field(default_factory=Domain)
     shapes: tuple[Sizes, ...] = ()  # that the user wants tried too
     coarse: bool = False  # for a stack that compiles once for each shape
+    one_path: bool = False  # for kernels that take the same path at every shape, as kcert's own do
 
 
 def checks_of(contract: Contract, catalogue: Catalogue) -> list[tuple[Op, str]]:
@@ -94,9 +104,7 @@ def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: 
         own = _by_axis(op, roles, sweep.sizes, is_named)
         lists = {**_by_axis(op, roles, terms.precondition.sizes, is_named), **own}
         if sweep.cover:
-            rows = _covering(
-                lists if own else _by_axis(op, roles, op.real_sizes, True), variants, probes, layouts
-            )
+            rows = _crossed(op, own or _real_sizes(op, roles), choices, variants, probes, layouts)
         else:
             rows = [
                 (shape, variant, probe, layout)
@@ -105,18 +113,20 @@ def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: 
                     sweep,
                     lists,
                     own or lists,
-                    # A new op may have many variants, so each probe starts at another one.
+                    # An op of a later edition may have many variants, so each probe starts at another one.
                     variants
                     if op.since == 1
-                    else [*variants[turn % len(variants) :], *variants[: turn % len(variants)]],
+                    else [*variants[turn % len(variants) :], *variants][: len(variants)],
                     f"{contract.id}/{op.name}/{dtype}/{'/'.join(probe)}/{layout}/{choices.seed}",
                     choices.seed,
                 )
             ]
+        if choices.one_path and (op.since, sweep.since) != (1, 1) and sweep.level == "standard":
+            rows = rows[len(op.name + dtype) % ONE_PATH_STRIDE :: ONE_PATH_STRIDE]
         for shape, variant, (probe, option), layout in rows:
             sizes: Sizes = op.fit({**op.friendly, **shape})
-            if (op.since != 1 or sweep.cover) and not is_named:
-                sizes = within_budget(op, sizes, choices.level)
+            if (op.since, sweep.since) != (1, 1) and not (is_named or sweep.cover):
+                sizes = within_budget(op, sizes, sweep.level if sweep.level == "thorough" else "standard")
             require_within_limit(contract, op, sizes)
             seed = choices.seed if sweep.fresh else None
             yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, seed, sweep.since)
@@ -137,11 +147,38 @@ def _walk(
         yield {axis: _nth(ranges, step) for axis, ranges in lists.items()}, variants[step % len(variants)]
 
 
-def _covering(lists: Lists, *others: list) -> list[tuple]:  # type: ignore[type-arg]
+def _real_sizes(op: Op, roles: Mapping[str, str]) -> Lists:
+    """An axis that takes only some sizes is tried at each."""
+    listed = {axis: limit.only for axis, limit in op.allowed.items() if limit.only}
+    return _by_axis(op, roles, {**(op.real_sizes or ANY_OP), **listed}, True)
+
+
+def _crossed(op: Op, lists: Lists, choices: Choices, *others: list[Any]) -> list[tuple[Any, ...]]:
     """Every size of an axis meets every size of each other axis, and every variant, probe and layout."""
-    sizes = [[size for sizes in ranges for size in sizes[:64]] for ranges in lists.values()]
-    rows = pairwise([*sizes, *others]) if sizes and all(others) else []
-    return [(dict(zip(lists, row, strict=False)), *row[len(sizes) :]) for row in rows]
+    if not (lists and all(others)):
+        return []
+    sizes = tuple(
+        (axis, tuple(sorted(size for each in ranges for size in each[:64]))) for axis, ranges in lists.items()
+    )
+    return [
+        (
+            {axis: values[place] for (axis, values), place in zip(sizes, row, strict=False)},
+            *(values[place] for values, place in zip(others, row[len(sizes) :], strict=True)),
+        )
+        for row in _covering_rows(op, sizes, tuple(map(len, others)), choices.level)
+    ]
+
+
+@cache
+def _covering_rows(
+    op: Op, sizes: tuple[tuple[str, tuple[int, ...]], ...], others: tuple[int, ...], level: Level
+) -> list[Row]:
+    @cache
+    def elements(row: Row) -> int:
+        return op.elements(op.fit({**op.friendly, **{a: v[i] for (a, v), i in zip(sizes, row, strict=True)}}))
+
+    counts = [*(len(values) for _, values in sizes), *others]
+    return cover(counts, lambda row: elements(row[: len(sizes)]), *_COVER_ELEMENTS[level])
 
 
 def _asked_for(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:

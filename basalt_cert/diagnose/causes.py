@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from basalt_cert.contract.model import MAX_ELEMENTS
 from basalt_cert.diagnose import measures
 from basalt_cert.judge.bounds import NoExpectation, Standard
 from basalt_cert.judge.cases import CaseResult, call_of
 from basalt_cert.judge.claims import Fault
 from basalt_cert.judge.relations import Attempt
+from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
 from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, TF32, Array, Format, is_real, wide
 from basalt_cert.ops.inference import along
@@ -42,7 +42,7 @@ def confirmed_cause(failure: CaseResult, stack: RemoteStack) -> Cause | None:
     case, finding = failure.case, failure.finding
     if finding.fault in _SEEN:
         return Cause(finding.fault, _SEEN[finding.fault])
-    if finding.fault != Fault.VALUE or not finding.made or case.op.elements(case.sizes) > MAX_ELEMENTS:
+    if finding.fault != Fault.VALUE or not finding.made or case.op.elements(case.sizes) >= SAMPLED_FROM:
         return None
     standard = Standard(case.op, Arithmetic(case.input_format, stack.behaviour_in(case)))
     args, outcome = finding.made.attempt.args, finding.made.outcome

@@ -11,8 +11,9 @@ from basalt_cert.contract.probes import probe_for
 from basalt_cert.judge.bounds import NoExpectation, Standard
 from basalt_cert.judge.cases import call_of
 from basalt_cert.judge.relations import Attempt
+from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import FLOAT32
+from basalt_cert.numerics.formats import FLOAT32, name_of
 from basalt_cert.ops.drafts import ACCUMULATOR_BITS
 from basalt_cert.ops.model import Args, Trait
 from basalt_cert.worker.protocol import Outcome
@@ -27,9 +28,10 @@ def is_within(standard: Standard, args: Args, outcome: Outcome) -> bool:
         expected = standard.expect(args)
     except NoExpectation:
         return False
-    return len(expected) == len(outcome.results) and all(
-        result.shape == each.value.shape and standard.of(each, result.dtype).ratios(result.array()).max() <= 1
-        for result, each in zip(outcome.results, expected, strict=True)
+    results = [packed.array() for packed in outcome.results]
+    return [result.shape for result in results] == [each.value.shape for each in expected] and all(
+        standard.of(each.given(results), name_of(result.dtype)).ratios(result).max() <= 1
+        for result, each in zip(results, expected, strict=True)
     )
 
 
@@ -51,7 +53,8 @@ def _most_bits(like: Case, stack: RemoteStack, probe: str, option: str, widths: 
 
 def _options(like: Case, name: str) -> list[str]:
     probe = probe_for(like.op, name)
-    return list(probe.options(like.op)) if probe and like.layout != "huge" else []
+    is_small = like.layout != "huge" and like.op.elements(like.sizes) < SAMPLED_FROM
+    return list(probe.options(like.op)) if probe and is_small else []
 
 
 def accumulator_bits(like: Case, stack: RemoteStack) -> float:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from basalt_cert.contract.fitting import is_inside, limits_of
-from basalt_cert.contract.model import MAX_ELEMENTS, Contract
+from basalt_cert.contract.model import Contract
 from basalt_cert.judge.cases import CaseResult, Ending, run_case
+from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.worker.remote import RemoteStack
 
 _FIXED_COST = 1 << 13  # of a case, in elements
@@ -19,7 +20,7 @@ class Shrunk:
 def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, budget: int) -> Shrunk:
     """`budget` counts elements and not seconds, so that the witness is the same on a slow machine."""
     op, best = failure.case.op, failure
-    if failure.case.layout == "huge" or op.elements(failure.case.sizes) > MAX_ELEMENTS:
+    if failure.case.layout == "huge" or op.elements(failure.case.sizes) >= SAMPLED_FROM:
         return Shrunk(failure)
     limits = limits_of(op, stack.domain(op.name))
 

@@ -41,13 +41,12 @@ def smoke_test(stack: RemoteStack, op: Op, dtype: str) -> Verdict:
     case = friendly_case("SMOKE", op, dtype)
     args = case.inputs()
     try:
-        results = stack.call(Call(op.name, args)).results
+        results = [packed.array() for packed in stack.call(Call(op.name, args)).results]
     except DeviceError:
         return "error"
     expected = Standard(op, Arithmetic(case.input_format)).expect(args)
-    agrees = len(results) == len(expected) and all(
-        result.shape == each.value.shape
-        and np.isclose(wide(result.array()), each.value, SMOKE_TOLERANCE, SMOKE_TOLERANCE, True).all()
+    agrees = [result.shape for result in results] == [each.value.shape for each in expected] and all(
+        np.isclose(wide(result), each.given(results).value, SMOKE_TOLERANCE, SMOKE_TOLERANCE, True).all()
         for result, each in zip(results, expected, strict=True)
     )
     return "pass" if agrees else "fail"

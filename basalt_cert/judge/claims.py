@@ -11,6 +11,7 @@ from basalt_cert.contract.model import Contract
 from basalt_cert.judge import large
 from basalt_cert.judge.bounds import Expectation, NoExpectation, standard_of
 from basalt_cert.judge.relations import ALWAYS, Agreement, Attempt
+from basalt_cert.judge.sampling import sample_of
 from basalt_cert.numerics.declarations import Behaviour
 from basalt_cert.numerics.formats import Array, is_real, wide
 from basalt_cert.ops.model import Args
@@ -69,11 +70,14 @@ class Assessor:
         self._standard = standard_of(contract, case, behaviour)
         self._expectations: dict[int, tuple[Args, list[Expectation]]] = {}
         self._so_far = Assessment()
+        is_plain = contract.terms.postcondition.relation == "close" and not contract.screens
+        self._sample = sample_of(case) if is_plain else None
 
     def expectations(self, args: Args) -> list[Expectation]:
-        """Under the `freivalds` oracle, of one corner only."""
+        """Of a large case, on a sample of its rows; under the `freivalds` oracle, on one corner."""
         if id(args) not in self._expectations:
-            results = self._standard.expect(large.corner(args) if self._contract.screens else args)
+            part = self._sample.of_inputs(args) if self._sample else args
+            results = self._standard.expect(large.corner(args) if self._contract.screens else part)
             self._expectations[id(args)] = args, [self._standard.of(each) for each in results]
         return self._expectations[id(args)][1]
 
@@ -133,6 +137,7 @@ class Assessor:
             return f"The kernel returned {len(made.outcome.results)} results, not {len(expectations)}."
         for packed, each in zip(made.outcome.results, expectations, strict=True):
             shape = large.shape(made.attempt.args) if self._contract.screens else each.expected.value.shape
+            shape = self._sample.whole_shape(shape) if self._sample else shape
             if packed.dtype not in each.expected.dtypes:
                 return f"The kernel returned {packed.dtype}, not {each.expected.dtypes[0]}."
             if packed.shape != shape:
@@ -152,12 +157,15 @@ class Assessor:
             return None if excused else Finding(Fault.RAISED, made.outcome.text)
         if self._contract.screens:
             return self._screened(args, results[0].array())
+        arrays, shapes = [each.array() for each in results], [e.expected.value.shape for e in expectations]
+        if self._sample:
+            arrays = list(map(self._sample.of_result, arrays, shapes))
         for place, (packed, each) in enumerate(zip(results, expectations, strict=True)):
-            expectation = (
-                each if packed.dtype == each.dtype else self._standard.of(each.expected, packed.dtype)
-            )
-            if finding := self._values(packed.array(), expectation):
-                return replace(finding, result=place)
+            if packed.dtype != each.dtype or each.expected.nearest:
+                each = self._standard.of(each.expected.given(arrays), packed.dtype)
+            if finding := self._values(arrays[place], each):
+                cell = self._sample.whole_cell(finding.cell, shapes[place]) if self._sample else finding.cell
+                return replace(finding, result=place, cell=cell)
         return None
 
     def _screened(self, args: Args, result: Array) -> Finding | None:

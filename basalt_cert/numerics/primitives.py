@@ -3,6 +3,7 @@
 On plain float32 arrays each is a stable implementation, and so is part of Good. All work along the last axis.
 """
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -56,6 +57,11 @@ def gelu(x: Any) -> Any:
     return x * functions.erfc(x * x.dtype.type(-(0.5**0.5))).astype(x.dtype) / 2
 
 
+@bounded_by(stable.gelu_tanh)
+def gelu_tanh(x: Any) -> Any:
+    return x * sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3))
+
+
 @bounded_by(stable.softmax)
 def softmax(x: Any) -> Any:
     weights = np.exp(x - x.max(axis=-1, keepdims=True))
@@ -107,6 +113,27 @@ def norm_gradients(x: Any, weight: Any, eps: float, dy: Any, centred: bool) -> A
 def convolve(x: Any, w: Any, sliding: windows.Sliding, groups: int) -> Any:
     columns, positions = windows.columns(x, sliding, groups)
     return dot(w.reshape(groups, len(w) // groups, -1), columns).reshape(len(x), len(w), *positions)
+
+
+@bounded_by(windows.convolve_transposed)
+def convolve_transposed(x: Any, w: Any, sliding: windows.Sliding, groups: int, shape: tuple[int, ...]) -> Any:
+    filters = w.reshape(groups, len(w) // groups, -1).mT
+    terms = dot(filters, x.reshape(len(x), groups, x.shape[1] // groups, -1))
+    size = math.prod(shape)
+    cells = windows.columns(np.arange(size).reshape(shape), sliding, groups, fill=size)[0]
+    return scattered(terms, cells, (size + 1,))[:size].reshape(shape)
+
+
+@bounded_by(windows.filter_gradient)
+def filter_gradient(x: Any, dy: Any, sliding: windows.Sliding, groups: int, shape: tuple[int, ...]) -> Any:
+    grouped = dy.reshape(len(dy), groups, dy.shape[1] // groups, -1)
+    return dot(grouped, windows.columns(x, sliding, groups)[0].mT).sum(axis=0).reshape(shape)
+
+
+@bounded_by(sums.scattered)
+def scattered(x: Any, cells: Any, shape: tuple[int, ...]) -> Any:
+    """Each cell of `x` added into the flat position of an array of zeros that `cells` gives for it."""
+    return np.bincount(cells.ravel(), x.ravel(), math.prod(shape)).reshape(shape).astype(x.dtype)
 
 
 @bounded_by(windows.windows)

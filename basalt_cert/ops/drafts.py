@@ -71,6 +71,7 @@ class Probe:
 
 
 Probes: TypeAlias = dict[str, Probe]
+NO_PROBE = Probe(lambda draft: {}, options=lambda op: ())  # in an op's own, it turns off a general one
 
 
 def probe(name: str, *into: Probes, **traits: Any) -> Callable[[Filler], Filler]:
@@ -90,7 +91,7 @@ def build_inputs(chosen: Probe, draft: Draft) -> Args:
     for operand in draft.op.operands:
         value = values[operand.name] if operand.name in values else ordinary(draft, operand)
         args.append(_stored(value, operand, draft, chosen) if operand.kind == Kind.REAL else value)
-    return tuple(args)
+    return draft.op.arrange(draft.variant, tuple(args))
 
 
 def ordinary(draft: Draft, operand: Operand) -> Any:

@@ -28,6 +28,11 @@ class Expected:
     unjudged: Array | bool = False
     bits: Array | None = None  # for ops that only move data
     question: "Question | None" = None
+    # Where many answers are right, as with a tie: from all of a kernel's results, the nearest right one.
+    nearest: Callable[[Sequence[Array]], Array] | None = None
+
+    def given(self, results: Sequence[Array]) -> "Expected":
+        return replace(self, value=self.nearest(results)) if self.nearest else self
 
 
 @dataclass(frozen=True)
@@ -42,18 +47,26 @@ class Question:
 Results = tuple[Expected, ...]
 
 
-def expected_of(x: Bounded, dtypes: Sequence[str] = ()) -> Expected:
+def expected_of(x: Bounded) -> Expected:
     roundoff = x.errors
     unknown = x.error is not None and np.isinf(x.error)
     return Expected(
         x.value.astype(np.float64, copy=False),
-        (*dtypes, x.dtype),
+        (x.dtype,),
         finite(roundoff),
         x.extent,
         x.terms,
         False if x.nan_ok is None else x.nan_ok,
         unknown if np.any(unknown) else False,
     )
+
+
+def any_right_answer(
+    nearest: Callable[[Sequence[Array]], Array], zeros: Sequence[Array], dtypes: tuple[str, ...]
+) -> Expected:
+    """It starts from the answer nearest to zeros, so that a case in which zeros are right is seen as such."""
+    value = nearest(zeros)
+    return Expected(value, dtypes, np.zeros(value.shape), np.abs(finite(value)), nearest=nearest)
 
 
 def _several(result: Any) -> list[Any]:
@@ -101,16 +114,18 @@ def expect(op: Op, how: Arithmetic, args: Args) -> Results:
         if op.expect:
             return tuple(_several(op.expect(*args)))
         parts = run_bounded(op, args)
-        results = tuple(expected_of(part, _also_allowed(op, how, part)) for part in parts)
+        results = tuple(replace(expected_of(part), dtypes=_dtypes(op, how, part)) for part in parts)
     if op.has(Trait.MOVES):
         return (replace(results[0], bits=op.reference(*args)),)
     return _with_rounded_parameters(op, how, args, results)
 
 
-def _also_allowed(op: Op, how: Arithmetic, part: Bounded) -> tuple[str, ...]:
+def _dtypes(op: Op, how: Arithmetic, part: Bounded) -> tuple[str, ...]:
     """A reference may compute in float64, and NumPy widens bfloat16 unasked. Neither binds the kernel."""
-    widened = op.is_users and op.arrays == "numpy" and (how.inputs, part.dtype) == (BFLOAT16, FLOAT32.name)
-    return (how.inputs.name,) if widened or part.dtype == "float64" else ()
+    widened = op.arrays == "numpy" and (how.inputs, part.dtype) == (BFLOAT16, FLOAT32.name)
+    if widened or part.dtype == "float64":
+        return (how.inputs.name, part.dtype) if op.is_users else (how.inputs.name,)
+    return (part.dtype,)
 
 
 def _with_rounded_parameters(op: Op, how: Arithmetic, args: Args, results: Results) -> Results:
@@ -131,7 +146,7 @@ def good_kernel(op: Op) -> Callable[..., Any]:
 
     def good(*args: Any) -> Any:
         results = [op.reference(*args)] if op.has(Trait.MOVES) else run_plain(op, args)
-        key = tuple(getattr(arg, "dtype", arg) for arg in args)
+        key = tuple(getattr(arg, "dtype", type(arg) if type(arg) in (int, float) else arg) for arg in args)
         if key not in dtypes:
             tested = next(
                 (a for o, a in zip(op.operands, args, strict=True) if is_real(a) and not o.dtype), None

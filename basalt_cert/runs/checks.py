@@ -22,6 +22,7 @@ from basalt_cert.ops.axes import Sizes
 from basalt_cert.ops.model import Op
 from basalt_cert.privacy import scrub
 from basalt_cert.runs.settings import Settings
+from basalt_cert.runs.subjects import is_portable
 from basalt_cert.worker.remote import RemoteStack
 
 SHRINK_ELEMENTS = 1 << 22
@@ -55,12 +56,9 @@ class Checker:
                 diagnosis=f"Not run: it hung in {MAX_HANGS_IN_A_ROW} checks in a row.",
             )
         shapes = self._shapes.get(op.name) or self._shapes.get(op.family, ())
-        cases = cases_of(
-            contract,
-            op,
-            dtype,
-            Choices(settings.level, settings.seed, domain, shapes, is_coarse(stack, settings)),
-        )
+        one_path = is_portable(stack.spec) and settings.level != "thorough"
+        choices = Choices(settings.level, settings.seed, domain, shapes, is_coarse(stack, settings), one_path)
+        cases = cases_of(contract, op, dtype, choices)
         if stack.behaviour(op.name, dtype).out_of_bounds == "undefined" and any(
             c.filler.bad_index for c in cases
         ):

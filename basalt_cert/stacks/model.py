@@ -55,7 +55,7 @@ class Form(Struct, frozen=True):
         return cls(
             names,
             tuple(op.friendly),
-            tuple(o.name for o in op.operands if o.kind == Kind.PARAMETER or o.name in varied),
+            tuple(sorted(varied | {o.name for o in op.operands if o.kind == Kind.PARAMETER})),
             {dtype: "" if op.has_fixed_dtypes else op.input_format(dtype).name for dtype in op.dtypes},
             op.since,
             op.forward.name if op.forward else "",

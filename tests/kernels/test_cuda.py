@@ -6,7 +6,8 @@ from functools import cache
 import pytest
 
 from basalt_cert.devices.nvrtc import FAST_MATH_OPTIONS, IEEE_OPTIONS, compile_cuda
-from basalt_cert.stacks.portable.launches import PORTABLE_OPS, source
+from basalt_cert.stacks.portable.launches import source
+from basalt_cert.stacks.portable.results import PORTABLE_OPS
 
 each_architecture = pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
 

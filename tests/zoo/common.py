@@ -7,16 +7,20 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
-from basalt_cert.runs.local import LocalWorker
-from basalt_cert.stacks.own import own_stack
 from numpy.lib.stride_tricks import sliding_window_view
 
 from basalt_cert.contract.loader import shipped_contracts
-from basalt_cert.contract.plan import cases_of, checks_of
+from basalt_cert.contract.plan import Choices, cases_of, checks_of
 from basalt_cert.devices.host import host_device
-from basalt_cert.judge.tally import run_cases
-from basalt_cert.stacks.model import StackSpec
-from basalt_cert.worker.remote import RemoteStack
+from basalt_cert.diagnose.explain import detail
+from basalt_cert.judge.tally import tally_cases
+from basalt_cert.ops.catalogue import shipped_ops
+from basalt_cert.runs.subjects import Subject, open_stack
+from basalt_cert.stacks.files.settings import own_stack
+from basalt_cert.stacks.model import FILE, StackSpec
+from basalt_cert.worker.process import InProcess
+from basalt_cert.worker.remote import CALL_SECONDS
+from basalt_cert.worker.serve import Kernels
 
 F32, F16, BF16 = np.float32, np.float16, ml_dtypes.bfloat16
 ALL_DTYPES = ("float32", "float16", "bfloat16")
@@ -32,12 +36,12 @@ class Specimen:
     settings: dict = field(default_factory=dict)
 
 
-def loaded(names):
-    stack = RemoteStack(
-        LocalWorker(own_stack(names, host_device(), "test")), StackSpec("file"), host_device()
-    )
-    stack.declarations = stack.info.declarations
-    return stack
+def loaded(names, catalogue=None):
+    """Those kernels as a stack in this process, by the code that loads a stack file."""
+    catalogue = catalogue or shipped_ops()
+    names = {"OFFERS": [name for name in names if name in catalogue], **names}
+    worker = InProcess(Kernels(lambda _, device, forms: own_stack(names, device, forms, "test")).answer)
+    return open_stack(worker, Subject(StackSpec(FILE), host_device()), catalogue, CALL_SECONDS)
 
 
 def stack_of(specimen):
@@ -47,10 +51,19 @@ def stack_of(specimen):
 def tallies(stack, level="standard", seed=1, only=None):
     """Each check in the order of a run. A check stops at its first failure."""
     for contract in shipped_contracts():
-        for pair in checks_of(contract) if only in (None, contract.id) else ():
-            if stack.offers(*pair):
-                cases = cases_of(contract, *pair, level, seed)
-                yield contract.id, pair, run_cases(contract, cases, stack, stop_early=True)
+        for op, dtype in checks_of(contract, stack.catalogue) if only in (None, contract.id) else ():
+            if stack.offers(op.name, dtype):
+                cases = cases_of(contract, op, dtype, Choices(level, seed, stack.domain(op.name)))
+                yield contract.id, (op.name, dtype), tally_cases(contract, cases, stack, stop_early=True)
+
+
+def complaints(checks):
+    """A check with no sharp case asks nothing of a kernel, and so is no complaint."""
+    return [
+        f"{found.case.id}: {found.error or detail(found)}"
+        for _, _, tally in checks
+        if (found := tally.failure or tally.error)
+    ]
 
 
 def widened(kernel, to=F32):

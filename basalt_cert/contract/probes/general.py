@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from basalt_cert.numerics.formats import FLOAT32
 from basalt_cert.ops.drafts import Draft, Probes, Values, planted, probe, special_places
+from basalt_cert.ops.model import Op
 
 GENERAL: Probes = {}
 FORWARD: Probes = {}  # not for backward passes
@@ -66,6 +68,47 @@ def inf(draft: Draft) -> Values:
 def minus_inf(draft: Draft) -> Values:
     """One -Inf, placed like `nan`."""
     return planted(draft, -np.inf)[0]
+
+
+def _first_two(op: Op) -> list[str]:
+    return [operand.name for operand in op.reals[:2]]
+
+
+@probe("zero_blocks", FORWARD, options=_first_two)
+def zero_blocks(draft: Draft) -> Values:
+    """Whole rows of zeros, and aligned runs of them in the other rows, as padding and pruning leave."""
+    values = np.atleast_1d(draft.draws.normal(draft.shape(draft.option)))
+    rows = values.reshape(-1, values.shape[-1])
+    rows[1::3] = 0
+    rows[:, np.arange(rows.shape[1]) // 128 % 3 == 1] = 0
+    return {draft.option: values.reshape(draft.shape(draft.option))}
+
+
+@probe("outliers", FORWARD, options=lambda op: _first_two(op)[:1])
+def outliers(draft: Draft) -> Values:
+    """A few channels hundreds of times as large as the rest, as in a transformer's residual stream."""
+    shape = draft.shape(draft.option)
+    return {draft.option: draft.draws.normal(shape) * np.where(draft.draws.words(shape[-1:]) % 23, 1, 300)}
+
+
+@probe("ties", FORWARD, options=lambda op: [""] * bool(op.reals))
+def ties(draft: Draft) -> Values:
+    """Five values only, so that each comes many times, the largest too."""
+    return draft.fill(lambda shape: draft.draws.integers(shape, -2, 3) / 2)
+
+
+@probe("edges", FORWARD, options=_first_two)
+def edges(draft: Draft) -> Values:
+    """Values round those at which an exponential, a square, a cube or a reciprocal leaves the format."""
+    format, shape = draft.format_of(draft.op.operand(draft.option)), draft.shape(draft.option)
+    limits = np.array([format.largest, 1 / format.tiny, FLOAT32.largest, 1 / FLOAT32.tiny])
+    exponents = np.outer([1, 1 / 2, 1 / np.log(2)], np.log(limits)).ravel()
+    roots = np.outer([1 / 2, 1 / 3], np.log(limits[:2])).ravel()
+    centres = np.concatenate(
+        [exponents, np.exp(roots), np.exp(-roots), [format.largest / 5, format.tiny * 2]]
+    )
+    values = np.resize(centres, shape) * (1 - np.ldexp(draft.draws.uniform(shape, -1, 3), -9))
+    return {draft.option: values * draft.draws.signs(shape)}
 
 
 @probe("negative_zero", FORWARD)

@@ -73,7 +73,7 @@ def view(*words):
 
 def to_host(result):
     buffer, dtype, offset, shape = result
-    dtype = dtype if dtype in ("float32", "float16") else getattr(__import__("ml_dtypes"), dtype)
+    dtype = dtype if hasattr(np, dtype) else getattr(__import__("ml_dtypes"), dtype)
     return download(buffer).view(dtype)[offset:-offset].reshape(shape).astype(np.float64)
 """
 
@@ -88,6 +88,9 @@ class _Recorder:
 
     def build(self, source: str, options: Sequence[str] = ()) -> None:
         pass
+
+    def group_limit(self, program: None, kernel: str) -> int:
+        return self.max_group
 
     def upload(self, host: Array) -> str:
         name = f"buffer{len(self.lines)}"
@@ -144,10 +147,11 @@ def call_body(spec: StackSpec, case: Case, attempt: Attempt) -> list[str]:
     args: list[Any] = [placed(arg) if isinstance(arg, np.ndarray) else arg for arg in attempt.args]
     if spec.kind == "clblast":
         a, b = args
-        y = poisoned(recorder, (a.shape[0], b.shape[1]), a.dtype)
-        places = ", ".join(f"({t.buffer}, {t.offset})" for t in (a, b, y))
+        results: tuple[Tensor, ...] = (poisoned(recorder, (a.shape[0], b.shape[1]), a.dtype),)
+        places = ", ".join(f"({t.buffer}, {t.offset})" for t in (a, b, *results))
         sizes = f"{a.shape[0]}, {a.shape[1]}, {b.shape[1]}"
         recorder.lines.append(f"gemm({clblast_library()!r}, queue, {a.dtype!r}, {sizes}, {places})")
     else:
-        y = DeviceKernels(recorder).run(case.op.name, *args, schedule=attempt.schedule)
-    return [*recorder.lines, f"return [({y.buffer}, {y.dtype!r}, {y.offset}, {y.shape})]"]
+        results = DeviceKernels(recorder).run(case.op.name, *args, schedule=attempt.schedule)
+    returned = ", ".join(f"({y.buffer}, {y.dtype!r}, {y.offset}, {y.shape})" for y in results)
+    return [*recorder.lines, f"return [{returned}]"]

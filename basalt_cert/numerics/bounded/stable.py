@@ -64,7 +64,11 @@ def probabilities(x: Array, error: Array) -> tuple[Array, Array]:
     how, w = trace().how, _weights(x, error)
     value = w.exact / row_total(w.exact)
     most = w.high / (w.high + np.maximum(row_total(w.low) - w.low, 0))
-    least = w.low / (w.low + np.maximum(row_total(w.high) - w.high, 0))
+    others = np.maximum(row_total(w.high) - w.high, 0)
+    least = w.low / (w.low + others)
+    if not (w.low[w.exact == 1]).all():
+        # The largest logit has weight 1 however wrong it is, so long as no other can overtake it.
+        least = np.where((row_total(w.high > 0) == 1) & (w.exact == 1), 1.0, least)
     # After the sum: its rounding, a reciprocal (2.5 ULP) and a product.
     relative = w.summing(5) + 3 * how.step
     bound = np.maximum(most - value, value - least) + most * relative + 4 * how.floor

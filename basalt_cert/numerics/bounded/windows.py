@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from basalt_cert.numerics.bounded.selection import unknown_where
 from basalt_cert.numerics.bounded.sums import matmul, scattered
 from basalt_cert.numerics.bounded.value import Bounded, joined, stored
 from basalt_cert.numerics.formats import Array
@@ -59,7 +60,13 @@ def convolve(x: Bounded, w: Bounded, sliding: Sliding, groups: int) -> Bounded:
     positions = sliding.of(x.value[:1, :1]).shape[2 : x.value.ndim]
     filters = w.moved(lambda array: array.reshape(groups, len(array) // groups, -1))
     flat = matmul(filters, x.moved(lambda array: columns(array, sliding, groups)[0]), x.dtype)
-    return flat.moved(lambda array: array.reshape(len(array), -1, *positions))
+    result = flat.moved(lambda array: array.reshape(len(array), -1, *positions))
+    if w.is_finite or not any(sliding.padding):
+        return result
+    # A kernel may skip the padding or multiply by its zeros, which differs for a weight that is not finite.
+    overhangs = columns(np.zeros((1, 1, *x.shape[2:])), sliding, 1, fill=1)[0].any(2).reshape(positions)
+    special = np.any(~np.isfinite(w.value), tuple(range(1, w.value.ndim)), keepdims=True)
+    return unknown_where(result, np.squeeze(special, 1) & overhangs)
 
 
 def convolve_transposed(

@@ -12,7 +12,8 @@ from basalt_cert.ops.drafts import SPECIALS, Draft, Probe, Probes, Values, plant
 from basalt_cert.ops.model import Steps
 from basalt_cert.ops.shipped.attention_bounds import expect_attention, expect_attention_gradients
 from basalt_cert.ops.shipped.define import gradient_of, shipped
-from basalt_cert.ops.shipped.row_probes import LEVELS
+from basalt_cert.ops.shipped.real_sizes import HEAD_SIZES, KEYS, ROWS
+from basalt_cert.ops.shipped.row_probes import LEVELS, extreme_levels, leader_and_others
 from basalt_cert.ops.shipped.sum_probes import subnormals
 from basalt_cert.ops.signature import operand
 
@@ -65,6 +66,21 @@ def far_scores(draft: Draft) -> Values:
     k[..., 0] = 1.25 * LEVELS[draft.option]
     k[np.arange(heads), draft.draws.integers((heads,), 0, keys), 0] += 24
     return {"q": q, "k": k}
+
+
+def extreme_scores(draft: Draft, keys: str, leading: Any, scale: float) -> Values:
+    """The first component decides the scores, and the keys at `leading` are far ahead of the rest."""
+    leader, others = leader_and_others(draft, draft.format.largest * min(scale, 1))
+    q, k = (draft.draws.normal(draft.shape(name)) for name in ("q", keys))
+    q[..., 0] = root = 2.0 ** (int(np.log2(abs(leader))) // 2)
+    k[..., 0] = others / (root * scale)
+    k[..., 0][leading] = leader / (root * scale)
+    return {"q": q, keys: k}
+
+
+@probe("extreme_logits", _PROBES, options=extreme_levels)
+def extreme_scores_of_heads(draft: Draft) -> Values:
+    return extreme_scores(draft, "k", np.s_[..., 0], draft.sizes["D"] ** -0.5)
 
 
 @probe("row_scales", _PROBES)
@@ -156,6 +172,7 @@ def gradients_of(q: Any, k: Any, v: Any, mask: Any, dy: Any, scale: float) -> An
     expect=expect_attention,
     steps=Steps(("matmul", "softmax"), _by_steps),
     probes=_PROBES,
+    real_sizes={"H": (1, 2, 8), "S": ROWS, "T": KEYS, "D": HEAD_SIZES},
     since=1,
 )
 def attention(q: Any, k: Any, v: Any, mask: Any) -> Any:

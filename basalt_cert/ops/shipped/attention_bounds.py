@@ -32,7 +32,8 @@ def expect_attention(
     q: Array, k: Array, v: Array, mask: Array | None, scale: float | None = None
 ) -> Expected:
     how, dtype, attends, (q, k, v) = trace().how, name_of(q.dtype), _attends(q, k, mask), map(wide, (q, k, v))
-    logits, logit_error = _scores(q, k, attends, q.shape[-1] ** -0.5 if scale is None else scale)
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    logits, logit_error = _scores(q, k, attends, scale)
     p, p_error = probabilities(logits, logit_error)
     size, keys = np.abs(finite(v)), k.shape[-2]
     magnitude = finite(p) @ size
@@ -43,6 +44,8 @@ def expect_attention(
     seen = row_any(~np.isfinite(v)) & row_any(attends.mT)
     value = sums.product(p, np.where(seen, v, finite(v)))
     no_peak = np.isinf(logits.max(axis=-1, keepdims=True))
+    # Done step by step, the product is held in the dtype before it is scaled.
+    no_peak |= row_any(np.abs(finite(logits)) > how.inputs.largest * min(abs(scale), 1))
     hides_special = row_any(row_any(~np.isfinite(k) | ~np.isfinite(v)).mT & ~attends)
     nan_ok = row_any(np.isinf(logits) & attends) | np.isinf(v).any(-2, keepdims=True)
     plain = Expected(value, (dtype,), roundoff, magnitude, keys, nan_ok, unjudged=no_peak | hides_special)

@@ -1,14 +1,15 @@
 """`@shipped` is `@op` with the op's properties stated, so that no run has to find them out again."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from basalt_cert.ops.axes import formula
-from basalt_cert.ops.drafts import Draft, Probe, Values
+from basalt_cert.ops.drafts import NO_PROBE, Draft, Probe, Probes, Values
 from basalt_cert.ops.model import ROLES, Op, Trait
-from basalt_cert.ops.signature import operand, parse_inputs
+from basalt_cert.ops.shipped.real_sizes import ALONG_ROWS, CELLWISE
+from basalt_cert.ops.signature import Kind, Operand, operand, parse_inputs
 
 Define = Callable[[Callable[..., Any]], Op]
 # A backward pass gets these of its op's probes, with an ordinary gradient coming in.
@@ -40,32 +41,49 @@ def shipped(
 
 def rowwise(traits: str = "", inputs: Mapping[str, object] | None = None, **more: Any) -> Define:
     """An op along the last axis of `x`, which is [R, N]."""
+    more.setdefault("real_sizes", ALONG_ROWS if "reduces" in traits else CELLWISE)
     return shipped(
         {"x": "[R, N]", **(inputs or {})}, {"R": 4, "N": 32}, "N R", traits, summed="N", batch="R", **more
     )
 
 
-def gradient_of(op: Op, dy: str, **more: Any) -> Define:
-    """The backward pass of `op`. Its reference takes the op's inputs and then `dy`."""
+def size_of(axis: str) -> Operand:
+    """A parameter on which shapes depend, such as a count of groups. It is planned as an axis."""
+    return Operand(axis, Kind.SIZE, (formula(axis),))
+
+
+def borrowed(op: Op, names: Iterable[str], **renamed: str) -> Probes:
+    """Those probes of `op`, for another op with the same axes. `renamed` gives its names for the operands."""
 
     def lent(probe: Probe) -> Probe:
         def fill(draft: Draft) -> Values:
-            return probe.fill(replace(draft, op=op))
+            values = probe.fill(replace(draft, op=op))
+            return {renamed.get(name, name): value for name, value in values.items()}
 
         return replace(probe, fill=fill, options=lambda _: probe.options(op))
 
-    probes = {name: lent(op.probes[name]) for name in _LENT if name in op.probes} | more.pop("probes", {})
+    return {name: lent(op.probes[name]) for name in names if name in op.probes}
+
+
+def gradient_of(op: Op, dy: str | Callable[[Draft], Sequence[int]], **more: Any) -> Define:
+    """The backward pass of `op`. Its reference takes the op's inputs and then `dy`, which has that shape."""
+    turned_off = [name for name, probe in op.probes.items() if probe is NO_PROBE]
+    probes = borrowed(op, (*_LENT, *turned_off)) | more.pop("probes", {})
     fields: dict[str, Any] = {"expect": None, "steps": None, "homogeneous": {}}
-    fields |= {"traits": op.traits - {Trait.MOVES}} | more
+    fields |= {"traits": op.traits - {Trait.MOVES}, "differentiated": tuple(each.name for each in op.reals)}
+    fields |= more
+    if isinstance(dy, str):
+        gradient = operand("dy", dy)
+    else:
+        gradient = Operand("dy", Kind.GRADIENT, draw=lambda d: d.format.store(d.draws.normal(tuple(dy(d)))))
     return lambda reference: replace(
         op,
         name=reference.__name__,
-        operands=(*op.operands, operand("dy", dy)),
+        operands=(*op.operands, gradient),
         reference=reference,
         summed="",
         batch="",
         forward=op,
-        differentiated=tuple(each.name for each in op.reals),
         probes=probes,
         **fields,
     )

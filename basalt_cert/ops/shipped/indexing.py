@@ -26,6 +26,7 @@ from basalt_cert.ops.drafts import (
 from basalt_cert.ops.expected import Expected, Question, expected_of
 from basalt_cert.ops.model import Trait
 from basalt_cert.ops.shipped.define import gradient_of, rowwise, shipped
+from basalt_cert.ops.shipped.real_sizes import FEW_ROWS
 from basalt_cert.ops.shipped.row_probes import MOVERS, SELECTIONS
 from basalt_cert.ops.shipped.sum_probes import SUMS, cover_with_signs
 from basalt_cert.ops.signature import Kind, Operand
@@ -153,6 +154,7 @@ def transpose(x: Any) -> Any:
     homogeneous={"table": 1},
     expect=_expect_gather,
     probes=_GATHER,
+    real_sizes={"R": (8, 1000, 32000), "I": FEW_ROWS, "N": (1, 64, 768, 4096)},
     since=1,
 )
 def gather(table: Any, index: Any) -> Any:
@@ -181,6 +183,7 @@ def gather_backward(table: Any, index: Any, dy: Any) -> Any:
     homogeneous={"values": 1},
     expect=_expect_scatter,
     probes=_SCATTER,
+    real_sizes={"I": FEW_ROWS, "R": (1, 8, 1000), "N": (1, 64, 768, 4096)},
     since=1,
 )
 def scatter_add(values: Any, index: Any, rows: int) -> Any:

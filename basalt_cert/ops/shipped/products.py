@@ -11,6 +11,7 @@ from basalt_cert.numerics.primitives import convolve, dot, gelu
 from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.drafts import Draft, Probe, Probes, Values, probe
 from basalt_cert.ops.model import Steps
+from basalt_cert.ops.shipped import real_sizes
 from basalt_cert.ops.shipped.define import Define, gradient_of, shipped
 from basalt_cert.ops.shipped.sum_probes import FP8_PRODUCTS, PRODUCTS, cover_with_signs
 
@@ -51,7 +52,18 @@ def cancelling_bias(draft: Draft) -> Values:
 def _product(traits: str, inputs: dict[str, str] | None = None, size: int = 8, **more: Any) -> Define:
     operands = {"a": "[M, K]", "b": "[K, N]", **(inputs or {})}
     friendly = {"M": size, "K": 16, "N": size}
-    return shipped(operands, friendly, "K M N", traits, "M N", summed="K", batch="M", since=1, **more)
+    return shipped(
+        operands,
+        friendly,
+        "K M N",
+        traits,
+        "M N",
+        summed="K",
+        batch="M",
+        since=1,
+        real_sizes=real_sizes.PRODUCTS,
+        **more,
+    )
 
 
 @_product(_PRODUCT, homogeneous={"a": 1, "b": 1}, probes=PRODUCTS | _MATMUL)
@@ -62,6 +74,46 @@ def matmul(a: Any, b: Any) -> Any:
 @gradient_of(matmul, "[M, N]", homogeneous={"dy": 1}, probes={"exact.cover": Probe(cover_with_signs)})
 def matmul_backward(a: Any, b: Any, dy: Any) -> Any:
     return dot(dy, b.T), dot(a.T, dy)
+
+
+@shipped(
+    {"x": "[M, K]", "w": "[N, K]", "bias": "[N]"},
+    {"M": 8, "K": 16, "N": 8},
+    "K M N",
+    _PRODUCT,
+    "M N",
+    summed="K",
+    batch="M",
+    probes=PRODUCTS,
+    real_sizes=real_sizes.PRODUCTS,
+)
+def linear(x: Any, w: Any, bias: Any) -> Any:
+    return dot(x, w.T) + bias
+
+
+@gradient_of(linear, "[M, N]", homogeneous={"dy": 1}, probes={"exact.cover": Probe(cover_with_signs)})
+def linear_backward(x: Any, w: Any, bias: Any, dy: Any) -> Any:
+    return dot(dy, w), dot(dy.T, x), dy.sum(axis=0)
+
+
+@shipped(
+    {"a": "[B, M, K]", "b": "[B, K, N]"},
+    {"B": 2, "M": 8, "K": 16, "N": 8},
+    "K M N",
+    _PRODUCT,
+    "B M N",
+    summed="K",
+    batch="M",
+    homogeneous={"a": 1, "b": 1},
+    real_sizes={"B": (1, 3, 32), "M": real_sizes.FEW_ROWS, "K": (32, 64, 80, 128, 1024), "N": (1, 64, 129)},
+)
+def bmm(a: Any, b: Any) -> Any:
+    return dot(a, b)
+
+
+@gradient_of(bmm, "[B, M, N]", homogeneous={"dy": 1})
+def bmm_backward(a: Any, b: Any, dy: Any) -> Any:
+    return dot(dy, b.mT), dot(a.mT, dy)
 
 
 def _linear_then_gelu(call: Callable[..., Any], a: Any, b: Any, bias: Any) -> Any:
@@ -90,6 +142,12 @@ def linear_gelu(a: Any, b: Any, bias: Any) -> Any:
     homogeneous={"x": 1, "w": 1},
     fitted=lambda sizes: sizes | {"h": min(sizes["h"], sizes["H"]), "w": min(sizes["w"], sizes["W"])},
     probes=PRODUCTS,
+    real_sizes={
+        "C": (1, 3, 16, 64),
+        "O": (1, 8, 64),
+        **dict.fromkeys("HW", (7, 14, 33)),
+        **dict.fromkeys("hw", (1, 3, 7)),
+    },
     since=1,
 )
 def conv2d(x: Any, w: Any) -> Any:

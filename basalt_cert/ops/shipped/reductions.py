@@ -9,6 +9,7 @@ from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.drafts import Probe
 from basalt_cert.ops.model import MAX_RANKS
 from basalt_cert.ops.shipped.define import gradient_of, rowwise, shipped
+from basalt_cert.ops.shipped.real_sizes import LOGITS
 from basalt_cert.ops.shipped.row_probes import SELECTIONS, SOFTMAXES, subnormal_exponentials
 from basalt_cert.ops.shipped.sum_probes import SUMS
 
@@ -31,13 +32,16 @@ def reduce_max(x: Any) -> Any:
     return x.max(axis=-1)
 
 
-@rowwise("reduces sums fuses", probes=SOFTMAXES, since=1)
+@rowwise("reduces sums fuses", probes=SOFTMAXES, real_sizes=LOGITS, since=1)
 def logsumexp(x: Any) -> Any:
     return primitives.logsumexp(x)
 
 
 @rowwise(
-    "reduces sums fuses", probes=SOFTMAXES | {"subnormal_results": Probe(subnormal_exponentials)}, since=1
+    "reduces sums fuses",
+    probes=SOFTMAXES | {"subnormal_results": Probe(subnormal_exponentials)},
+    real_sizes=LOGITS,
+    since=1,
 )
 def softmax(x: Any) -> Any:
     return primitives.softmax(x)
@@ -46,6 +50,16 @@ def softmax(x: Any) -> Any:
 @gradient_of(softmax, "[R, N]")
 def softmax_backward(x: Any, dy: Any) -> Any:
     return primitives.softmax_gradient(primitives.softmax(x), dy)
+
+
+@rowwise("reduces sums fuses", probes=SOFTMAXES, real_sizes=LOGITS)
+def log_softmax(x: Any) -> Any:
+    return primitives.log_softmax(x)
+
+
+@gradient_of(log_softmax, "[R, N]")
+def log_softmax_backward(x: Any, dy: Any) -> Any:
+    return dy - np.exp(primitives.log_softmax(x)) * dy.sum(axis=-1, keepdims=True)
 
 
 @shipped(

@@ -4,6 +4,7 @@ import numpy as np
 
 from basalt_cert.numerics.formats import FLOAT16, bits_of
 from basalt_cert.ops.drafts import Draft, Probes, Values, probe
+from basalt_cert.ops.model import Op
 from basalt_cert.ops.shipped.sum_probes import one_hot, smallest_normals, subnormals
 
 SOFTMAXES: Probes = {}
@@ -34,6 +35,25 @@ def cover_with_squares(draft: Draft) -> Values:
 def far_logits(draft: Draft) -> Values:
     """Logits so far above or below zero that exp overflows or underflows unless the maximum is taken off."""
     return {"x": LEVELS[draft.option] + 2 * draft.draws.normal(draft.shape("x"))}
+
+
+def extreme_levels(op: Op) -> list[str]:
+    """Signs and exponents. They pass the usual stand-ins for -Inf: -1e4, -5e4, -1e9 and -1e30."""
+    return ["-14", "-17", "-34", "-104", "17", "34"]
+
+
+def leader_and_others(draft: Draft, largest: float) -> tuple[float, float]:
+    """Two levels that no rounding can bring near each other."""
+    exponent = int(draft.option)
+    size = min(1.37 * 2.0 ** abs(exponent), 0.8 * largest)
+    return (-size, -1.2 * size) if exponent < 0 else (size, 0.8 * size)
+
+
+@probe("extreme_logits", SOFTMAXES, options=extreme_levels)
+def extreme_logits(draft: Draft) -> Values:
+    """Logits far below any finite stand-in for -Inf, or far above zero. One in each row leads."""
+    leader, others = leader_and_others(draft, draft.format.largest)
+    return {"x": np.where(one_hot(draft, draft.op.operand("x")) > 0, leader, others)}
 
 
 @probe("row_scales", SOFTMAXES)

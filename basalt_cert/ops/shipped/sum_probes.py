@@ -52,7 +52,7 @@ def passed_through(draft: Draft, name: str, values: Array, factor: float = 1.0) 
     if len(draft.op.reals) == 1:
         return as_terms(draft, values * one_hot(draft, operand))
     if name == "bias":
-        return {"a": np.zeros(draft.shape("a")), "bias": values[0]}
+        return {carrier(draft).name: np.zeros(draft.shape(carrier(draft).name)), "bias": values[0]}
     chosen = {o.name: draft.from_lanes(o, one_hot(draft, o) * factor) for o in draft.op.reals[:2]}
     zero_bias = {"bias": np.zeros(draft.shape("bias"))} if len(draft.op.reals) > 2 else {}
     return {**chosen, **zero_bias, name: draft.from_lanes(operand, values)}
@@ -88,8 +88,11 @@ def accumulator(draft: Draft) -> Values:
 def accumulator_from_factors(draft: Draft) -> Values:
     """The same terms as products, since no fp8 format has their range."""
     sizes, signs = np.zeros(draft.sizes["K"]), np.ones(draft.sizes["K"])
-    sizes[:32], sizes[[0, -1]], signs[-1] = 2.0**-5, 2.0**5, -1
-    return {"a": np.tile(sizes * signs, (draft.sizes["M"], 1)), "b": np.tile(sizes, (draft.sizes["N"], 1)).T}
+    bits = int(draft.option.rpartition(".")[2] or ACCUMULATOR_BITS)
+    small = 2.0 ** (11 - bits)
+    sizes[:32], sizes[[0, -1]], signs[-1] = 2.0 ** ((11 - bits) // 2), 2.0**5, -1
+    others = np.where(sizes == 2.0**5, sizes, small / sizes[1] * (sizes > 0))
+    return {"a": np.tile(sizes * signs, (draft.sizes["M"], 1)), "b": np.tile(others, (draft.sizes["N"], 1)).T}
 
 
 @probe("exact.input_width", SUMS, PRODUCTS, options=_reals)

@@ -61,8 +61,8 @@ class CupyMemory(Memory):
 
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     ops = ops_in(numpy_calls, forms) | ops_in(cupy_calls, forms)
-    # CuPy has no fp8, and its guide warns of gaps for bfloat16: `add.at` refuses it, `cumsum` does not compile
-    # for it, `var` takes it for an integer type, and cupyx does not know it.
+    # CuPy has no fp8, and its guide warns of gaps for bfloat16: `add.at` refuses it, `cumsum` does not
+    # compile for it, `var` takes it for an integer type, and cupyx does not know it.
     lacks = {("cast", dtype) for dtype in FP8_DTYPES}
     lacks |= {(op, "bfloat16") for op in ("scatter_add", "cumsum", "variance", "softmax", "logsumexp")}
     return Stack(CupyMemory(device), ops, DTYPES, library_versions(), lacks=frozenset(lacks))

@@ -8,14 +8,14 @@ from jax import numpy as jnp
 
 
 def in_mode(op: Any, mode: str) -> Any:
-    """Under jit, whatever is neither an array nor a float is static."""
+    """Under jit, whatever is not an array is static."""
 
     @cache
     def compiled(static: Any) -> Any:
         return jax.jit(op, static_argnums=static)
 
     def call(*args: Any) -> Any:
-        return compiled(tuple(n for n, arg in enumerate(args) if isinstance(arg, (int, str))))(*args)
+        return compiled(tuple(n for n, arg in enumerate(args) if isinstance(arg, (int, float, str))))(*args)
 
     return op if mode == "eager" else call
 
@@ -57,6 +57,20 @@ def attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
     return jax.nn.dot_product_attention(q, k, v, mask=None if mask is None else mask[None, None])[0].swapaxes(
         0, 1
     )
+
+
+def sdpa(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
+    # `is_causal` starts its mask at the first key, which is the same only for as many queries as keys.
+    ahead = k.shape[2] - q.shape[2]
+    mask = jnp.tri(q.shape[2], k.shape[2], ahead, bool)[None, None] if causal and ahead else None
+    q, k, v = (t.swapaxes(1, 2) for t in (q, k, v))
+    y = jax.nn.dot_product_attention(q, k, v, mask=mask, scale=scale, is_causal=causal and not ahead)
+    return y.swapaxes(1, 2)
+
+
+def max_pool(x: Any, size: int, stride: int, padding: int) -> Any:
+    around = ((0, 0), (0, 0), (padding, padding), (padding, padding))
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, size, size), (1, 1, stride, stride), around)
 
 
 def reduce_sum(x: Any) -> Any:
@@ -109,6 +123,58 @@ def gather(table: Any, index: Any) -> Any:
 
 def scatter_add(values: Any, index: Any, rows: int) -> Any:
     return jnp.zeros((rows, values.shape[1]), values.dtype).at[index].add(values)
+
+
+def bmm(a: Any, b: Any) -> Any:
+    return jax.lax.batch_matmul(a, b)
+
+
+def add(a: Any, b: Any) -> Any:
+    return jnp.add(a, b)
+
+
+def mul(a: Any, b: Any) -> Any:
+    return jnp.multiply(a, b)
+
+
+def silu(x: Any) -> Any:
+    return jax.nn.silu(x)
+
+
+def sigmoid(x: Any) -> Any:
+    return jax.nn.sigmoid(x)
+
+
+def tanh(x: Any) -> Any:
+    return jnp.tanh(x)
+
+
+def gelu_tanh(x: Any) -> Any:
+    return jax.nn.gelu(x, approximate=True)
+
+
+def log(x: Any) -> Any:
+    return jnp.log(x)
+
+
+def rsqrt(x: Any) -> Any:
+    return jax.lax.rsqrt(x)
+
+
+def log_softmax(x: Any) -> Any:
+    return jax.nn.log_softmax(x, axis=-1)
+
+
+def argmax(x: Any) -> Any:
+    return jnp.argmax(x, axis=-1)
+
+
+def topk(x: Any, k: int) -> Any:
+    return tuple(jax.lax.top_k(x, k))
+
+
+def matmul_int8(a: Any, b: Any) -> Any:
+    return jax.lax.dot(a, b, preferred_element_type=jnp.int32)
 
 
 @cache

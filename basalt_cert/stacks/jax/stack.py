@@ -123,5 +123,5 @@ def _lacks(attention: Callable[..., Any]) -> frozenset[tuple[str, str]]:
             attention(x, x, x, None)
         except (ValueError, RuntimeError) as error:
             if "not supported" in str(error):
-                lacks |= {("attention", dtype), ("attention_backward", dtype)}
+                lacks |= {(op + end, dtype) for op in ("attention", "sdpa") for end in ("", "_backward")}
     return frozenset(lacks)

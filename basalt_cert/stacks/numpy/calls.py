@@ -51,3 +51,31 @@ def scatter_add(values: Any, index: Any, rows: int) -> Any:
     sums = np.zeros_like(values, order="C", shape=(rows, values.shape[1]))
     np.add.at(sums, index, values)
     return sums
+
+
+def bmm(a: Any, b: Any) -> Any:
+    return a @ b
+
+
+def add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+def mul(a: Any, b: Any) -> Any:
+    return a * b
+
+
+def tanh(x: Any) -> Any:
+    return np.tanh(x)
+
+
+def log(x: Any) -> Any:
+    return np.log(x)
+
+
+def argmax(x: Any) -> Any:
+    return x.argmax(axis=-1)
+
+
+def matmul_int8(a: Any, b: Any) -> Any:
+    return np.matmul(a, b, dtype=np.int32)

@@ -34,9 +34,8 @@ class _ReusedOutput(DeviceKernels):
         super().__init__(runtime)
         self._kept: dict[object, Tensor] = {}
 
-    def result(self, op: str, args: Sequence[Any]) -> Tensor:
-        fresh = super().result(op, args)
-        return self._kept.setdefault((fresh.dtype, fresh.shape), fresh)
+    def results(self, op: str, args: Sequence[Any]) -> tuple[Tensor, ...]:
+        return tuple(self._kept.setdefault((y.dtype, y.shape), y) for y in super().results(op, args))
 
 
 class _UnawaitedCopy(DeviceKernels):

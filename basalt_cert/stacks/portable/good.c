@@ -1,4 +1,4 @@
-// The portable kernels: the `opencl` and `cuda` stacks, and Good in calibration.
+// The portable kernels: the `opencl` and `cuda` stacks, and Good in calibration. More follow in other files.
 // All arithmetic is float32, and a result is rounded to its dtype once.
 
 // ---- Products: one work group a square tile of the result.
@@ -34,6 +34,11 @@ KERNEL op_linear_gelu(TENSOR(y), TENSOR(a), TENSOR(b), TENSOR(bias), int tile) {
     if (inside) PUT(y, row * SIZE(y, 1) + column, gelu_of(sum + GET(bias, column, 0)));
 }
 
+KERNEL op_linear(TENSOR(y), TENSOR(a), TENSOR(b), TENSOR(bias), int tile) {
+    TILE_OF_PRODUCT;
+    if (inside) PUT(y, row * SIZE(y, 1) + column, sum + GET(bias, column, 0));
+}
+
 KERNEL op_conv2d(TENSOR(y), TENSOR(x), TENSOR(w)) {
     FOR_EACH_CELL(cell, y) {
         i64 left = cell % SIZE(y, 3), top = cell / SIZE(y, 3) % SIZE(y, 2);
@@ -44,30 +49,6 @@ KERNEL op_conv2d(TENSOR(y), TENSOR(x), TENSOR(w)) {
                 for (i64 j = 0; j < SIZE(w, 3); j++)
                     sum += GET4(x, image, c, top + i, left + j) * GET4(w, filter, c, i, j);
         PUT(y, cell, sum);
-    }
-}
-
-// Online softmax, one work item a query. `sums` is float32 scratch with the shape of the result.
-KERNEL op_attention(TENSOR(y), TENSOR(q), TENSOR(k), TENSOR(v), TENSOR(mask), GLOBAL float *sums) {
-    i64 depth = SIZE(q, 2);
-    float scale = rsqrtf((float)depth);
-    FOR_EACH(query, SIZE(q, 0) * SIZE(q, 1)) {
-        i64 head = query / SIZE(q, 1), s = query % SIZE(q, 1);
-        GLOBAL float *mine = sums + query * depth;
-        float peak = MINUS_INF, total = 0;
-        for (i64 t = 0; t < SIZE(k, 1); t++) {
-            if (!mask[AT(mask, s, t)]) continue;
-            float score = 0;
-            for (i64 d = 0; d < depth; d++) score += GET4(q, head, s, d, 0) * GET4(k, head, t, d, 0);
-            score *= scale;
-            if (score == MINUS_INF) continue;
-            float fade = score > peak ? expf(peak - score) : 1.0f;
-            peak = fmaxf(peak, score);
-            float weight = expf(score - peak);
-            total = total * fade + weight;
-            for (i64 d = 0; d < depth; d++) mine[d] = mine[d] * fade + weight * GET4(v, head, t, d, 0);
-        }
-        for (i64 d = 0; d < depth; d++) PUT(y, query * depth + d, total == 0 ? 0 : mine[d] / total);
     }
 }
 
@@ -125,15 +106,14 @@ KERNEL op_reduce_sum(TENSOR(y), TENSOR(x)) {
 // Floats as integers of the same order, with NaN on top. It is its own inverse.
 FUNCTION int ordered(int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; }
 
+FUNCTION int rank_of(float x) { return ordered(is_nan(x) ? NAN_BITS : float_bits(x)); }
+
 KERNEL op_reduce_max(TENSOR(y), TENSOR(x)) {
     SHARED int top;
     int mine = ordered(SIGN | INF_BITS);
     if (LANE == 0) top = mine;
     BARRIER;
-    FOR_MY_COLUMNS(j, x) {
-        float value = GET(x, GROUP, j);
-        mine = max(mine, ordered(is_nan(value) ? NAN_BITS : float_bits(value)));
-    }
+    FOR_MY_COLUMNS(j, x) mine = max(mine, rank_of(GET(x, GROUP, j)));
     atomicMax(&top, mine);
     BARRIER;
     if (LANE == 0) PUT(y, GROUP, from_bits((uint)ordered(top)));
@@ -155,6 +135,19 @@ KERNEL op_softmax(TENSOR(y), TENSOR(x)) {
     SHARED float lanes[MAX_LANES];
     float peak = row_peak(x, x_view, lanes), total = row_sum_exp(x, x_view, peak, lanes);
     FOR_MY_COLUMNS(j, x) PUT(y, GROUP * SIZE(x, 1) + j, expf(GET(x, GROUP, j) - peak) / total);
+}
+
+KERNEL op_log_softmax(TENSOR(y), TENSOR(x)) {
+    SHARED float lanes[MAX_LANES];
+    float peak = row_peak(x, x_view, lanes), log_total = logf(row_sum_exp(x, x_view, peak, lanes));
+    FOR_MY_COLUMNS(j, x) PUT(y, GROUP * SIZE(x, 1) + j, GET(x, GROUP, j) - peak - log_total);
+}
+
+KERNEL op_cross_entropy(TENSOR(y), TENSOR(x), TENSOR(target), int ignore_index) {
+    SHARED float lanes[MAX_LANES];
+    float peak = row_peak(x, x_view, lanes), log_total = logf(row_sum_exp(x, x_view, peak, lanes));
+    i64 wanted = INDEX(target, GROUP);
+    if (LANE == 0) PUT(y, GROUP, wanted == ignore_index ? 0 : log_total - (GET(x, GROUP, wanted) - peak));
 }
 
 KERNEL op_layernorm(TENSOR(y), TENSOR(x), TENSOR(weight), TENSOR(bias), float eps) {

@@ -1,7 +1,7 @@
 """Launches the kernels of good.c on a CUDA or OpenCL runtime."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,36 +9,21 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.devices.model import Runtime
+from basalt_cert.stacks.portable.results import PORTABLE_OPS, results_of
 from basalt_cert.stacks.portable.tensor import Tensor, poisoned
 
 GROUP_SIZES = (16, 64, 256)  # squares, so that each is also a tile of matmul
 DEFAULT_GROUP = 64
 _ROW_KERNELS = (
-    "reduce_sum",
-    "reduce_max",
-    "variance",
-    "logsumexp",
-    "softmax",
-    "layernorm",
-    "rmsnorm",
-    "cumsum",
+    *("reduce_sum", "reduce_max", "variance", "logsumexp", "softmax", "log_softmax", "cross_entropy"),
+    *("layernorm", "rmsnorm", "cumsum"),
 )
-# The shape of each op's result, from those of its arguments.
-_RESULT_SHAPES: dict[str, Callable[..., tuple[int, ...]]] = {
-    **dict.fromkeys(("matmul", "linear_gelu"), lambda a, b, *_: (a[0], b[1])),
-    "conv2d": lambda x, w: (x[0], w[0], x[2] - w[2] + 1, x[3] - w[3] + 1),
-    **dict.fromkeys(("reduce_sum", "reduce_max", "variance", "logsumexp"), lambda x: x[:1]),
-    **dict.fromkeys(("attention", "softmax", "layernorm", "rmsnorm", "cumsum"), lambda x, *_: x),
-    **dict.fromkeys(("relu", "gelu", "exp", "cast", "all_reduce"), lambda x, *_: x),
-    "transpose": lambda x: x[::-1],
-    "gather": lambda table, index: (index[0], table[1]),
-    "scatter_add": lambda values, index, rows: (rows, values[1]),
-}
-PORTABLE_OPS = tuple(_RESULT_SHAPES)
+_MORE_FILES = {"good.c": ("attention.c", "layers.c", "quantised.c")}
 
 
 def source(name: str) -> str:
-    return "".join((Path(__file__).parent / part).read_text(encoding="utf-8") for part in ("prelude.h", name))
+    parts = ("prelude.h", name, *_MORE_FILES.get(name, ()))
+    return "".join((Path(__file__).parent / part).read_text(encoding="utf-8") for part in parts)
 
 
 @cache
@@ -53,6 +38,10 @@ def group_limit(runtime: Runtime) -> int:
     return min(runtime.max_group, *limits)
 
 
+def _by_value(arg: Any) -> Any:
+    return arg if isinstance(arg, Tensor) else np.float32(arg) if isinstance(arg, float) else np.int32(arg)
+
+
 def kernel_args(args: Sequence[Any]) -> list[Any]:
     return [part for arg in args for part in (arg.kernel_args() if isinstance(arg, Tensor) else [arg])]
 
@@ -64,33 +53,37 @@ class DeviceKernels:
         self.schedules = {f"group{size}": size for size in fitting}
         self._default_group = min(DEFAULT_GROUP, fitting[-1])
 
-    def run(self, name: str, *args: Any, schedule: str | None = None) -> Tensor:
-        group = self.schedules.get(schedule or "", self._default_group)
-        y = self.result(name, args)
-        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    def run(self, name: str, *args: Any, schedule: str | None = None) -> tuple[Tensor, ...]:
+        group, results = self.schedules.get(schedule or "", self._default_group), self.results(name, args)
+        y, given = (
+            results[0],
+            [_by_value(arg) for arg in args if arg is not None and not isinstance(arg, str)],
+        )
         match name:
-            case "matmul" | "linear_gelu":
-                tile = math.isqrt(group)
+            case "matmul" | "linear_gelu" | "linear":
+                given[1], tile = given[1].transposed() if name == "linear" else given[1], math.isqrt(group)
                 tiles = math.ceil(y.shape[0] / tile) * math.ceil(y.shape[1] / tile)
-                self.launch(name, tiles * group, group, [y, *tensors, np.int32(tile)])
-            case "attention":
-                mask = [] if len(tensors) == 4 else [self._all_true()]
-                self.launch(name, y.shape[0] * y.shape[1], group, [y, *tensors, *mask, self._zeros(y.size)])
+                self.launch(name, tiles * group, group, [y, *given, np.int32(tile)])
+            case "attention" | "sdpa" | "paged_attention":
+                mask = [self._all_true()] if args[3] is None else []
+                self.launch(name, y.size // y.shape[-1], group, [y, *given, *mask, self._zeros(y.size)])
+            case "add" | "mul":
+                self.launch(name, y.size, group, [y, *(arg.broadcast_to(y.shape) for arg in args)])
+            case "groupnorm":
+                self.launch(name, y.shape[0] * args[1] * group, group, [y, *given])
             case "gather":
-                self._indexed(name, y.size, group, [y, *tensors])
+                self._indexed(name, y.size, group, [y, *given])
             case "scatter_add":
-                self._indexed(name, y.shape[1], group, [y, *tensors], self._zeros(y.size))
+                self._indexed(name, y.shape[1], group, [y, *given[:2]], self._zeros(y.size))
             case "all_reduce":
                 self._all_reduce(y, args[0], group)
             case _:
-                eps = [np.float32(args[-1])] if isinstance(args[-1], float) else []
-                items = args[0].shape[0] * group if name in _ROW_KERNELS else y.size
-                self.launch(name, items, group, [y, *tensors, *eps])
-        return y
+                items = args[0].shape[0] * group if name in _ROW_KERNELS else results[-1].size
+                self.launch(name, items, group, [*results, *given])
+        return results
 
-    def result(self, op: str, args: Sequence[Any]) -> Tensor:
-        shape = _RESULT_SHAPES[op](*(getattr(arg, "shape", arg) for arg in args))
-        return poisoned(self.runtime, shape, args[-1] if op == "cast" else args[0].dtype)
+    def results(self, op: str, args: Sequence[Any]) -> tuple[Tensor, ...]:
+        return tuple(poisoned(self.runtime, shape, dtype) for shape, dtype in results_of(op, args))
 
     def launch(self, op: str, items: int, group: int, args: Sequence[Any], queue: int = 0) -> None:
         self.enqueue("good.c", f"op_{op}", items, group, args, queue)

@@ -21,6 +21,7 @@
 #define rsqrtf rsqrt
 #define fabsf fabs
 #define fmaxf fmax
+#define powf pow
 #define rintf rint
 #define ldexpf ldexp
 #define float_bits as_uint
@@ -97,8 +98,14 @@ FUNCTION uchar to_fp8(float x, int fraction_bits, int min_exponent, uint beyond)
     return sign | min(((uint)(exponent - min_exponent) << fraction_bits) + steps, beyond);
 }
 
+FUNCTION float from_e4m3(uchar code) {
+    int exponent = code >> 3 & 15, steps = (code & 7) + (exponent ? 8 : 0);
+    float size = (code & 0x7f) == 0x7f ? from_bits(NAN_BITS) : steps * from_bits((uint)(max(exponent, 1) + 117) << 23);
+    return code & 0x80 ? -size : size;
+}
+
 // The format is an argument and not a macro: one program serves every dtype, and builds are slow.
-enum { FLOAT32, FLOAT16, BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2 };
+enum { FLOAT32, FLOAT16, BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, UINT8 };
 
 // A strided tensor inside a buffer. The offset and the strides count elements.
 typedef struct {
@@ -131,9 +138,12 @@ FUNCTION void move(GLOBAL uchar *to, i64 at, GLOBAL const uchar *from, i64 from_
 #define GET(t, i, j) load(t, FORMAT(t), AT(t, i, j))
 #define GET4(t, i, j, k, l) load(t, FORMAT(t), AT4(t, i, j, k, l))
 #define INDEX(t, i) ((GLOBAL const i64 *)t)[AT(t, i, 0)]
+#define INT32(t, i, j) ((GLOBAL const int *)t)[AT(t, i, j)]
+#define BYTE(t, i, j) (FORMAT(t) == UINT8 ? (int)t[AT(t, i, j)] : (t[AT(t, i, j)] ^ 0x80) - 0x80)
 // Results are dense, so one flat position names a cell.
 #define PUT(t, cell, x) store(t, FORMAT(t), t##_view.offset + (cell), x)
 
+#define PUT_AS(type, t, cell, x) ((GLOBAL type *)t)[t##_view.offset + (cell)] = (x)
 // Shares out 0..count-1 among all work items, whatever the launch.
 #define FOR_EACH(i, count) for (i64 i = GROUP * LANES + LANE; i < (count); i += GROUPS * LANES)
 #define FOR_EACH_CELL(cell, t) FOR_EACH(cell, SIZE(t, 0) * SIZE(t, 1) * SIZE(t, 2) * SIZE(t, 3))

@@ -11,7 +11,8 @@ from basalt_cert.devices.model import Device, Runtime
 from basalt_cert.numerics.formats import DTYPES, Array
 from basalt_cert.stacks.model import Forms, Memory, Stack, StackSpec, Window, require_type
 from basalt_cert.stacks.portable import FAST_MATH, bad, wrapped
-from basalt_cert.stacks.portable.launches import PORTABLE_OPS, DeviceKernels
+from basalt_cert.stacks.portable.launches import DeviceKernels
+from basalt_cert.stacks.portable.results import PORTABLE_OPS
 from basalt_cert.stacks.portable.tensor import Tensor, poisoned, read_result
 
 

@@ -1,7 +1,7 @@
 """A strided tensor in a device buffer, as the kernels' `View` describes it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from basalt_cert.devices.model import Runtime
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
 
 GUARD = 512  # elements on either side of a buffer; enough to keep the alignment of a sub-buffer
-_FORMAT_CODES = {name: code for code, name in enumerate(DTYPES + FP8_DTYPES)}
+_FORMAT_CODES = {name: code for code, name in enumerate((*DTYPES, *FP8_DTYPES, "uint8"))}
 _VIEW = np.dtype([("words", np.int64, (10,))])
 
 
@@ -29,6 +29,13 @@ class Tensor:
     @property
     def itemsize(self) -> int:
         return storage(self.dtype).itemsize
+
+    def transposed(self) -> "Tensor":
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> "Tensor":
+        strides = [stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True)]
+        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
 
     def kernel_args(self) -> tuple[Any, Array]:
         unused = 4 - len(self.shape)

@@ -117,6 +117,107 @@ def scatter_add(values: Any, index: Any, rows: int) -> Any:
     return values.new_zeros(rows, values.shape[1]).index_put_((index,), values, accumulate=True)
 
 
+def linear(x: Any, w: Any, bias: Any) -> Any:
+    return functional.linear(x, w, bias)
+
+
+def bmm(a: Any, b: Any) -> Any:
+    return torch.bmm(a, b)
+
+
+def sdpa(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
+    # `is_causal` starts its mask at the first key, which is the same only for as many queries as keys.
+    ahead = k.shape[2] - q.shape[2]
+    mask = q.new_ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(ahead) if causal and ahead else None
+    options = {"is_causal": causal and not ahead, "scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
+    return functional.scaled_dot_product_attention(q, k, v, mask, **options)
+
+
+def add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+def mul(a: Any, b: Any) -> Any:
+    return a * b
+
+
+def silu(x: Any) -> Any:
+    return functional.silu(x)
+
+
+def sigmoid(x: Any) -> Any:
+    return torch.sigmoid(x)
+
+
+def tanh(x: Any) -> Any:
+    return torch.tanh(x)
+
+
+def gelu_tanh(x: Any) -> Any:
+    return functional.gelu(x, approximate="tanh")
+
+
+def log(x: Any) -> Any:
+    return torch.log(x)
+
+
+def rsqrt(x: Any) -> Any:
+    return torch.rsqrt(x)
+
+
+def log_softmax(x: Any) -> Any:
+    return torch.log_softmax(x, dim=-1)
+
+
+def cross_entropy(logits: Any, target: Any, ignore_index: int) -> Any:
+    return functional.cross_entropy(logits, target, ignore_index=ignore_index, reduction="none")
+
+
+def argmax(x: Any) -> Any:
+    return torch.argmax(x, dim=-1)
+
+
+def topk(x: Any, k: int) -> Any:
+    return tuple(torch.topk(x, k))
+
+
+def conv(x: Any, w: Any, bias: Any, stride: int, padding: int, dilation: int, groups: int) -> Any:
+    return functional.conv2d(x, w, bias, stride, padding, dilation, groups)
+
+
+def max_pool(x: Any, size: int, stride: int, padding: int) -> Any:
+    return functional.max_pool2d(x, size, stride, padding)
+
+
+def avg_pool(x: Any, size: int, stride: int, padding: int) -> Any:
+    return functional.avg_pool2d(x, size, stride, padding)
+
+
+def groupnorm(x: Any, groups: int, weight: Any, bias: Any, eps: float) -> Any:
+    return torch.group_norm(x, groups, weight, bias, eps)
+
+
+def matmul_int8(a: Any, b: Any) -> Any:
+    return torch._int_mm(a.contiguous(), b.t().contiguous().t())
+
+
+def matmul_int4(x: Any, q: Any, scales: Any) -> Any:
+    packed = torch._convert_weight_to_int4pack_for_cpu((q.t() + 8).int().contiguous(), 1)
+    scales_and_zeros = torch.stack([scales, torch.zeros_like(scales)], -1).contiguous()
+    return torch._weight_int4pack_mm_for_cpu(x.contiguous(), packed, len(q) // len(scales), scales_and_zeros)
+
+
+def adamw(
+    p: Any, g: Any, m: Any, v: Any, step: int, lr: float, beta1: float, beta2: float, eps: float, decay: float
+) -> Any:
+    """The kernel behind `AdamW(fused=True)`. It works in place, so on copies."""
+    p, g, m, v = (each.clone(memory_format=torch.contiguous_format) for each in (p, g, m, v))
+    settings = {"lr": lr, "beta1": beta1, "beta2": beta2, "eps": eps, "weight_decay": decay}
+    steps = torch.tensor(float(step), device=p.device)
+    torch._fused_adamw_([p], [g], [m], [v], [], [steps], **settings, amsgrad=False, maximize=False)
+    return p, m, v
+
+
 @cache
 def gloo_ranks(count: int) -> Any:
     """That many ranks of one gloo group, joined over loopback. They are threads, which gloo cannot tell."""

@@ -11,6 +11,8 @@ from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, describe
 from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
+from basalt_cert.ops.axes import Allowed
+from basalt_cert.ops.domain import Domain
 from basalt_cert.ops.model import MAX_RANKS
 from basalt_cert.stacks.model import (
     THREAD_SCHEDULES,
@@ -146,6 +148,14 @@ def _lacks(memory: TorchMemory) -> frozenset[tuple[str, str]]:
     return frozenset(lacks)
 
 
+def _domains(memory: TorchMemory) -> dict[str, Domain]:
+    """What the quantised products say that they need, in their own error messages."""
+    if memory.on_host:
+        return {"matmul_int4": Domain({"N": Allowed(multiple_of=16)})}
+    tiles = {"M": Allowed(min=17), "K": Allowed(multiple_of=8), "N": Allowed(multiple_of=8)}
+    return {"matmul_int8": Domain(tiles, {"a": ("int8",)})}
+
+
 def _switched_on(memory: TorchMemory) -> tuple[Declaration, ...]:
     """What PyTorch itself says that it may do in this process."""
     if memory.device.type == "cuda" and getattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", False):
@@ -165,6 +175,8 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
         del ops["linear_gelu"]
     if not (ranks := _ranks(memory)):
         del ops["all_reduce"]
+    if not memory.on_host:
+        del ops["matmul_int4"]
     ops |= gradients(ops, calls.backward, forms)
     versions = {"torch": str(torch.__version__)}
     if memory.on_host:
@@ -176,6 +188,7 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     elif memory.device.type == "cuda":
         versions["built for"] = str(torch.version.cuda or torch.version.hip)
     schedules = dict.fromkeys(ops, tuple(THREAD_SCHEDULES)) if memory.on_host else {}
+    declared, lacks = _switched_on(memory), _lacks(memory)
     return Stack(
-        memory, ops, DTYPES + FP8_DTYPES, versions, _switched_on(memory), schedules, _lacks(memory), ranks
+        memory, ops, DTYPES + FP8_DTYPES, versions, declared, schedules, lacks, ranks, _domains(memory)
     )

@@ -72,6 +72,15 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return dict(decomposition_table)
 
 
+@cache
+def _is_composite(op: Any) -> bool:
+    """Whether it is nothing but calls of other ops. Only the steps of a decomposition arrive in that form."""
+    keys = torch._C.DispatchKey
+    return op.has_kernel_for_dispatch_key(keys.CompositeImplicitAutograd) and not any(
+        map(op.has_kernel_for_dispatch_key, (keys.CPU, keys.CUDA))
+    )
+
+
 class Shadows(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
@@ -114,6 +123,9 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         options, name = options or {}, op.overloadpacket.__name__
         if name == "lift_fresh" and args[0].is_floating_point():  # torch.tensor(0.1)
             self.write(args[0], constant(to_array(args[0]), dtype_name(args[0].dtype)))
+        if _is_composite(op):  # Such as `to` and `reshape`, which count as views and yet may copy.
+            with self:
+                return op.decompose(*args, **options)
         if op.is_view or name in _ALIASES or torch.Tag.inplace_view in op.tags:
             return op(*args, **options)
         if name == "_local_scalar_dense":
