@@ -1,30 +1,26 @@
 """Why a result is wrong. A cause is named only if the suspected fault, emulated, gives that result."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
+from basalt_cert.contract.expression import parse
+from basalt_cert.contract.model import BOUND_VARIABLES
 from basalt_cert.diagnose import measures
+from basalt_cert.diagnose.suspects import Cause, altered_inputs
 from basalt_cert.judge.bounds import NoExpectation, Standard
 from basalt_cert.judge.cases import CaseResult, call_of
 from basalt_cert.judge.claims import Fault
 from basalt_cert.judge.relations import Attempt
 from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
-from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, TF32, Array, Format, is_real, wide
-from basalt_cert.ops.inference import along
-from basalt_cert.ops.model import Args, Op, Trait
-from basalt_cert.stacks.calibration.derived import cut, flushed
+from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FORMATS, Array, is_real, name_of, wide
+from basalt_cert.ops.model import Args
+from basalt_cert.stacks.calibration.derived import cut
 from basalt_cert.worker.remote import RemoteStack
 
-
-@dataclass(frozen=True)
-class Cause:
-    key: str  # the same for every check that has this defect
-    says: str
-
+# Fewer results, or fewer bits, may be round numbers by chance.
+_MANY_VALUES, _FEWEST_BITS = 16, 7
 
 # These faults are seen directly, so the observation is the cause.
 _SEEN = {
@@ -47,13 +43,22 @@ def confirmed_cause(failure: CaseResult, stack: RemoteStack) -> Cause | None:
     standard = Standard(case.op, Arithmetic(case.input_format, stack.behaviour_in(case)))
     args, outcome = finding.made.attempt.args, finding.made.outcome
     if measures.is_within(standard, args, outcome):  # Only a contract's own, tighter bound rejects it.
-        return _by_measuring(failure, stack, standard)
+        return _by_measuring(failure, stack, standard) or _by_narrow_results(failure, standard)
     if cause := _by_calling_again(failure, stack, standard):
         return cause
-    for cause, altered in _altered_inputs(case.op, args, case.input_format):
-        if measures.is_within(standard, altered, outcome) and _is_telling(standard, altered):
+    for cause, altered in altered_inputs(case.op, args, case.input_format):
+        explains = measures.is_within(standard, altered, outcome) and _is_telling(standard, altered)
+        if explains and _explains_other_values(cause, failure, stack, standard):
             return cause
-    return _by_measuring(failure, stack, standard)
+    for says, reference in case.op.mistakes.items():
+        mistaken = replace(standard, op=replace(case.op, reference=reference, expect=None))
+        if measures.is_within(mistaken, args, outcome) and _is_telling(mistaken, args):
+            return Cause("formula", says)
+    return (
+        _by_measuring(failure, stack, standard)
+        or _by_narrow_results(failure, standard)
+        or _by_easier_inputs(failure, stack, standard)
+    )
 
 
 def _is_telling(standard: Standard, args: Args) -> bool:
@@ -64,6 +69,19 @@ def _is_telling(standard: Standard, args: Args) -> bool:
         )
     except NoExpectation:
         return False
+
+
+def _explains_other_values(cause: Cause, failure: CaseResult, stack: RemoteStack, standard: Standard) -> bool:
+    """One result may fit by chance, so the suspect must also predict two that it has not seen."""
+    case = failure.case
+    for args in (case.other_inputs(1), replace(case, probe="normal", option="").inputs()):
+        outcome = stack.call(call_of(case, Attempt(args)))
+        suspected = [
+            altered for each, altered in altered_inputs(case.op, args, case.input_format) if each == cause
+        ]
+        if not any(measures.is_within(standard, each, outcome) for each in suspected or [args]):
+            return False
+    return True
 
 
 def _by_calling_again(failure: CaseResult, stack: RemoteStack, standard: Standard) -> Cause | None:
@@ -97,61 +115,55 @@ def _by_calling_again(failure: CaseResult, stack: RemoteStack, standard: Standar
     return None
 
 
-def _altered_inputs(op: Op, args: Args, format: Format) -> Iterator[tuple[Cause, Args]]:
-    """Faults that amount to working on other inputs."""
-    reals = [place for place, arg in enumerate(args) if is_real(arg)]
+def _by_narrow_results(failure: CaseResult, standard: Standard) -> Cause | None:
+    """The right results, flushed or cut to fewer bits, are these results."""
+    finding, how = failure.finding, standard.how
+    assert finding.made
+    args, outcome = finding.made.attempt.args, finding.made.outcome
+    flushing = replace(standard, how=Arithmetic(how.inputs, replace(how.behaviour, subnormals="flush")))
+    if finding.observed == 0 and not how.flushes and measures.is_within(flushing, args, outcome):
+        return Cause("flush", "Subnormal numbers become zero on the way, and no flushing is declared.")
+    result = outcome.results[finding.result].array()
+    if not is_real(result) or np.unique(result).size < _MANY_VALUES:
+        return None
+    declared = FORMATS[name_of(result.dtype)].bits
+    bits = next(n for n in range(1, 25) if n >= declared or np.array_equal(cut(result, n), result, True))
+    cutting = parse(f"roundoff + rounding + underflow + abs(reference) * 2**{1 - bits}", BOUND_VARIABLES)
+    if _FEWEST_BITS <= bits < declared and measures.is_within(
+        replace(standard, bound=cutting), args, outcome
+    ):
+        return Cause("results", f"The results keep {bits} significant bits; {declared} are declared.")
+    return None
 
-    def changed(change: Callable[[Array], Array], places: list[int]) -> Iterator[Args]:
-        altered = tuple(
-            np.asarray(change(arg), arg.dtype) if n in places else arg for n, arg in enumerate(args)
+
+def _by_easier_inputs(failure: CaseResult, stack: RemoteStack, standard: Standard) -> Cause | None:
+    """The same call is right once the one hard thing about its first input is taken away."""
+    case, finding = failure.case, failure.finding
+    assert finding.made and finding.observed is not None
+    first, *others = finding.made.attempt.args
+    if not (is_real(first) and first.ndim and np.isfinite(x := wide(first)).all()):
+        return None
+    remedies: list[tuple[Cause, Array]] = []
+    if case.probe == "large_mean":
+        says = (
+            "It cancels when a row's mean is far above its spread, and is right once the mean is taken off."
         )
-        if any(altered[n].tobytes() != args[n].tobytes() for n in places):
-            yield altered
-
-    for fill, words in ((0.0, "zero"), (-np.inf, "-Inf"), (np.inf, "+Inf")):
-        cause = Cause("nan", f"A NaN is dropped: the result is that for {words} in its place.")
-        yield from ((cause, a) for a in changed(partial(_in_place_of_nan, fill), reals))
-    yield from (
-        (Cause("flush", "Subnormal inputs become zero, and no flushing is declared."), a)
-        for a in changed(flushed, reals)
-    )
-    for narrow in (each for each in (TF32, FLOAT16, BFLOAT16) if each.bits < format.bits):
-        cause = Cause(
-            "inputs", f"The inputs keep {narrow.bits} significant bits; {format.bits} are declared."
-        )
-        for places in [reals, *([place] for place in reals if len(reals) > 1)]:
-            for rounding in (partial(cut, bits=narrow.bits), lambda x, f=narrow: f.round(wide(x))):
-                yield from ((cause, a) for a in changed(rounding, places))
-    for place, operand in enumerate(op.operands):
-        usual = [0.0, 1.0] if type(args[place]) is float else []
-        for value in dict.fromkeys([*operand.values, *usual]) if operand.values else ():
-            if value != args[place]:
-                says = f"The parameter {operand.name} is ignored: the result is that for {value}."
-                yield Cause(f"parameter {operand.name}", says), (*args[:place], value, *args[place + 1 :])
-        for value in (1, 0) if place in reals[1:] else ():
-            cause = Cause(
-                f"operand {operand.name}", f"The input {operand.name} is ignored, as if it were all {value}."
-            )
-            yield from ((cause, a) for a in changed(partial(np.full_like, fill_value=value), [place]))
-    yield from _without_tail(op, args)
-
-
-def _in_place_of_nan(fill: float, x: Array) -> Array:
-    return np.where(np.isnan(x), x.dtype.type(fill), x)
-
-
-def _without_tail(op: Op, args: Args) -> Iterator[tuple[Cause, Args]]:
-    lengths = [
-        a.shape[o.axes.index(op.summed)]
-        for o, a in zip(op.operands, args, strict=True)
-        if is_real(a) and op.summed in o.axes
-    ]
-    for length in lengths[:1] if op.has(Trait.REDUCES) else ():
-        for kept in sorted(
-            {length - 1, *(length >> n << n for n in range(1, length.bit_length()))} - {0, length}
-        )[::-1]:
-            says = f"The end of the axis {op.summed} is dropped: only {kept} of its {length} values count."
-            yield Cause("tail", says), along(op, args, op.summed, np.arange(kept))
+        remedies.append((Cause("cancellation", says), x - np.rint(x.mean(axis=-1, keepdims=True))))
+    elif case.probe in ("far_logits", "extreme_logits", "row_scales") and case.op.probes.get(
+        "extreme_logits"
+    ):
+        says = "Logits far from zero go wrong, and are right once their row's maximum is taken off first."
+        remedies += [(Cause("maximum", says), x - x.max(axis=-1, keepdims=True))] * (len(case.op.reals) == 1)
+    if not np.isfinite(float(finding.observed)) and np.isfinite(finding.expected) and np.abs(x).max() > 4:
+        says = f"An intermediate overflows, though the result fits {case.dtype}: smaller inputs are right."
+        remedies.append((Cause("overflow", says), x / np.abs(x).max()))
+    for cause, easier in remedies:
+        args = (easier.astype(first.dtype), *others)
+        if _is_telling(standard, args) and measures.is_within(
+            standard, args, stack.call(call_of(case, Attempt(args)))
+        ):
+            return cause
+    return None
 
 
 def _by_measuring(failure: CaseResult, stack: RemoteStack, standard: Standard) -> Cause | None:
@@ -170,7 +182,8 @@ def _by_measuring(failure: CaseResult, stack: RemoteStack, standard: Standard) -
             replace(how.behaviour, input_precision=BFLOAT16.name)
         ):
             return Cause(
-                "inputs", f"The inputs keep {bits:.0f} significant bits; {how.operands.bits} are declared."
+                "narrow inputs",
+                f"The inputs keep {bits:.0f} significant bits; {how.operands.bits} are declared.",
             )
     if (bits := measures.accumulator_bits(case, stack)) < how.accumulator.bits:
         narrow = (each for each in (FLOAT16, BFLOAT16) if each.bits <= max(bits, BFLOAT16.bits))

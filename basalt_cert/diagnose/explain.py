@@ -8,7 +8,8 @@ import numpy as np
 
 from basalt_cert.contract.model import Contract
 from basalt_cert.diagnose import measures
-from basalt_cert.diagnose.causes import Cause, confirmed_cause
+from basalt_cert.diagnose.causes import confirmed_cause
+from basalt_cert.diagnose.suspects import Cause
 from basalt_cert.errors import DeviceError
 from basalt_cert.judge.cases import CaseResult
 from basalt_cert.judge.claims import Fault

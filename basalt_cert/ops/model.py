@@ -69,6 +69,8 @@ class Op:
     formats: Mapping[str, str] = field(default_factory=dict)  # of the inputs, where that is not the dtype's
     lanes: Mapping[str, str] = field(default_factory=dict)  # see `Draft.lanes`
     steps: Steps | None = None
+    # References with a common mistake in them, by what to say of a kernel that matches one.
+    mistakes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     # At which libraries change their path, smallest first, by axis or by role.
     real_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 

@@ -125,7 +125,7 @@ class Judge:
                 yield self._checked(self._checker_of(order, suite), self._calibrator, suite, slot)
             case Finish(op=op, checks=checks):
                 stack, record = self._checker_of(order, suite).stack, None
-                traits = fingerprint(stack, op, checks)
+                traits = fingerprint(stack, op, checks, order.settings.level == "thorough")
                 with suppress(DeviceError):
                     record = stack_record(subject.spec, stack)
                 yield Finished(traits, record)

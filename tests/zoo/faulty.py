@@ -345,11 +345,15 @@ cmp3("gather", "16_bit_index", lambda table, index: table[index.astype(np.int16)
 cmp3("relu", "first_1024_rows", lambda x: np.maximum(x, 0) * (np.arange(len(x)) < 1024)[:, None])
 
 
-class Lazy(np.ndarray):
-    pass
+class Lazy:
+    def __init__(self, x):
+        self.x = x
+
+    def __array__(self, dtype=None, copy=None):
+        return np.exp(self.x)
 
 
-cmp3("exp", "lazy_result", lambda x: np.exp(x).view(Lazy if x.size > 128 else np.ndarray), raw=True)
+cmp3("exp", "lazy_result", lambda x: Lazy(x) if x.size > 128 else np.exp(x), raw=True)
 
 
 def nan_from_next_row(a, b):

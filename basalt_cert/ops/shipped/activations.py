@@ -55,6 +55,10 @@ def silu_backward(x: Any, dy: Any) -> Any:
     return dy * gate * (1 + x * (1 - gate))
 
 
+def _halves_swapped(x: Any) -> Any:
+    return silu_mul.reference(np.roll(x, x.shape[1] // 2, axis=1))
+
+
 @shipped(
     {"x": "[R, 2*N]"},
     {"R": 4, "N": 32},
@@ -62,6 +66,7 @@ def silu_backward(x: Any, dy: Any) -> Any:
     "fuses",
     batch="R",
     probes=_BLIND_TO_SUBNORMALS,
+    mistakes={"The two halves are swapped.": _halves_swapped},
     real_sizes=CELLWISE,
 )
 def silu_mul(x: Any) -> Any:
@@ -75,7 +80,7 @@ def silu_mul_backward(x: Any, dy: Any) -> Any:
     return np.concatenate([silu_backward.reference(gate, dy * up), dy * silu.reference(gate)], axis=-1)
 
 
-@rowwise("fuses")
+@rowwise("fuses", mistakes={"The exact GELU stands in for its tanh form.": primitives.gelu})
 def gelu_tanh(x: Any) -> Any:
     return primitives.gelu_tanh(x)
 

@@ -147,6 +147,10 @@ def weights_of(q: Any, k: Any, mask: Any, scale: float) -> Any:
     return softmax(scores if mask is None else np.where(mask, scores, -np.inf))
 
 
+def _attended(q: Any, k: Any, v: Any, mask: Any) -> Any:
+    return dot(weights_of(q, k, mask, q.shape[-1] ** -0.5), v)
+
+
 def gradients_of(q: Any, k: Any, v: Any, mask: Any, dy: Any, scale: float) -> Any:
     p = weights_of(q, k, mask, scale)
     ds = softmax_gradient(p, dot(dy, v.mT)) * scale
@@ -170,13 +174,21 @@ def gradients_of(q: Any, k: Any, v: Any, mask: Any, dy: Any, scale: float) -> An
     own_variants=lambda dtype: {kind: {"mask": kind} for kind in ("none", "causal", "random")},
     lanes={"q": "S", "v": "D"},
     expect=expect_attention,
+    mistakes={
+        "Masked keys reach the result, as if the mask were a finite penalty or were ignored.": (
+            lambda q, k, v, mask: _attended(q, k, v, None)
+        ),
+        "Every query gets the first query's mask.": (
+            lambda q, k, v, mask: _attended(q, k, v, None if mask is None else mask[:1])
+        ),
+    },
     steps=Steps(("matmul", "softmax"), _by_steps),
     probes=_PROBES,
     real_sizes={"H": (1, 2, 8), "S": ROWS, "T": KEYS, "D": HEAD_SIZES},
     since=1,
 )
 def attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
-    return dot(weights_of(q, k, mask, q.shape[-1] ** -0.5), v)
+    return _attended(q, k, v, mask)
 
 
 @gradient_of(attention, "[H, S, D]", expect=expect_attention_gradients)

@@ -69,7 +69,7 @@ def gradient_of(op: Op, dy: str | Callable[[Draft], Sequence[int]], **more: Any)
     """The backward pass of `op`. Its reference takes the op's inputs and then `dy`, which has that shape."""
     turned_off = [name for name, probe in op.probes.items() if probe is NO_PROBE]
     probes = borrowed(op, (*_LENT, *turned_off)) | more.pop("probes", {})
-    fields: dict[str, Any] = {"expect": None, "steps": None, "homogeneous": {}}
+    fields: dict[str, Any] = {"expect": None, "steps": None, "homogeneous": {}, "mistakes": {}}
     fields |= {"traits": op.traits - {Trait.MOVES}, "differentiated": tuple(each.name for each in op.reals)}
     fields |= more
     if isinstance(dy, str):

@@ -17,6 +17,7 @@ _EXP: Probes = {
     "minus_inf_runs": SOFTMAXES["minus_inf_runs"],
     "subnormal_results": Probe(subnormal_exponentials),
 }
+TANH_FORM = "The tanh form of GELU stands in for the exact one."
 _GELU: Probes = dict(SELECTIONS)
 _CAST: Probes = {"subnormal_inputs": SELECTIONS["subnormal_inputs"]}
 
@@ -72,7 +73,7 @@ def relu(x: Any) -> Any:
     return np.maximum(x, 0)
 
 
-@rowwise("fuses", probes=_GELU, since=1)
+@rowwise("fuses", probes=_GELU, mistakes={TANH_FORM: primitives.gelu_tanh}, since=1)
 def gelu(x: Any) -> Any:
     return primitives.gelu(x)
 

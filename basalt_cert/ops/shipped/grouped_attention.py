@@ -79,6 +79,20 @@ def _by_head(q: Any, k: Any, v: Any, causal: bool) -> tuple[Any, Any, Any, Array
     return q, k.repeat(repeats, axis=1), v.repeat(repeats, axis=1), mask
 
 
+def _mask_from_the_first_key(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
+    q, k, v, mask = _by_head(q, k, v, causal)
+    return dot(weights_of(q, k, np.tri(*mask.shape, dtype=bool) if mask is not None else None, scale), v)
+
+
+def _groups_in_turn(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
+    turns = np.arange(q.shape[1]) % k.shape[1]
+    return sdpa.reference(q, k[:, turns], v[:, turns], causal, scale)
+
+
+def _usual_scale(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
+    return sdpa.reference(q, k, v, causal, q.shape[-1] ** -0.5)
+
+
 def _expect_sdpa(q: Array, k: Array, v: Array, causal: bool, scale: float) -> Expected:
     """A query from which the mask hides a NaN is not judged, and the others are."""
     return replace(expect_attention(*_by_head(q, k, v, causal), scale), question=None)
@@ -102,6 +116,11 @@ def _expect_sdpa(q: Array, k: Array, v: Array, causal: bool, scale: float) -> Ex
     lanes={"q": "S", "k": "G", "v": "D"},
     expect=_expect_sdpa,
     probes=_SDPA,
+    mistakes={
+        "The causal mask starts at the first key; it must end at the last.": _mask_from_the_first_key,
+        "Head h uses group h % G, not h // (H/G).": _groups_in_turn,
+        "The scale is always 1/sqrt(D).": _usual_scale,
+    },
     real_sizes={"B": (1, 2), **_HEADS, "S": ROWS, "T": KEYS, "D": HEAD_SIZES},
 )
 def sdpa(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
@@ -227,6 +246,11 @@ def paged_attention(q: Any, k_cache: Any, v_cache: Any, table: Any, lengths: Any
     return dot(weights_of(q, k, mask, scale), v)[:, :, 0]
 
 
+def _neighbours_rotated(x: Any, cos: Any, sin: Any) -> Any:
+    even, odd = x[..., ::2], x[..., 1::2]
+    return np.stack([even * cos - odd * sin, odd * cos + even * sin], axis=-1).reshape(x.shape)
+
+
 @shipped(
     {"x": "[H, S, D]", "cos": "[S, D/2] in -1..1", "sin": "[S, D/2] in -1..1"},
     {"H": 2, "S": 8, "D": 8},
@@ -234,6 +258,7 @@ def paged_attention(q: Any, k_cache: Any, v_cache: Any, table: Any, lengths: Any
     "fuses",
     batch="S",
     homogeneous={"x": 1},
+    mistakes={"Neighbouring elements are rotated together, not i with i + D/2.": _neighbours_rotated},
     real_sizes={"H": (1, 7, 8, 32), "S": FEW_ROWS, "D": HEAD_SIZES},
 )
 def rope(x: Any, cos: Any, sin: Any) -> Any:

@@ -33,12 +33,36 @@ def subnormal_weights(draft: Draft) -> Values:
     return {"weight": subnormals(draft, draft.shape("weight")), **zero_bias}
 
 
-@rowwise(_MOMENT, homogeneous={"x": 2}, probes=MOMENTS | _VARIANCE, since=1)
+_N_LESS_ONE = "The variance is divided by N - 1, not by N."
+_EPS_OUTSIDE = "eps is added to the root, not under it."
+
+
+def _standardised(x: Any, under: float, outside: float = 0, ddof: int = 0) -> Any:
+    spread = x.var(axis=-1, keepdims=True, ddof=ddof)
+    return (x - x.mean(axis=-1, keepdims=True)) / (np.sqrt(spread + under) + outside)
+
+
+@rowwise(
+    _MOMENT,
+    homogeneous={"x": 2},
+    probes=MOMENTS | _VARIANCE,
+    mistakes={_N_LESS_ONE: lambda x: x.var(axis=-1, ddof=1)},
+    since=1,
+)
 def variance(x: Any) -> Any:
     return x.var(axis=-1)
 
 
-@rowwise(_MOMENT, {"weight": "[N]", "bias": "[N]", "eps": [1e-5]}, probes=MOMENTS | _NORMS, since=1)
+@rowwise(
+    _MOMENT,
+    {"weight": "[N]", "bias": "[N]", "eps": [1e-5]},
+    probes=MOMENTS | _NORMS,
+    mistakes={
+        _N_LESS_ONE: lambda x, w, bias, eps: _standardised(x, eps, ddof=1) * w + bias,
+        _EPS_OUTSIDE: lambda x, w, bias, eps: _standardised(x, 0, eps) * w + bias,
+    },
+    since=1,
+)
 def layernorm(x: Any, weight: Any, bias: Any, eps: float) -> Any:
     return norm(x, weight, bias, eps, True)
 
@@ -49,7 +73,12 @@ def layernorm_backward(x: Any, weight: Any, bias: Any, eps: float, dy: Any) -> A
 
 
 @rowwise(
-    _MOMENT, {"weight": "[N]", "eps": [1e-5]}, homogeneous={"weight": 1}, probes=MOMENTS | _NORMS, since=1
+    _MOMENT,
+    {"weight": "[N]", "eps": [1e-5]},
+    homogeneous={"weight": 1},
+    probes=MOMENTS | _NORMS,
+    mistakes={_EPS_OUTSIDE: lambda x, w, eps: x / (np.sqrt((x * x).mean(axis=-1, keepdims=True)) + eps) * w},
+    since=1,
 )
 def rmsnorm(x: Any, weight: Any, eps: float) -> Any:
     return norm(x, weight, None, eps, False)

@@ -7,12 +7,13 @@ import numpy as np
 
 from basalt_cert.numerics.bounded.windows import Sliding
 from basalt_cert.numerics.formats import FLOAT16, FLOAT32, FP8_DTYPES, wide
-from basalt_cert.numerics.primitives import convolve, dot, gelu
+from basalt_cert.numerics.primitives import convolve, dot, gelu, gelu_tanh
 from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.drafts import Draft, Probe, Probes, Values, probe
 from basalt_cert.ops.model import Steps
 from basalt_cert.ops.shipped import real_sizes
 from basalt_cert.ops.shipped.define import Define, gradient_of, shipped
+from basalt_cert.ops.shipped.elementwise import TANH_FORM
 from basalt_cert.ops.shipped.sum_probes import FP8_PRODUCTS, PRODUCTS, cover_with_signs
 
 _MATMUL: Probes = {}
@@ -125,6 +126,7 @@ def _linear_then_gelu(call: Callable[..., Any], a: Any, b: Any, bias: Any) -> An
     f"{_PRODUCT} fuses",
     {"bias": "[N]"},
     probes=PRODUCTS | _LINEAR_GELU,
+    mistakes={TANH_FORM: lambda a, b, bias: gelu_tanh(dot(a, b) + bias)},
     steps=Steps(("matmul", "gelu"), _linear_then_gelu),
 )
 def linear_gelu(a: Any, b: Any, bias: Any) -> Any:

@@ -1,0 +1,74 @@
+"""Faults that amount to working on other inputs, each with the inputs on which its result would be right."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, TF32, Array, Format, is_real, wide
+from basalt_cert.ops.inference import along
+from basalt_cert.ops.model import Args, Op, Trait
+from basalt_cert.stacks.calibration.derived import cut, flushed
+
+
+@dataclass(frozen=True)
+class Cause:
+    key: str  # the same for every check that has this defect
+    says: str
+
+
+def altered_inputs(op: Op, args: Args, format: Format) -> Iterator[tuple[Cause, Args]]:
+    reals = [place for place, arg in enumerate(args) if is_real(arg)]
+
+    def changed(change: Callable[[Array], Array], places: list[int]) -> Iterator[Args]:
+        altered = tuple(
+            np.asarray(change(arg), arg.dtype) if n in places else arg for n, arg in enumerate(args)
+        )
+        if any(altered[n].tobytes() != args[n].tobytes() for n in places):
+            yield altered
+
+    for fill, words in ((0.0, "zero"), (-np.inf, "-Inf"), (np.inf, "+Inf")):
+        cause = Cause("nan", f"A NaN is dropped: the result is that for {words} in its place.")
+        yield from ((cause, a) for a in changed(partial(_in_place_of_nan, fill), reals))
+    yield from (
+        (Cause("flush", "Subnormal inputs become zero, and no flushing is declared."), a)
+        for a in changed(flushed, reals)
+    )
+    for narrow in (each for each in (TF32, FLOAT16, BFLOAT16) if each.bits < format.bits):
+        cause = Cause(
+            "narrow inputs", f"The inputs keep {narrow.bits} significant bits; {format.bits} are declared."
+        )
+        for places in [reals, *([place] for place in reals if len(reals) > 1)]:
+            for rounding in (partial(cut, bits=narrow.bits), lambda x, f=narrow: f.round(wide(x))):
+                yield from ((cause, a) for a in changed(rounding, places))
+    for place, operand in enumerate(op.operands):
+        usual = [0.0, 1.0] if type(args[place]) is float else []
+        for value in dict.fromkeys([*operand.values, *usual]) if operand.values else ():
+            if value != args[place]:
+                says = f"The parameter {operand.name} is ignored: the result is that for {value}."
+                yield Cause(f"parameter {operand.name}", says), (*args[:place], value, *args[place + 1 :])
+        for value in (1, 0) if place in reals[1:] else ():
+            cause = Cause(
+                f"operand {operand.name}", f"The input {operand.name} is ignored, as if it were all {value}."
+            )
+            yield from ((cause, a) for a in changed(partial(np.full_like, fill_value=value), [place]))
+    yield from _without_tail(op, args)
+
+
+def _in_place_of_nan(fill: float, x: Array) -> Array:
+    return np.where(np.isnan(x), x.dtype.type(fill), x)
+
+
+def _without_tail(op: Op, args: Args) -> Iterator[tuple[Cause, Args]]:
+    lengths = [
+        a.shape[o.axes.index(op.summed)]
+        for o, a in zip(op.operands, args, strict=True)
+        if is_real(a) and op.summed in o.axes
+    ]
+    for length in lengths[:1] if op.has(Trait.REDUCES) else ():
+        for kept in sorted(
+            {length - 1, *(length >> n << n for n in range(1, length.bit_length()))} - {0, length}
+        )[::-1]:
+            says = f"The end of the axis {op.summed} is dropped: only {kept} of its {length} values count."
+            yield Cause("tail", says), along(op, args, op.summed, np.arange(kept))
