@@ -41,11 +41,15 @@ def run_file(path: Path) -> UserFile:
     except SyntaxError as error:
         raise InputError(f"{error.filename or path}, line {error.lineno or 1}: {error.msg}") from error
     except (Exception, SystemExit) as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
         mend = "; install it in the environment that kcert runs in" if isinstance(error, ImportError) else ""
-        raise InputError(f"{place}: does not import: {describe(error)}{mend}") from error
+        raise InputError(f"{place_in(path, error)}: does not import: {describe(error)}{mend}") from error
     return UserFile(path, tree, vars(module))
+
+
+def place_in(path: Path, error: BaseException) -> str:
+    """The file, and the last of its lines that the error passed through."""
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    return f"{path}, line {lines[-1]}" if lines else str(path)
 
 
 def _imported(tree: ast.Module) -> Iterator[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from basalt_cert.numerics.formats import DTYPES
+from basalt_cert.numerics.freivalds.arrays import torchs_precision
 from basalt_cert.numerics.freivalds.check import MatmulCheck, check_matmul, declared
 
 _LOG = logging.getLogger("basalt_cert")
@@ -68,9 +69,8 @@ def guard(
         _wait_for(result)  # The work that is queued already is the program's, not ours.
         before = time.perf_counter()
         a, b, bias = factors
-        check = check_matmul(
-            a, b, result, bias=bias, declares={**_torchs_settings(result), **(declares or {})}
-        )
+        asked = {"input_precision": torchs_precision(result)}
+        check = check_matmul(a, b, result, bias=bias, declares={**asked, **(declares or {})})
         counts.seconds += time.perf_counter() - before
         counts.checked += 1
         if check.cells:
@@ -129,15 +129,3 @@ def _wait_for(tensor: Any) -> None:
 
     if tensor.device.type != "cpu":
         torch.accelerator.synchronize(tensor.device)
-
-
-def _torchs_settings(c: Any) -> dict[str, str]:
-    """A program that asks for tf32 or bfloat16 inputs is not accused of getting them."""
-    import torch
-
-    backend = torch.backends.cuda if c.is_cuda else torch.backends.mkldnn
-    asked = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
-    narrow = {"tf32": "tf32", "bf16": "bfloat16", "high": "tf32", "medium": "bfloat16"}.get(
-        asked or torch.get_float32_matmul_precision()
-    )
-    return {"input_precision": narrow} if narrow else {}

@@ -103,6 +103,32 @@ class Soak(Record, frozen=True):
         return f"soak of {self.stack.name} on {self.device.id}"
 
 
+class CheckAtShapes(Record, frozen=True):
+    contract: str
+    shapes: tuple[str, ...]  # as --shape takes them
+    check: Check
+
+
+class ModelRun(Record, frozen=True):
+    """One forward pass of a user's model. A check is all calls of one ATen op in one dtype."""
+
+    name: str
+    vendor: str
+    device: Device
+    stack: StackRecord
+    calls: int  # less views and allocations
+    judged: int
+    checks: tuple[Check, ...]  # those that failed come first, in the order of their first wrong call
+    unjudged: dict[str, int] = field(default_factory=dict)  # the other calls, by op and reason
+    # The contracts, on other inputs of the model's shapes. They warn, and count in no score.
+    at_shapes: tuple[CheckAtShapes, ...] = ()
+    problem: str = ""  # why it did not run to its end, which counts against nobody
+
+    @property
+    def title(self) -> str:
+        return f"model {self.name} on {self.device.id}"
+
+
 class Score(Record, frozen=True):
     name: str
     pass_percent: float | None
@@ -161,6 +187,12 @@ class Predicate(Record, frozen=True):
     public_key: str = ""
     scoring: int = 1
     own_ops: dict[str, str] = field(default_factory=dict)  # the names of the user's ops files, by digest
+
+    models: tuple[ModelRun, ...] = ()
+
+    @property
+    def tested(self) -> list[Run | Soak | ModelRun]:
+        return [*self.runs, *self.soaks, *self.models]
 
     @property
     def was_interrupted(self) -> bool:

@@ -12,6 +12,7 @@ from basalt_cert.certificate.model import (
     USER_KERNELS,
     Audit,
     Evidence,
+    ModelRun,
     Predicate,
     Run,
     Soak,
@@ -23,7 +24,7 @@ from basalt_cert.proofs.model import Proof
 from basalt_cert.sass.model import FileAudit
 
 # These stand where a run's checks have a contract's ID, which is never in lower case.
-AUDIT, PROOF, SOAK = "audit", "proof", "soak"
+AUDIT, PROOF, SOAK, MODEL = "audit", "proof", "soak", "model"
 RUN, OWN_CONTRACTS = "run", "own contracts"
 
 _AUDIT_VERDICTS: dict[str, Verdict] = {"clean": "pass", "hazards": "fail", "not_run": "not_run"}
@@ -32,9 +33,9 @@ _PROOF_VERDICTS: dict[str, Verdict] = {"proved": "pass", "tested": "pass", "refu
 
 @dataclass(frozen=True)
 class Part:
-    """A run, a soak, an audit, or the proofs that score in one row."""
+    """A run, a soak, a model, an audit, or the proofs that score in one row."""
 
-    kind: str  # one of the five names above
+    kind: str  # one of the names above
     vendor: str  # the row in which it scores
     title: str
     evidence: Evidence
@@ -55,12 +56,13 @@ def parts_of(predicate: Predicate, scoring: int = SCORING) -> list[Part]:
     return [
         *(part for run in predicate.runs for part in _run(run, own)),
         *map(_soak, predicate.soaks),
+        *map(_model, predicate.models),
         *audits,
         *_proofs(predicate.proofs),
     ]
 
 
-def _row(tested: Run | Soak) -> str:
+def _row(tested: Run | Soak | ModelRun) -> str:
     if tested.device.is_stand_in:
         return STAND_IN
     return USER_KERNELS if tested.stack.origin == "user" else tested.vendor
@@ -99,6 +101,11 @@ def _soak(soak: Soak) -> Part:
 
     checks = [(SOAK, check(*pair)) for pair in soak.calls.items()]
     return Part(SOAK, _row(soak), soak.title, "tested", checks, soak.device, soak.stack, seconds=soak.seconds)
+
+
+def _model(model: ModelRun) -> Part:
+    checks = [(MODEL, check) for check in model.checks]
+    return Part(MODEL, _row(model), model.title, "tested", checks, model.device, model.stack)
 
 
 def _names(paths: Sequence[str]) -> list[str]:

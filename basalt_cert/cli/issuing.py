@@ -25,7 +25,7 @@ from basalt_cert.render.terminal import MAX_PROBLEMS, print_certificate
 
 def issue_certificate(predicate: Predicate, key: Ed25519PrivateKey, out: Path, as_json: bool) -> None:
     certificate = store.sign(predicate, key)
-    first = (predicate.runs or predicate.soaks)[0]
+    first = predicate.tested[0]
     name = f"{'soak ' * bool(predicate.soaks)}{first.vendor} {first.device.name}"
     paths = _write(
         certificate.envelope,
@@ -80,12 +80,13 @@ def status_of(predicate: Predicate, fail_under: float | None = None) -> Exit:
         violated = "fail" in verdicts
     else:
         violated = any(v.pass_percent is not None and v.pass_percent < fail_under for v in predicate.vendors)
-    if violated and not all(run.device.is_stand_in for run in predicate.runs or predicate.soaks):
+    if violated and not all(run.device.is_stand_in for run in predicate.tested):
         return Exit.VIOLATION
     calibrations = [contract.calibration for run in predicate.runs for contract in run.contracts]
     doubts = (
         any(calibration.kernels and not calibration.calibrated for calibration in calibrations),
         any(proof.verdict in ("unknown", "refused") for proof in predicate.proofs),
+        any(model.problem for model in predicate.models),
         verdicts & {"error", "uncalibrated"},
         any(run.problem or run.device.is_stand_in for run in predicate.runs),
         any(
@@ -102,6 +103,10 @@ def strict_status(predicate: Predicate, as_json: bool) -> Exit:
     checks = checks_in(parts_of(predicate))
     for objection in words.strict_objections(checks):
         say(f"--strict: {objection}", "yellow", stderr=as_json)
-    if any(check.verdict == "pass" and check.relied_on for check in checks):
+    at_shapes = [each.check for model in predicate.models for each in model.at_shapes]
+    if any(check.verdict == "pass" and check.relied_on for check in checks) or any(
+        check.verdict == "fail" for check in at_shapes
+    ):
         return Exit.VIOLATION
-    return Exit.NO_CONCLUSION if any(check.declined or check.excused for check in checks) else Exit.HOLDS
+    doubts = [*(check.declined or check.excused for check in checks), *(m.unjudged for m in predicate.models)]
+    return Exit.NO_CONCLUSION if any(doubts) else Exit.HOLDS

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from basalt_cert.cli.common import AsJson, CertificateFile, Exit, OwnContracts, OwnOps, Timeout, print_json
+from basalt_cert.errors import InputError
 
 
 def replay(
@@ -31,9 +32,14 @@ def replay(
     from basalt_cert.runs import replay as replaying
 
     predicate = read_certificate(certificate).predicate
-    target = replaying.find_target(predicate, case, stack, device, contracts, ops or ())
     with leaving_no_process():
-        again = replaying.replay(predicate, target, device, timeout, script)
+        if not case.startswith("model/"):
+            target = replaying.find_target(predicate, case, stack, device, contracts, ops or ())
+            again = replaying.replay(predicate, target, device, timeout, script)
+        elif script:
+            raise InputError("there is no script for a model's call; `replay` without --script runs it")
+        else:
+            again = replaying.replay_model_call(predicate, case, stack, device, timeout)
     if as_json:
         print_json(again)
     else:

@@ -37,6 +37,10 @@ def run(
     contract: Contracts = None,
     contracts: OwnContracts = None,
     ops: OwnOps = None,
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.py", help="Judge every op call of this PyTorch model; repeatable."),
+    ] = None,
     op: Annotated[
         list[str] | None, typer.Option(metavar="NAME_OR_GLOB", help="Only these ops; repeatable.")
     ] = None,
@@ -95,7 +99,7 @@ def run(
     from basalt_cert.render.console import progress_bars, say
     from basalt_cert.runs.run import Plan, certify, open_pool
     from basalt_cert.runs.settings import Selection, Settings, seed_or_fresh
-    from basalt_cert.runs.subjects import subjects_for
+    from basalt_cert.runs.subjects import model_subjects, subjects_for
     from basalt_cert.stacks.libraries import parse_stack
     from basalt_cert.worker.pool import default_jobs
 
@@ -103,7 +107,7 @@ def run(
         raise InputError("give --device or --all, not both")
     if audit and no_audit:
         raise InputError("give --audit or --no-audit, not both")
-    _check_early([*(audit or ()), *(ops or ())], prove or [])
+    _check_early([*(audit or ()), *(ops or ()), *(model or ())], prove or [])
     selection = Selection(
         ops_files=tuple(str(path.resolve()) for path in ops or ()),
         own_contracts=str(contracts or ""),
@@ -122,9 +126,9 @@ def run(
 
     with leaving_no_process(), open_pool(jobs or default_jobs()) as pool:
         devices = _devices(device, every_device)
-        plan = Plan(
-            selection, subjects_for(devices, specs), settings, None if no_audit else audit or (), prove or ()
-        )
+        subjects = subjects_for(devices, specs) if specs or contract or not model else []
+        models = model_subjects(model or (), devices, is_named=device is not None)
+        plan = Plan(selection, subjects, settings, None if no_audit else audit or (), prove or (), models)
         with progress_bars() as progress:
             predicate = certify(plan, pool, progress, lambda hint: say(hint, "yellow", stderr=True))
     for finished in predicate.runs:

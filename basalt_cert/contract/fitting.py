@@ -12,7 +12,7 @@ from basalt_cert.ops.domain import Domain
 from basalt_cert.ops.model import ROLES, Op, Trait, variant_label
 
 # The most elements that one array of a planned case may have.
-BUDGETS: dict[Level, int] = {"quick": 1 << 18, "standard": 1 << 18, "thorough": 1 << 22}
+BUDGET, THOROUGH_BUDGET = 1 << 18, 1 << 22
 COMMON_SHAPES = (
     (3, 2, 2),
     (33, 5, 3),
@@ -27,10 +27,15 @@ KEPT_ONE_IN = 17
 _TRIES = 8  # other sizes, for a case that would repeat an earlier one
 
 
-def within_budget(op: Op, sizes: Sizes, level: Level, limits: Mapping[str, Allowed] | None = None) -> Sizes:
-    """Halves the axes until the case is small enough. The longest goes last, since it is the point."""
+def budget_of(op: Op, level: Level) -> int:
+    if level != "thorough":
+        return BUDGET
     # The oracle of a product needs few arrays, and can work on a sample of rows.
-    budget = MAX_ELEMENTS if level == "thorough" and op.has(Trait.MULTIPLIES) else BUDGETS[level]
+    return MAX_ELEMENTS if op.has(Trait.MULTIPLIES) else THOROUGH_BUDGET
+
+
+def within_budget(op: Op, sizes: Sizes, budget: int, limits: Mapping[str, Allowed] | None = None) -> Sizes:
+    """Halves the axes until the case is small enough. The longest goes last, since it is the point."""
     while op.elements(sizes) > budget:
         longest = max(sizes, key=sizes.__getitem__)
         for axis in sorted(sizes, key=lambda axis: (sizes[axis] <= 2, axis == longest, -sizes[axis])):
@@ -137,7 +142,9 @@ def within_domain(cases: Sequence[Case], domain: Domain, level: Level) -> list[C
             moved = {a: limits[a].nearest(case.sizes[a], (skip >> n) % 4) for n, a in enumerate(domain.axes)}
             if sizes := fitted(op, {**case.sizes, **moved}, limits):
                 cheaper = (
-                    within_budget(op, sizes, "standard", limits) if tied or sizes != case.sizes else sizes
+                    within_budget(op, sizes, budget_of(op, level), limits)
+                    if tied or sizes != case.sizes
+                    else sizes
                 )
                 options.append(replace(case, sizes=cheaper if is_inside(cheaper, limits) else sizes))
                 if options[-1].id not in placed:
@@ -146,6 +153,11 @@ def within_domain(cases: Sequence[Case], domain: Domain, level: Level) -> list[C
             found = options[-1] if options[-1].id not in placed else replace(options[0], seed=number)
             placed[found.id] = found
     return list(placed.values())
+
+
+def at_the_given_shape(case: Case) -> Case:
+    """A solution is written for dense inputs of its problem's shapes. Only the fresh cases try others."""
+    return replace(case, layout="dense", sizes=case.op.friendly if case.seed is None else case.sizes)
 
 
 def coarse(cases: Sequence[Case]) -> list[Case]:
@@ -169,4 +181,4 @@ def _on_common_shape(case: Case) -> Case:
         return sum(math.log(size / case.sizes[axis]) ** 2 for axis, size in sizes.items())
 
     nearest = min(map(by_axis, COMMON_SHAPES), key=distance)
-    return replace(case, sizes=nearest if op.since == 1 else within_budget(op, nearest, "standard"))
+    return replace(case, sizes=nearest if op.since == 1 else within_budget(op, nearest, BUDGET))

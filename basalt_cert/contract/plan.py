@@ -7,7 +7,7 @@ from itertools import islice, product
 from typing import Any, TypeAlias
 
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.fitting import coarse, within_budget, within_domain
+from basalt_cert.contract.fitting import at_the_given_shape, budget_of, coarse, within_budget, within_domain
 from basalt_cert.contract.model import LEVELS, Contract, Level, SizeList, Sweep, chooses
 from basalt_cert.contract.probes import probe_for
 from basalt_cert.errors import InputError
@@ -39,6 +39,7 @@ class Choices:
     seed: int
     domain: Domain = field(default_factory=Domain)
     shapes: tuple[Sizes, ...] = ()  # that the user wants tried too
+    only_shapes: bool = False  # and no others
     coarse: bool = False  # for a stack that compiles once for each shape
     one_path: bool = False  # for kernels that take the same path at every shape, as kcert's own do
 
@@ -58,6 +59,8 @@ def checks_of(contract: Contract, catalogue: Catalogue) -> list[tuple[Op, str]]:
 
 
 def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
+    if choices.only_shapes:
+        return _asked_for(contract, op, dtype, choices)
     sweeps = (Sweep(level="quick", backward=True), *contract.terms.protocol.sweep)
     planned = (
         case
@@ -69,6 +72,8 @@ def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[C
     if len(cases) > MAX_CASES:
         raise InputError(f"{op.name} in {dtype} has more cases than the limit of {MAX_CASES:,}")
     cases = _distinct(cases)
+    if op.problem:
+        cases = _distinct([at_the_given_shape(case) for case in cases])
     if choices.coarse:
         cases = coarse(cases)
     if choices.domain:
@@ -103,6 +108,8 @@ def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: 
     for roles in op.roles:
         own = _by_axis(op, roles, sweep.sizes, is_named)
         lists = {**_by_axis(op, roles, terms.precondition.sizes, is_named), **own}
+        if sweep.cover and op.problem:
+            return
         if sweep.cover:
             rows = _crossed(op, own or _real_sizes(op, roles), choices, variants, probes, layouts)
         else:
@@ -126,7 +133,7 @@ def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: 
         for shape, variant, (probe, option), layout in rows:
             sizes: Sizes = op.fit({**op.friendly, **shape})
             if (op.since, sweep.since) != (1, 1) and not (is_named or sweep.cover):
-                sizes = within_budget(op, sizes, sweep.level if sweep.level == "thorough" else "standard")
+                sizes = within_budget(op, sizes, budget_of(op, sweep.level))
             require_within_limit(contract, op, sizes)
             seed = choices.seed if sweep.fresh else None
             yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, seed, sweep.since)

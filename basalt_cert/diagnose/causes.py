@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from basalt_cert.contract.expression import parse
-from basalt_cert.contract.model import BOUND_VARIABLES
 from basalt_cert.diagnose import measures
 from basalt_cert.diagnose.suspects import Cause, altered_inputs
 from basalt_cert.judge.bounds import NoExpectation, Standard
@@ -14,13 +12,9 @@ from basalt_cert.judge.claims import Fault
 from basalt_cert.judge.relations import Attempt
 from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
-from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FORMATS, Array, is_real, name_of, wide
+from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Array, is_real, wide
 from basalt_cert.ops.model import Args
-from basalt_cert.stacks.calibration.derived import cut
 from basalt_cert.worker.remote import RemoteStack
-
-# Fewer results, or fewer bits, may be round numbers by chance.
-_MANY_VALUES, _FEWEST_BITS = 16, 7
 
 # These faults are seen directly, so the observation is the cause.
 _SEEN = {
@@ -123,17 +117,9 @@ def _by_narrow_results(failure: CaseResult, standard: Standard) -> Cause | None:
     flushing = replace(standard, how=Arithmetic(how.inputs, replace(how.behaviour, subnormals="flush")))
     if finding.observed == 0 and not how.flushes and measures.is_within(flushing, args, outcome):
         return Cause("flush", "Subnormal numbers become zero on the way, and no flushing is declared.")
-    result = outcome.results[finding.result].array()
-    if not is_real(result) or np.unique(result).size < _MANY_VALUES:
-        return None
-    declared = FORMATS[name_of(result.dtype)].bits
-    bits = next(n for n in range(1, 25) if n >= declared or np.array_equal(cut(result, n), result, True))
-    cutting = parse(f"roundoff + rounding + underflow + abs(reference) * 2**{1 - bits}", BOUND_VARIABLES)
-    if _FEWEST_BITS <= bits < declared and measures.is_within(
-        replace(standard, bound=cutting), args, outcome
-    ):
-        return Cause("results", f"The results keep {bits} significant bits; {declared} are declared.")
-    return None
+    result, expected = outcome.results[finding.result], standard.expect(args)[finding.result]
+    says = measures.cut_results(result.array(), standard.of(expected, result.dtype))
+    return Cause("results", says) if says else None
 
 
 def _by_easier_inputs(failure: CaseResult, stack: RemoteStack, standard: Standard) -> Cause | None:

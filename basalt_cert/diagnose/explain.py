@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from basalt_cert.contract.model import Contract
 from basalt_cert.diagnose import measures
@@ -12,7 +13,7 @@ from basalt_cert.diagnose.causes import confirmed_cause
 from basalt_cert.diagnose.suspects import Cause
 from basalt_cert.errors import DeviceError
 from basalt_cert.judge.cases import CaseResult
-from basalt_cert.judge.claims import Fault
+from basalt_cert.judge.claims import Fault, Finding
 from basalt_cert.judge.results import Value, Witness
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import FORMATS, Array, bits_of, name_of
@@ -103,8 +104,18 @@ def _value(value: float, stored: Array | None = None) -> Value:
     return Value(number(value), f"{mantissa.rstrip('0').rstrip('.')}{p}{exponent}", bits)
 
 
+def _result_name(failure: CaseResult) -> str:
+    finding = failure.finding
+    return failure.case.op.result_name(
+        finding.result, len(finding.made.outcome.results) if finding.made else 1
+    )
+
+
 def detail(failure: CaseResult) -> str:
-    case, finding = failure.case, failure.finding
+    return _sentence(failure.finding, _result_name(failure))
+
+
+def _sentence(finding: Finding, name: str) -> str:
     if finding.observed is None:
         sentence = scrub(finding.text).rstrip(".")
     else:
@@ -114,7 +125,6 @@ def detail(failure: CaseResult) -> str:
             wanted = "the input's own bits"
         elif not np.isfinite(finding.expected):
             wanted = expected
-        name = case.op.result_name(finding.result, len(finding.made.outcome.results) if finding.made else 1)
         sentence = f"{name}{list(finding.cell) or ''} is {observed}, expected {wanted}"
     return f"{sentence}, {finding.when}." if finding.when else f"{sentence}."
 
@@ -135,17 +145,22 @@ def _inputs_at(failure: CaseResult) -> str:
     return "; ".join(parts)
 
 
-def witness(failure: CaseResult, boundary: str = "", shrunk_from: str = "", after_case: str = "") -> Witness:
-    finding = failure.finding
+def witness_of(case: str, finding: Finding, result_name: str) -> Witness:
     observed = finding.observed
     return Witness(
-        case=failure.case.id,
+        case=case,
         fault=str(finding.fault),
-        detail=detail(failure),
+        detail=_sentence(finding, result_name),
         cell=finding.cell,
         observed=None if observed is None else _value(float(observed), observed),
         expected=None if observed is None else _value(finding.expected),
         bound="" if observed is None else number(finding.bound),
+    )
+
+
+def witness(failure: CaseResult, boundary: str = "", shrunk_from: str = "", after_case: str = "") -> Witness:
+    return replace(
+        witness_of(failure.case.id, failure.finding, _result_name(failure)),
         calls_before=failure.calls_before,
         boundary=boundary,
         shrunk_from=shrunk_from,

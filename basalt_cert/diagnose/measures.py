@@ -2,37 +2,53 @@
 
 from bisect import bisect_left
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
 from basalt_cert.contract.case import Case
+from basalt_cert.contract.expression import parse
 from basalt_cert.contract.fitting import fitted, limits_of
+from basalt_cert.contract.model import BOUND_VARIABLES
 from basalt_cert.contract.probes import probe_for
-from basalt_cert.judge.bounds import NoExpectation, Standard
+from basalt_cert.judge.bounds import Expectation, NoExpectation, Standard
 from basalt_cert.judge.cases import call_of
 from basalt_cert.judge.relations import Attempt
 from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import FLOAT32, name_of
+from basalt_cert.numerics.formats import FLOAT32, Array, is_real, name_of
 from basalt_cert.ops.drafts import ACCUMULATOR_BITS
 from basalt_cert.ops.model import Args, Trait
+from basalt_cert.stacks.calibration.derived import cut
 from basalt_cert.worker.protocol import Outcome
 from basalt_cert.worker.remote import RemoteStack
 
 _FEWEST_BITS = 6  # The accumulator probe's own total needs that many.
+_MANY_VALUES = 16  # Fewer results may be round numbers by chance.
 
 
 def is_within(standard: Standard, args: Args, outcome: Outcome) -> bool:
     """Whether the outcome is a right one for those inputs."""
     try:
         expected = standard.expect(args)
-    except NoExpectation:
+    except (NoExpectation, ArithmeticError, IndexError):  # A suspect's inputs need not be valid ones.
         return False
     results = [packed.array() for packed in outcome.results]
     return [result.shape for result in results] == [each.value.shape for each in expected] and all(
         standard.of(each.given(results), name_of(result.dtype)).ratios(result).max() <= 1
         for result, each in zip(results, expected, strict=True)
     )
+
+
+def cut_results(result: Array, right: Expectation) -> str:
+    """What to say if the result is the right one, cut to fewer bits than its dtype has."""
+    if not is_real(result) or np.unique(result).size < _MANY_VALUES:
+        return ""
+    declared = right.format.bits
+    bits = next(n for n in count(1) if n == declared or np.array_equal(cut(result, n), result, True))
+    cutting = parse(f"roundoff + rounding + underflow + abs(reference) * 2**{1 - bits}", BOUND_VARIABLES)
+    explains = _FEWEST_BITS < bits < declared and replace(right, formula=cutting).ratios(result).max() <= 1
+    return f"The results keep {bits} significant bits; {declared} are declared." * bool(explains)
 
 
 def holds(case: Case, stack: RemoteStack) -> bool:

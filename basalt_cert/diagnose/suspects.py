@@ -1,8 +1,9 @@
 """Faults that amount to working on other inputs, each with the inputs on which its result would be right."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -19,21 +20,36 @@ class Cause:
 
 
 def altered_inputs(op: Op, args: Args, format: Format) -> Iterator[tuple[Cause, Args]]:
+    yield from altered_values(args, [operand.name for operand in op.operands], format)
+    for place, operand in enumerate(op.operands):
+        usual = [0.0, 1.0] if type(args[place]) is float else []
+        for value in dict.fromkeys([*operand.values, *usual]) if operand.values else ():
+            if value != args[place]:
+                says = f"The parameter {operand.name} is ignored: the result is that for {value}."
+                if op.problem and operand.name == "weights":
+                    says = "A weight is ignored: the result is that for the ones and zeros of a new layer."
+                yield Cause(f"parameter {operand.name}", says), (*args[:place], value, *args[place + 1 :])
+    yield from _without_tail(op, args)
+
+
+def altered_values(args: Args, names: Sequence[str], format: Format) -> Iterator[tuple[Cause, Args]]:
+    """Those that need no knowledge of the op."""
     reals = [place for place, arg in enumerate(args) if is_real(arg)]
 
-    def changed(change: Callable[[Array], Array], places: list[int]) -> Iterator[Args]:
+    def changed(
+        cause: Cause, change: Callable[[Array], Array], places: list[int]
+    ) -> Iterator[tuple[Cause, Args]]:
         altered = tuple(
             np.asarray(change(arg), arg.dtype) if n in places else arg for n, arg in enumerate(args)
         )
         if any(altered[n].tobytes() != args[n].tobytes() for n in places):
-            yield altered
+            yield cause, altered
 
-    for fill, words in ((0.0, "zero"), (-np.inf, "-Inf"), (np.inf, "+Inf")):
+    for fill, words in ((-np.inf, "-Inf"), (0.0, "zero"), (np.inf, "+Inf")):
         cause = Cause("nan", f"A NaN is dropped: the result is that for {words} in its place.")
-        yield from ((cause, a) for a in changed(partial(_in_place_of_nan, fill), reals))
-    yield from (
-        (Cause("flush", "Subnormal inputs become zero, and no flushing is declared."), a)
-        for a in changed(flushed, reals)
+        yield from changed(cause, partial(_in_place_of_nan, fill), reals)
+    yield from changed(
+        Cause("flush", "Subnormal inputs become zero, and no flushing is declared."), flushed, reals
     )
     for narrow in (each for each in (TF32, FLOAT16, BFLOAT16) if each.bits < format.bits):
         cause = Cause(
@@ -41,19 +57,12 @@ def altered_inputs(op: Op, args: Args, format: Format) -> Iterator[tuple[Cause, 
         )
         for places in [reals, *([place] for place in reals if len(reals) > 1)]:
             for rounding in (partial(cut, bits=narrow.bits), lambda x, f=narrow: f.round(wide(x))):
-                yield from ((cause, a) for a in changed(rounding, places))
-    for place, operand in enumerate(op.operands):
-        usual = [0.0, 1.0] if type(args[place]) is float else []
-        for value in dict.fromkeys([*operand.values, *usual]) if operand.values else ():
-            if value != args[place]:
-                says = f"The parameter {operand.name} is ignored: the result is that for {value}."
-                yield Cause(f"parameter {operand.name}", says), (*args[:place], value, *args[place + 1 :])
-        for value in (1, 0) if place in reals[1:] else ():
-            cause = Cause(
-                f"operand {operand.name}", f"The input {operand.name} is ignored, as if it were all {value}."
-            )
-            yield from ((cause, a) for a in changed(partial(np.full_like, fill_value=value), [place]))
-    yield from _without_tail(op, args)
+                yield from changed(cause, rounding, places)
+    for place, value in product(reals if len(reals) > 1 else (), (1, 0)):
+        cause = Cause(
+            f"operand {names[place]}", f"The input {names[place]} is ignored, as if it were all {value}."
+        )
+        yield from changed(cause, partial(np.full_like, fill_value=value), [place])
 
 
 def _in_place_of_nan(fill: float, x: Array) -> Array:

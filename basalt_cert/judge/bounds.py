@@ -43,7 +43,7 @@ class Standard:
             raise
 
     def of(self, expected: Expected, dtype: str = "") -> "Expectation":
-        return Expectation(expected, dtype or expected.dtypes[0], self)
+        return Expectation(expected, dtype or expected.dtypes[0], self.how, self.bound)
 
 
 def standard_of(contract: Contract, case: Case, behaviour: Behaviour) -> Standard:
@@ -57,7 +57,8 @@ def standard_of(contract: Contract, case: Case, behaviour: Behaviour) -> Standar
 class Expectation:
     expected: Expected
     dtype: str
-    standard: Standard
+    how: Arithmetic
+    formula: Expression = USUAL_BOUND
 
     @cached_property
     def format(self) -> Format:
@@ -82,10 +83,10 @@ class Expectation:
             "magnitude": expected.magnitude,
             "K": expected.terms,
             "dtype": format,
-            "accumulator": self.standard.how.accumulator,
+            "accumulator": self.how.accumulator,
         }
         # A bound that is negative or NaN allows nothing, so that Good fails and the contract is uncalibrated.
-        return np.asarray(np.fmax(self.standard.bound.evaluate(variables), np.zeros(value.shape)))
+        return np.asarray(np.fmax(self.formula.evaluate(variables), np.zeros(value.shape)))
 
     def ratios(self, result: Array) -> Array:
         """Residual over bound by cell. Above 1 is a violation, and so is what cannot be compared."""
@@ -96,7 +97,7 @@ class Expectation:
             return residual
         if not np.isfinite(largest):
             residual = self._special_residuals(observed, residual)
-        if self.standard.how.flushes:
+        if self.how.flushes:
             may_vanish = np.abs(expected.value) - self.bound < self.format.tiny
             residual = np.where((observed == 0) & may_vanish, 0, residual)
         ratios = np.where(residual == 0, 0.0, residual / self.bound)
@@ -113,7 +114,7 @@ class Expectation:
         overflowed = np.isinf(observed) & np.isfinite(value) & (np.sign(observed) == np.sign(value))
         residual = np.where(overflowed, np.maximum(self.format.overflow - np.abs(value), 0), residual)
         agreed = (observed == value) | (np.isnan(observed) & (np.isnan(value) | self.expected.nan_ok))
-        if self.standard.how.behaviour.nan == "mask":
+        if self.how.behaviour.nan == "mask":
             agreed |= np.isnan(value)
         return np.where(agreed, 0.0, residual)
 

@@ -225,6 +225,7 @@ def _judged(contract: Contract, pending: _Pending, stack: RemoteStack) -> CaseRe
     case, strict = pending.case, pending.strict
     assert strict
     unmade = {Status.NO_ROOM: Ending.WITHHELD, Status.ABSENT: Ending.ABSENT, Status.DECLINED: Ending.DECLINED}
+    unmade[Status.FIXED] = Ending.WITHHELD
     refusal = next((outcome for outcome in pending.outcomes if outcome.status in unmade), None)
     calls = [
         Made(*pair)

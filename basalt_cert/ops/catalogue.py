@@ -32,4 +32,6 @@ def with_ops(catalogue: Catalogue, more: Iterable[Op]) -> Catalogue:
 
 
 def load_catalogue(files: Sequence[Path] = ()) -> Catalogue:
-    return with_ops(shipped_ops(), (op for path in dict.fromkeys(files) for op in ops_in_file(path)))
+    return with_ops(
+        shipped_ops(), (op for path in dict.fromkeys(files) for op in ops_in_file(path, shipped_ops()))
+    )

@@ -187,6 +187,17 @@ def inferred(op: Op) -> Op:
     base = _first_sizes(op)
     _require_sound(op, base)
     op = replace(op, allowed={axis: _learnt_limits(op, base, axis) for axis in base})
+    return _with_properties(op, base)
+
+
+def inferred_at(op: Op, sizes: Sizes) -> Op:
+    """For an op that comes with sizes of its own. No axis is a batch, since a kernel may fix them all."""
+    op = replace(op, friendly=sizes, allowed={axis: Allowed(max=2 * size) for axis, size in sizes.items()})
+    _require_sound(op, sizes)
+    return replace(_with_properties(op, sizes), friendly=sizes, summed="", batch="")
+
+
+def _with_properties(op: Op, base: Sizes) -> Op:
     first = _trace_at(op, base) or Trace(_HOW)
     traces = {axis: _trace_at(op, op.fit({**base, axis: 2 * size}, {})) for axis, size in base.items()}
     doubled = {axis: trace for axis, trace in traces.items() if trace and first.steps}

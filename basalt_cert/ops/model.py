@@ -60,6 +60,9 @@ class Op:
     forward: "Op | None" = None  # of a backward pass, whose last operands are that op's results' gradients
     differentiated: tuple[str, ...] = ()  # the operands whose gradients a backward pass returns
     since: int = 2  # the edition of the catalogue that brought it; 0 for a user's op
+    # Of a KernelBench problem: its file, and the shapes of its inputs, which every solution must take.
+    problem: str = ""
+    given_shapes: tuple[tuple[int, ...], ...] = ()
     # What a shipped op may add.
     probes: Mapping[str, Any] = field(default_factory=dict)
     expect: Callable[..., Any] | None = None  # in place of a plain run of the reference on bounded values

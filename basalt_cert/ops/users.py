@@ -1,8 +1,9 @@
 """A user's own ops: the decorator `@op`, and files of such definitions."""
 
 import inspect
+import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -58,9 +59,15 @@ def definition_of(reference: object) -> Definition | None:
     return found if isinstance(found, Definition) else None
 
 
-def ops_in_file(path: Path) -> list[Op]:
-    names = run_file(path).names
+def ops_in_file(path: Path, taken: Container[str] = ()) -> list[Op]:
+    file = run_file(path)
+    names = file.names
     definitions = list({id(found): found for found in map(definition_of, names.values()) if found}.values())
+    if not definitions and "Model" in names:
+        from basalt_cert.ops.problems import op_of
+
+        name = re.sub(r"[^\w-]", "_", path.stem)
+        return [op_of(file, f"{name}_problem" if name in taken else name)]
     if not definitions:
         raise InputError(f"{path}, line 1: defines no op; put @op(inputs={{...}}) on a reference function")
     if len(definitions) > MAX_OPS:
@@ -99,11 +106,11 @@ def ops_of(definition: Definition, name: str = "") -> list[Op]:
     """The op, and its backward pass where PyTorch can differentiate the reference."""
     name = name or definition.name
     with blaming(name, definition.reference):
-        forward = inferred(_from_signature(definition, name))
+        forward = inferred(from_signature(definition, name))
     return [forward, *(_backward(forward) if forward.arrays == "torch" else ())]
 
 
-def _from_signature(definition: Definition, name: str) -> Op:
+def from_signature(definition: Definition, name: str) -> Op:
     operands = _in_order_of_call(definition.reference, parse_inputs(definition.inputs))
     arrays, axes, sizes = str(definition.arrays).lower(), axes_of(operands), definition.sizes or {}
     if arrays not in ("numpy", "torch"):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from basalt_cert.render.console import console, row, say, table, text
 from basalt_cert.sass.model import FileAudit, Finding, Repair
 
@@ -22,6 +24,7 @@ def print_audits(audits: Sequence[FileAudit]) -> None:
         _print_details(audit)
     numbers = ("Kernels", "Instructions", "Unchecked", "Errors", "Warnings")
     summary = table("File", "Verdict", "sm", *numbers, right=numbers)
+    audits = with_clean_cubins_as_one(audits)
     names = [Path(audit.path).name for audit in audits]
     are_distinct = len(set(names)) == len(names)
     for name, audit in zip(names, audits, strict=True):
@@ -34,6 +37,17 @@ def print_audits(audits: Sequence[FileAudit]) -> None:
             *(f"{count:,}" for count in counts),
         )
     console().print(summary)
+
+
+def with_clean_cubins_as_one(audits: Sequence[FileAudit]) -> list[FileAudit]:
+    """A kernel cache holds hundreds, which would bury the libraries."""
+    small = [audit for audit in audits if audit.verdict == "clean" and audit.path.endswith(".cubin")]
+    if len(small) <= _SHOWN:
+        return list(audits)
+    counted = ("kernels", "instructions", "unchecked", "warnings")
+    totals = {name: sum(getattr(audit, name) for audit in small) for name in counted}
+    together = replace(small[0], path=f"{len(small):,} cubins", sha256=None, **totals)
+    return [*(audit for audit in audits if audit not in small), together]
 
 
 def _print_details(audit: FileAudit) -> None:

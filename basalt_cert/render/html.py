@@ -11,6 +11,7 @@ from basalt_cert.certificate.model import ContractResult, Run
 from basalt_cert.certificate.store import Certificate, SignedReport
 from basalt_cert.judge.results import Check, Verdict, worst
 from basalt_cert.render import comparison, report, words
+from basalt_cert.render.audit import with_clean_cubins_as_one
 from basalt_cert.render.console import printable
 from basalt_cert.reports.compare import Comparisons
 
@@ -115,6 +116,7 @@ def templates() -> jinja2.Environment:
         dots=dots,
         plot_position=plot_position,
         observations=observations,
+        with_clean_cubins_as_one=with_clean_cubins_as_one,
     )
     return environment
 
@@ -129,7 +131,7 @@ def certificate_page(certificate: Certificate) -> str:
         "certificate.html",
         p=p,
         signer=signer,
-        tested=[*p.runs, *p.soaks],
+        tested=p.tested,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from basalt_cert.certificate.model import ContractResult, Predicate, Run, Soak, VendorScore
+from basalt_cert.certificate.model import ContractResult, ModelRun, Predicate, Run, Soak, VendorScore
 from basalt_cert.diagnose.defects import Defect
 from basalt_cert.judge.results import Calibration, Verdict, Witness
 from basalt_cert.render import words
@@ -41,6 +41,8 @@ def print_certificate(predicate: Predicate, path: str, limit: int | None = None)
             out.print(text(note, "yellow"))
     for soak in predicate.soaks:
         _print_soak(out, soak, path, limit)
+    for model in predicate.models:
+        _print_model(out, model, path, limit)
     for audit in predicate.audits:
         out.print()
         out.print(text(audit.title, "bold"))
@@ -126,6 +128,26 @@ def _print_soak(out: Console, soak: Soak, path: str, limit: int | None) -> None:
         say(f"      {words.replay_words(path, event.witness.case)}", "cyan")
 
 
+def _print_model(out: Console, model: ModelRun, path: str, limit: int | None) -> None:
+    failures = words.model_failures(model)
+    out.print()
+    out.print(text(words.model_heading(model), "bold red" if failures else "bold"))
+    out.print(text(f"{model.device.name}, torch {model.stack.versions.get('torch', '')}", "dim"))
+    for number, check in enumerate(failures[:limit], start=1):
+        assert check.witness
+        out.print()
+        out.print(text(f"{number}."), text(f"{check.op}, {check.dtype}: {check.diagnosis}", "bold"))
+        out.print(indented(text(f"{check.witness.detail} Wrong calls: {check.failed} of {check.cases}."), 3))
+        say(f"   {words.replay_words(path, check.witness.case)}", "cyan")
+    for note in words.model_notes(model):
+        out.print(text(note, "yellow"))
+    if model.at_shapes:
+        out.print()
+        out.print(text(words.at_shapes_summary(model)))
+    for hazard in words.model_hazards(model)[:limit]:
+        out.print(indented(text(f"{words.defect_title(hazard)} {', '.join(hazard.contracts)}", "yellow"), 3))
+
+
 def print_scores(out: Console, vendors: Sequence[VendorScore], always_parts: bool = False) -> None:
     out.print()
     grid = table(
@@ -159,6 +181,6 @@ def _print_footnotes(out: Console, predicate: Predicate) -> None:
         out.print(text(predicate.audit_note, "dim"))
     if not predicate.complete:
         out.print(text(words.partial(predicate), "yellow"))
-    level = f"Level {predicate.level}, seed" if predicate.runs else "Seed"
+    level = f"Level {predicate.level}, seed" if not predicate.soaks else "Seed"
     variables = "".join(f", {name}={value}" for name, value in predicate.environment.variables.items())
     out.print(text(f"{level} {predicate.seed}, {predicate.seconds:g} s{variables}", "dim"))

@@ -8,6 +8,7 @@ from basalt_cert.certificate.model import (
     USER_KERNELS,
     Audit,
     Event,
+    ModelRun,
     Predicate,
     Run,
     Score,
@@ -163,6 +164,35 @@ def soak_summary(soak: Soak) -> str:
         f"Products checked in {soak.seconds:g} s: {products}, which is {soak.operations:.3g} operations. "
         f"{plural(len(soak.events), 'event')}."
     )
+
+
+def model_failures(model: ModelRun) -> list[Check]:
+    return [check for check in model.checks if check.verdict in WRONG]
+
+
+def model_heading(model: ModelRun) -> str:
+    wrong = len(model_failures(model))
+    found = plural(wrong, "wrong op") if wrong else "No wrong call" if model.judged else "Nothing was judged"
+    return f"{found} in {model.title} ({model.judged:,} of {plural(model.calls, 'call')} judged)"
+
+
+def model_notes(model: ModelRun) -> list[str]:
+    notes = [f"It did not run to its end, which counts against nobody: {model.problem}."] * bool(
+        model.problem
+    )
+    return notes + [f"Not judged, {plural(count, 'call')} of {why}." for why, count in model.unjudged.items()]
+
+
+def model_hazards(model: ModelRun) -> list[Defect]:
+    return defects_in((each.contract, each.check) for each in model.at_shapes if each.check.verdict in WRONG)
+
+
+def at_shapes_summary(model: ModelRun) -> str:
+    wrong = sum(each.check.verdict in WRONG for each in model.at_shapes)
+    summary = (
+        f"On other inputs of its shapes, PyTorch fails {wrong} of {plural(len(model.at_shapes), 'check')}."
+    )
+    return summary + " That is a warning, and a violation only under --strict." * bool(wrong)
 
 
 def event_heading(event: Event) -> str:

@@ -40,7 +40,9 @@ class Checker:
         calibrator: Calibrator,
         settings: Settings,
         shapes: Mapping[str, tuple[Sizes, ...]],
+        only_shapes: bool = False,
     ) -> None:
+        self._only_shapes = only_shapes
         self.stack, self._calibrator, self._settings, self._shapes = stack, calibrator, settings, shapes
         self.calibrated_ops: set[tuple[str, str]] = set()  # of a user's, by contract
         self._hangs: Counter[str] = Counter()
@@ -57,7 +59,15 @@ class Checker:
             )
         shapes = self._shapes.get(op.name) or self._shapes.get(op.family, ())
         one_path = is_portable(stack.spec) and settings.level != "thorough"
-        choices = Choices(settings.level, settings.seed, domain, shapes, is_coarse(stack, settings), one_path)
+        choices = Choices(
+            settings.level,
+            settings.seed,
+            domain,
+            shapes,
+            self._only_shapes,
+            is_coarse(stack, settings),
+            one_path,
+        )
         cases = cases_of(contract, op, dtype, choices)
         if stack.behaviour(op.name, dtype).out_of_bounds == "undefined" and any(
             c.filler.bad_index for c in cases
@@ -146,8 +156,11 @@ def _concluded(check: Check, op: Op, tally: Tally) -> Check:
     return check
 
 
+def rounded_ratio(ratio: float) -> Any:
+    return float(f"{ratio:.4g}") if math.isfinite(ratio) else "inf"
+
+
 def _with_figures(check: Check, tally: Tally) -> Check:
-    ratio: Any = float(f"{tally.worst_ratio:.4g}") if math.isfinite(tally.worst_ratio) else "inf"
     counts = tally.counts
     return replace(
         check,
@@ -157,7 +170,7 @@ def _with_figures(check: Check, tally: Tally) -> Check:
         vacuous=counts[Ending.VACUOUS] + counts[Ending.EXCUSED],
         excused=counts[Ending.EXCUSED],
         withheld=counts[Ending.WITHHELD],
-        worst_ratio=ratio if tally.judged else None,
+        worst_ratio=rounded_ratio(tally.worst_ratio) if tally.judged else None,
         observed=tally.observed(),
         **{name: digest.hexdigest() for name, digest in tally.digests.items()},
     )

@@ -7,11 +7,13 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TypeAlias
 
+from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from basalt_cert.certificate.model import ContractRecord, StackRecord
+from basalt_cert.certificate.model import ContractRecord, ModelRun, StackRecord
 from basalt_cert.contract.plan import Choices
 from basalt_cert.devices.model import Device
 from basalt_cert.diagnose.fingerprint import fingerprint
@@ -60,6 +62,10 @@ class Finish(Order, frozen=True):
     checks: tuple[Check, ...]
 
 
+class JudgeModel(Order, frozen=True):
+    """The subject's `path` is the model's file."""
+
+
 class Outlined(Message, frozen=True):
     contracts: tuple[ContractRecord, ...]
     selected: tuple[str, ...]
@@ -89,8 +95,12 @@ class Finished(Message, frozen=True):
     record: StackRecord | None = None
 
 
-Request: TypeAlias = Outline | Open | Calibrate | RunCheck | Finish
-Reply: TypeAlias = Outlined | Opened | Calibrated | Checked | Finished | Trouble
+class ModelJudged(Message, frozen=True):
+    model: ModelRun
+
+
+Request: TypeAlias = Outline | Open | Calibrate | RunCheck | Finish | JudgeModel
+Reply: TypeAlias = Outlined | Opened | Calibrated | Checked | Finished | ModelJudged | Trouble
 
 
 class Judge:
@@ -123,12 +133,26 @@ class Judge:
                 yield Calibrated(self._calibrator.calibrate(suite.contracts[name], subject.device))
             case RunCheck(slot=slot):
                 yield self._checked(self._checker_of(order, suite), self._calibrator, suite, slot)
+            case JudgeModel():
+                yield ModelJudged(self._model(order, suite, self._calibrator))
             case Finish(op=op, checks=checks):
                 stack, record = self._checker_of(order, suite).stack, None
                 traits = fingerprint(stack, op, checks, order.settings.level == "thorough")
                 with suppress(DeviceError):
                     record = stack_record(subject.spec, stack)
                 yield Finished(traits, record)
+
+    def _model(self, order: JudgeModel, suite: Suite, calibrator: Calibrator) -> ModelRun:
+        from basalt_cert.runs.models import ModelJudge, checks_at_shapes
+
+        self._turn_to(order.subject)
+        device, settings = order.subject.device, order.settings
+        judge = ModelJudge(Path(order.subject.spec.path), device)
+        model = judge.run(self._tested, settings.call_seconds)
+        with suppress(DeviceError):  # The model's own verdict must not be lost with them.
+            found = tuple(checks_at_shapes(judge, device, self._tested, suite, calibrator, settings))
+            model = replace(model, at_shapes=found)
+        return model
 
     def _turn_to(self, subject: Subject) -> None:
         self._subject, self._checker = subject, None

@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from basalt_cert.certificate.model import SCORING, Audit, ContractRecord, Environment, Predicate, Run, Soak
+from basalt_cert.certificate.model import (
+    SCORING,
+    Audit,
+    ContractRecord,
+    Environment,
+    ModelRun,
+    Predicate,
+    Run,
+    Soak,
+)
 from basalt_cert.certificate.score import scored
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.model import Contract
@@ -28,6 +37,7 @@ class Evidence:
     audits: tuple[Audit, ...] = ()
     audit_note: str = ""
     proofs: tuple[Proof, ...] = ()
+    models: tuple[ModelRun, ...] = ()
     ops_files: tuple[str, ...] = ()
 
 
@@ -41,6 +51,7 @@ def record(
 ) -> Predicate:
     tested: list[Run | Soak] = [*evidence.runs, *evidence.soaks]
     profiles = [profile for each in tested for profile in profiles_for(each.device, each.stack.name)]
+    profiles += [profile for each in evidence.models for profile in profiles_for(each.device, "torch")]
     unscored = Predicate(
         kcert=__version__,
         created=created,
@@ -58,6 +69,7 @@ def record(
         audit_note=evidence.audit_note,
         proofs=evidence.proofs,
         soaks=evidence.soaks,
+        models=evidence.models,
         scoring=SCORING,
         own_ops=dict(_remembered(Path(file)) for file in evidence.ops_files),
     )

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from basalt_cert.certificate.model import Predicate, Run, Soak
+from basalt_cert.certificate.model import ContractResult, ModelRun, Predicate, Run, Soak, StackRecord
+from basalt_cert.certificate.parts import MODEL
 from basalt_cert.contract.case import Case, parse_case
 from basalt_cert.contract.loader import load_contract, load_suite
 from basalt_cert.contract.model import Contract
@@ -17,7 +18,7 @@ from basalt_cert.diagnose.explain import diagnose, witness
 from basalt_cert.diagnose.reproducer import reproducer
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.files import write_over
-from basalt_cert.judge.results import Verdict, Witness
+from basalt_cert.judge.results import Calibration, Check, Verdict, Witness
 from basalt_cert.judge.tally import Tally, tally_cases
 from basalt_cert.ops.catalogue import Catalogue, load_catalogue
 from basalt_cert.privacy import scrub
@@ -25,7 +26,7 @@ from basalt_cert.runs import known_files
 from basalt_cert.runs.checks import error_text
 from basalt_cert.runs.discover import inventory_for
 from basalt_cert.runs.record import environment
-from basalt_cert.runs.subjects import Subject, open_stack, stack_record
+from basalt_cert.runs.subjects import Subject, model_subjects, open_stack, stack_record
 from basalt_cert.stacks.libraries import parse_stack
 from basalt_cert.stacks.model import FILE, StackSpec
 from basalt_cert.worker.process import Worker
@@ -86,7 +87,7 @@ def _find(
     predicate: Predicate, case_id: str, stack: str | None, device: str | None
 ) -> tuple[Run | Soak, Witness | None]:
     """A witness may be named by a start of its ID, such as C-PRC-01/cumsum/float16."""
-    every: list[Run | Soak] = [*predicate.runs, *predicate.soaks]
+    every: list[Run | Soak] = [*predicate.runs, *predicate.soaks, *map(_at_shapes, predicate.models)]
     runs = [run for run in every if stack and run.stack.name == Path(stack).name] or every
     runs = [run for run in runs if run.device.id == device] or runs
     if not runs:
@@ -98,6 +99,61 @@ def _find(
     if len({tuple(w.case.split("/")[:3]) for _, w in found}) > 1 and start.count("/") < 3:
         raise InputError(f"{case_id!r} fits {len(found)} witnesses; add the op and the dtype")
     return found[0] if found else (runs[0], None)
+
+
+def _at_shapes(model: ModelRun) -> Run:
+    """The checks at a model's shapes, as the run of PyTorch that they were."""
+    results = (
+        ContractResult(
+            id=each.contract, verdict=each.check.verdict, calibration=Calibration(), checks=(each.check,)
+        )
+        for each in model.at_shapes
+    )
+    stack = StackRecord(name="torch", origin="library")
+    return Run(vendor=model.vendor, device=model.device, stack=stack, contracts=tuple(results))
+
+
+def replay_model_call(
+    predicate: Predicate, case: str, file: str | None, device: str | None, seconds: float
+) -> Replayed:
+    """Runs the model again, and judges that call alone."""
+    from basalt_cert.runs.models import ModelJudge
+
+    start = case.strip().rstrip("/") + "/"
+    witnesses = {
+        c.witness.case: (model, c.witness) for model in predicate.models for c in model.checks if c.witness
+    }
+    if not (found := next((each for name, each in witnesses.items() if f"{name}/".startswith(start)), None)):
+        raise InputError(
+            unknown("call", case, witnesses) if witnesses else "the certificate holds no wrong call"
+        )
+    model, recorded = found
+    if not (path := Path(file).resolve() if file else known_files.recall(model.stack.digest)):
+        raise InputError(f"{model.name} has not been run on this machine; give the file with --stack")
+    with Worker() as worker:
+        chosen = inventory_for(device or model.device.id, worker).pick(device or model.device.id)
+        [subject] = model_subjects([path], [chosen], is_named=True)
+        again = ModelJudge(path, subject.device, only=int(recorded.case.rpartition("/")[2])).run(
+            worker, seconds
+        )
+    missing = Check(
+        op="", dtype="", verdict="not_run", diagnosis=again.problem or "It makes no such call now."
+    )
+    check = next((each for each in again.checks if recorded.case.startswith(f"{MODEL}/{each.op}/")), missing)
+    notes = ("The model has changed since the certificate was made.",) * (
+        again.stack.digest != model.stack.digest
+    )
+    return Replayed(
+        recorded.case,
+        again.name,
+        again.device.id,
+        check.verdict,
+        check.diagnosis,
+        check.witness,
+        recorded,
+        notes,
+        None,
+    )
 
 
 def _witnesses(run: Run | Soak) -> list[Witness]:
@@ -159,7 +215,9 @@ def replay(
             diagnosis = error_text(tally.error) if tally.error else ""
     differences = {
         "The device is not the one in the certificate.": stack.device.name != run.device.name,
-        "The stack has changed since the certificate was made.": record.versions != run.stack.versions
+        "The stack has changed since the certificate was made.": (
+            run.stack.versions and record.versions != run.stack.versions
+        )
         or (record.origin == "user" and record.digest != run.stack.digest),
         "The contract has changed since.": not {contract.digest, *contract.terms.extends}
         & {c.digest for c in predicate.contracts},

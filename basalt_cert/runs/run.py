@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from basalt_cert.certificate.model import Audit, ContractResult, Predicate, Run, now
+from basalt_cert.certificate.model import Audit, ContractResult, ModelRun, Predicate, Run, now
 from basalt_cert.devices.profiles import vendor_of
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.judge.results import Calibration, CalibrationKernel, Check, Traits, worst
@@ -37,6 +37,7 @@ class Plan:
     settings: Settings
     audit: Sequence[Path] | None = None  # besides what is installed; None for no audit
     proofs: Sequence[Path] = ()
+    models: Sequence[Subject] = ()
 
 
 def open_pool(jobs: int) -> Pool:
@@ -53,21 +54,32 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
     proofs = tuple(_proof(path, progress) for path in plan.proofs)  # Early, as one may be bad input.
     audits: tuple[Audit, ...] = ()
     note, reasons = "The audit was left out.", []
+    models: list[ModelRun] = []
     try:
+        for subject in plan.models:  # Early too, since a mistake in one shows only as it runs.
+            models.append(certifier.model(subject))
         for sitting in sittings:
             certifier.judge(sitting)
         pool.close()
         if plan.audit is not None:
-            devices = [sitting.subject.device for sitting in sittings]
+            devices = [subject.device for subject in (*plan.subjects, *plan.models)]
             audits, note = audit_machine(plan.audit, devices, plan.settings.level, progress)
     except KeyboardInterrupt:
         pool.close()
+        if not (sittings or models):
+            raise
         reasons.append("it was interrupted")
     runs = tuple(map(certifier.result, sittings))
     evidence = Evidence(
-        runs=runs, audits=audits, audit_note=note, proofs=proofs, ops_files=plan.selection.ops_files
+        runs=runs,
+        audits=audits,
+        audit_note=note,
+        proofs=proofs,
+        ops_files=plan.selection.ops_files,
+        models=tuple(models),
     )
     reasons += _narrowings(plan, certifier.outline, runs)
+    reasons += [f"{model.name} did not run to its end" for model in models if model.problem]
     return record(
         created, time.monotonic() - clock, plan.settings, certifier.outline.contracts, reasons, evidence
     )
@@ -88,7 +100,7 @@ class _Certifier:
     def __init__(self, plan: Plan, pool: Pool, progress: Progress) -> None:
         self._plan, self._pool, self._progress = plan, pool, progress
         self._calibrations: dict[tuple[str, str], Calibration] = {}  # by device and contract
-        order = job.Outline(plan.selection, plan.settings, plan.subjects[0])
+        order = job.Outline(plan.selection, plan.settings, [*plan.subjects, *plan.models][0])
         try:
             self.outline = pool.workers[0].ask(order, job.Outlined, LOAD_SECONDS)
         except DeviceError as error:
@@ -120,6 +132,13 @@ class _Certifier:
                 for line in sitting.opened.hints:
                     hint(line)
         return list(distinct.values())
+
+    def model(self, subject: Subject) -> ModelRun:
+        task = f"model {subject.spec.name} on {subject.device.id}"
+        self._progress(task, "", 0, 1)
+        model = self._ask(self._pool.workers[0], job.ModelJudged, job.JudgeModel, subject).model
+        self._progress(task, f"calls judged: {model.judged:,} of {model.calls:,}", 1, 1)
+        return model
 
     def judge(self, sitting: _Sitting) -> None:
         subject, first = sitting.subject, self._pool.workers[0]

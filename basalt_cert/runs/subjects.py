@@ -17,9 +17,10 @@ from basalt_cert.files import read_text, text_digest
 from basalt_cert.ops.catalogue import Catalogue
 from basalt_cert.privacy import printable_everywhere, scrubbed
 from basalt_cert.runs import known_files
-from basalt_cert.stacks.libraries import default_stacks, libraries
+from basalt_cert.stacks.libraries import default_stacks, libraries, parse_stack
 from basalt_cert.stacks.model import EVERY_STACK, FILE, StackSpec
 from basalt_cert.stacks.portable.launches import source
+from basalt_cert.user_files import Dependencies
 from basalt_cert.worker.process import Server
 from basalt_cert.worker.remote import RemoteStack
 
@@ -44,6 +45,16 @@ def subjects_for(devices: Sequence[Device], specs: Sequence[StackSpec]) -> list[
     named = [spec for spec in specs if spec.kind != EVERY_STACK]
     chosen = dict.fromkeys(each for spec in specs for each in (every if spec.kind == EVERY_STACK else [spec]))
     return [Subject(spec, device) for spec in chosen for device in _homes(spec, devices, spec in named)]
+
+
+def model_subjects(paths: Sequence[Path], devices: Sequence[Device], is_named: bool) -> list[Subject]:
+    """A model runs on the host where PyTorch does not reach the default device."""
+    homes = _homes(parse_stack("torch"), devices, is_named) if paths else ()
+    return [
+        Subject(StackSpec("torch", path=str(p.resolve())), home)
+        for p in dict.fromkeys(paths)
+        for home in homes
+    ]
 
 
 def _homes(spec: StackSpec, devices: Sequence[Device], is_named: bool) -> Sequence[Device]:
@@ -99,10 +110,14 @@ def stack_record(spec: StackSpec, stack: RemoteStack | None) -> StackRecord:
             if is_portable(spec)
             else record
         )
+    return file_record(record, Path(spec.path), described.dependencies if described else None)
+
+
+def file_record(record: StackRecord, path: Path, found: Dependencies | None) -> StackRecord:
     record = replace(
-        record, origin="user", maker="the user", place=text_digest(ascii(os.path.realpath(spec.path)))[:12]
+        record, origin="user", maker="the user", place=text_digest(ascii(os.path.realpath(path)))[:12]
     )
-    if found := described and described.dependencies:
+    if found:
         variables = found.variables | arithmetic_variables()
         record = replace(
             record,
@@ -110,7 +125,7 @@ def stack_record(spec: StackSpec, stack: RemoteStack | None) -> StackRecord:
             modules=found.modules,
             variables=scrubbed(variables),
         )
-    return _with_digest(record, Path(spec.path))
+    return _with_digest(record, path)
 
 
 def _with_digest(record: StackRecord, path: Path) -> StackRecord:

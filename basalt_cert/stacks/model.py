@@ -48,6 +48,9 @@ class Form(Struct, frozen=True):
     forward: str = ""
     differentiated: tuple[int, ...] = ()  # the places of the operands whose gradients it returns
 
+    problem: str = ""
+    given_shapes: tuple[tuple[int, ...], ...] = ()
+
     @classmethod
     def of(cls, op: Op) -> "Form":
         names = tuple(operand.name for operand in op.operands)
@@ -60,6 +63,8 @@ class Form(Struct, frozen=True):
             op.since,
             op.forward.name if op.forward else "",
             tuple(map(names.index, op.differentiated)),
+            op.problem,
+            op.given_shapes,
         )
 
 
@@ -88,6 +93,10 @@ class MalformedResult(Exception):
 
 class NotDifferentiable(Exception):
     """Autograd cannot follow the kernel, as with a Triton one. Its backward pass is then not offered."""
+
+
+class FixedShapes(Exception):
+    """A solution raised at a shape other than its problem's, which it need not take."""
 
 
 class Memory(ABC):

@@ -14,7 +14,7 @@ import numpy as np
 from basalt_cert.errors import DeviceError, OutOfMemoryError, describe
 from basalt_cert.numerics.formats import Array
 from basalt_cert.privacy import printable_everywhere
-from basalt_cert.stacks.model import Forms, MalformedResult, NotDifferentiable, Stack
+from basalt_cert.stacks.model import FixedShapes, Forms, MalformedResult, NotDifferentiable, Stack
 from basalt_cert.worker.guarded_buffer import GuardedBuffer, NoRoom, lay_out, lay_out_huge, require_room
 from basalt_cert.worker.protocol import Batch, Call, Loaded, Outcome, Packed, Padding, Repeated, Status
 
@@ -26,6 +26,13 @@ _OUT_OF_MEMORY = (
     "resource_exhausted",
     "allocation_failure",
 )
+_REFUSALS: dict[type[Exception], Status] = {
+    NotImplementedError: Status.DECLINED,
+    NotDifferentiable: Status.ABSENT,
+    MalformedResult: Status.MALFORMED,
+    NoRoom: Status.NO_ROOM,
+    FixedShapes: Status.FIXED,
+}
 _FRAMES = 8  # of a traceback, the innermost
 _OWN_FOLDER = str(Path(__file__).parent)
 
@@ -91,15 +98,9 @@ class Executor:
             )
             result = self.stack.ops[call.op](*args, **options)
             results, guards_intact = self._read(result, call.padding)
-        except (NotImplementedError, NotDifferentiable, MalformedResult, NoRoom) as error:
-            statuses = {
-                NotDifferentiable: Status.ABSENT,
-                MalformedResult: Status.MALFORMED,
-                NoRoom: Status.NO_ROOM,
-            }
-            return Outcome(
-                statuses.get(type(error), Status.DECLINED), text=printable_everywhere(str(error)[:200])
-            )
+        except tuple(_REFUSALS) as error:
+            status = _REFUSALS.get(type(error), Status.DECLINED)
+            return Outcome(status, text=printable_everywhere(str(error)[:200]))
         except Exception as error:
             return self._raised(call, error)
         changed_inputs, broken_guard = self._damage(call)

@@ -98,6 +98,13 @@ class Describe(Message, frozen=True):
     slot: int
 
 
+class RunModel(Message, frozen=True):
+    """Answered by an `OpCall` for each call that the model makes, and then by `ModelEnd`."""
+
+    path: str
+    device: Device
+
+
 class Devices(Message, frozen=True):
     devices: tuple[Device, ...] = ()
 
@@ -132,6 +139,7 @@ class Status(StrEnum):
     DECLINED = auto()  # it raised NotImplementedError
     ABSENT = auto()  # a backward pass that the library cannot derive
     NO_ROOM = auto()
+    FIXED = auto()  # a solution that takes only its problem's shapes
 
 
 class Outcome(Message, frozen=True):
@@ -150,13 +158,34 @@ class Repeated(Message, frozen=True):
     odd: Outcome | None = None  # of the last call, if it was not like the kept one
 
 
+class OpCall(Message, frozen=True):
+    """Of a large call, the arguments and results are a sample that is a valid call by itself."""
+
+    op: str  # such as aten.addmm.default
+    module: str
+    dtype: str
+    shapes: tuple[tuple[int, ...], ...]  # of its whole inputs
+    args: Any = ()  # with {"array": place} for a tensor, and {"torch": name} for a dtype and the like
+    options: Any = None
+    arrays: tuple[Packed, ...] = ()
+    results: tuple[Packed | None, ...] = ()
+    is_sample: bool = False
+    input_precision: str = ""  # that the program has asked for in float32 products
+    obstacle: str = ""  # why it cannot be judged
+
+
+class ModelEnd(Message, frozen=True):
+    dependencies: Dependencies | None = None
+    problem: str = ""
+
+
 class Trouble(Message, frozen=True):
     text: str
     kind: str = "DeviceError"  # the name of an exception in errors.py
 
 
-Request: TypeAlias = Discover | TryDevice | Preload | Load | Batch | Repeat | Describe
-Reply: TypeAlias = Devices | Loaded | Described | Outcome | Repeated | Trouble
+Request: TypeAlias = Discover | TryDevice | Preload | Load | Batch | Repeat | Describe | RunModel
+Reply: TypeAlias = Devices | Loaded | Described | Outcome | Repeated | OpCall | ModelEnd | Trouble
 
 
 def send(pipe: IO[bytes], message: Struct) -> None:

@@ -81,6 +81,10 @@ class Kernels:
                 yield from self._executors[slot].run(request)
             case p.Repeat(slot=slot, seconds=seconds):
                 yield self._executors[slot].repeat(seconds)
+            case p.RunModel(path=path, device=device):
+                from basalt_cert.worker.model_runner import calls_of
+
+                yield from calls_of(Path(path), device)
             case p.Describe(slot=slot):
                 stack = self._executors[slot].stack
                 libraries_now = {} if stack.memory.on_host else loaded_versions()

@@ -42,6 +42,7 @@ def _blas(folder):
     (folder / "blas.c").write_text("".join(f"int {name}{body}\n" for name, body in bodies.items()))
     (folder / "versions").write_text("libcublas.so.13 { global: *; };")
     _shared_library(folder / "blas.c", folder / "libcublas.so.13", f"-Wl,--version-script={folder}/versions")
+    _shared_library(folder / "blas.c", folder / "libcublasLt.so.13")
 
 
 def build(folder):

@@ -126,7 +126,8 @@ def large_sums(draft: Draft) -> Values:
 
 @probe("exact.input_width", BY_SIGNATURE, options=_each_operand)
 def input_width(draft: Draft) -> Values:
-    steps = 2 ** (draft.format_of(draft.op.operand(draft.option)).bits - 1)
+    name, _, bits = draft.option.partition(".")
+    steps = 2 ** (int(bits or draft.format_of(draft.op.operand(name)).bits) - 1)
 
     def full_width(rows: int, length: int) -> Array:
         values = 1 + (draft.draws.integers((rows, length), 0, steps) | 1) / steps

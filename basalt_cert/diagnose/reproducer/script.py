@@ -45,6 +45,8 @@ assert_conforms(kernels[{op!r}], {op!r}, dtypes={dtype!r}, contracts={contract!r
 def reproducer(failure: CaseResult, stack: RemoteStack, diagnosis: str, variables: dict[str, str]) -> str:
     """The script ends in an AssertionError for as long as the fault is there."""
     case, spec = failure.case, stack.spec
+    if case.op.problem:
+        raise InputError("there is no script for a ModelNew; `replay` without --script runs the case")
     library = libraries()[stack.info.arrays or spec.kind]
     versions = ", ".join(f"{name} {version}" for name, version in stack.info.versions.items())
     notes = [

@@ -53,6 +53,13 @@ class _CuPy(Library):
     def plain(self, x: Any) -> Any:
         return x
 
+    def sum_of_squares(self, x: Any, axis: int) -> Any:
+        """In one pass: CuPy's einsum makes a copy of the matrix first."""
+        kernel = self.xp.ReductionKernel(
+            "T x", "float32 y", "float(x) * float(x)", "a + b", "y = a", "0", "squares"
+        )
+        return kernel(x, axis=axis)
+
     def device(self, x: Any) -> str:
         return f"cuda:{x.device.id}"
 
@@ -101,6 +108,15 @@ class _Torch(Library):
         casts = self.xp.amp.is_autocast_available(kind)
         with np.errstate(all="ignore"), self.xp.autocast(kind, enabled=False) if casts else nullcontext():
             yield
+
+
+def torchs_precision(tensor: Any) -> str:
+    """A program that asks for tf32 or bfloat16 inputs to its products is not accused of getting them."""
+    torch = sys.modules["torch"]
+    backend = torch.backends.cuda if tensor.is_cuda else torch.backends.mkldnn
+    asked = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
+    narrow = {"tf32": "tf32", "bf16": "bfloat16", "high": "tf32", "medium": "bfloat16"}
+    return narrow.get(asked or torch.get_float32_matmul_precision(), "float32")
 
 
 def library_of(x: object, name: str) -> Library:

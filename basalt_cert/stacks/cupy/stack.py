@@ -64,7 +64,8 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     # CuPy has no fp8, and its guide warns of gaps for bfloat16: `add.at` refuses it, `cumsum` does not
     # compile for it, `var` takes it for an integer type, and cupyx does not know it.
     lacks = {("cast", dtype) for dtype in FP8_DTYPES}
-    lacks |= {(op, "bfloat16") for op in ("scatter_add", "cumsum", "variance", "softmax", "logsumexp")}
+    lacks |= {(op, "bfloat16") for op in ("scatter_add", "cumsum", "variance", *vars(cupy_calls))}
+    lacks.add(("sigmoid", "float16"))  # Like SciPy's, it has no loop for that, and gives float64.
     return Stack(CupyMemory(device), ops, DTYPES, library_versions(), lacks=frozenset(lacks))
 
 

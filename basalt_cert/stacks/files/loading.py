@@ -22,12 +22,30 @@ run_once = cache(run_file)
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     file = run_once(Path(spec.path))
     try:
-        offers = file.names["OFFERS"] if "OFFERS" in file.names else _found_by_name(file, spec, forms)
-        stack = own_stack(file.names | {"OFFERS": offers}, device, forms, f"DECLARES in {file.path.name}")
+        names = file.names | _solution(file, device, forms)
+        offers = names["OFFERS"] if "OFFERS" in names else _found_by_name(file, spec, forms)
+        stack = own_stack(names | {"OFFERS": offers}, device, forms, f"DECLARES in {file.path.name}")
     except SettingError as error:
         raise InputError(f"{file.path}, line {_line_of(file.tree, error)}: {error}") from error
-    hints = () if "OFFERS" in file.names else tuple(_hints(file, set(stack.ops), forms))
+    hints = () if "OFFERS" in names else tuple(_hints(file, set(stack.ops), forms))
     return replace(stack, hints=hints, dependencies=partial(dependencies, file, stack.arrays))
+
+
+def _solution(file: UserFile, device: Device, forms: Forms) -> dict[str, Any]:
+    """The settings that a file with a class `ModelNew` stands for."""
+    problems = {name: form for name, form in forms.items() if form.problem}
+    if "ModelNew" not in file.names:
+        if problems and not forms.keys() & file.names.keys():
+            raise InputError(f"{file.path}, line 1: lacks ModelNew, the class that is judged against Model")
+        return {}
+    if not problems and forms.keys() & file.names.keys():
+        return {}
+    if len(problems) != 1:
+        raise InputError(f"{file.path}: has a class ModelNew; give its problem, and no other, with --ops")
+    from basalt_cert.stacks.torch.solutions import kernel_of
+
+    [(name, form)] = problems.items()
+    return {name: kernel_of(file, form, device), "OFFERS": [name], "ARRAYS": "torch"}
 
 
 def _found_by_name(file: UserFile, spec: StackSpec, forms: Forms) -> list[str]:

@@ -72,6 +72,10 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return dict(decomposition_table)
 
 
+def is_view(op: Any) -> bool:
+    return bool(op.is_view or op.overloadpacket.__name__ in _ALIASES or torch.Tag.inplace_view in op.tags)
+
+
 @cache
 def _is_composite(op: Any) -> bool:
     """Whether it is nothing but calls of other ops. Only the steps of a decomposition arrive in that form."""
@@ -126,7 +130,7 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         if _is_composite(op):  # Such as `to` and `reshape`, which count as views and yet may copy.
             with self:
                 return op.decompose(*args, **options)
-        if op.is_view or name in _ALIASES or torch.Tag.inplace_view in op.tags:
+        if is_view(op):
             return op(*args, **options)
         if name == "_local_scalar_dense":
             return self._number(args[0])

@@ -1,0 +1,74 @@
+"""The shipped op that an ATen call amounts to, and its sizes. The shapes are those of the call's tensors."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from basalt_cert.ops.axes import Sizes
+
+Shape = tuple[int, ...]
+Reading = Callable[..., dict[str, int]]
+
+
+def _rows(x: Shape, *_: Shape) -> dict[str, int]:
+    return {"R": math.prod(x[:-1]), "N": x[-1]}
+
+
+def _named(*axes: str) -> Reading:
+    """A string for each of the first tensors, with a letter an axis. A dash passes one over."""
+    return lambda *shapes: {
+        axis: size
+        for letters, shape in zip(axes, shapes, strict=False)
+        if letters
+        for axis, size in zip(letters, shape, strict=True)
+        if axis != "-"
+    }
+
+
+_SAME_NAME = (
+    "relu",
+    "gelu",
+    "silu",
+    "sigmoid",
+    "tanh",
+    "exp",
+    "log",
+    "rsqrt",
+    "add",
+    "mul",
+    "cumsum",
+    "argmax",
+    "topk",
+)
+_SHIPPED: dict[str, tuple[str, Reading]] = {name: (name, _rows) for name in _SAME_NAME}
+_SHIPPED |= {
+    "_softmax": ("softmax", _rows),
+    "_safe_softmax": ("softmax", _rows),
+    "_log_softmax": ("log_softmax", _rows),
+    "native_layer_norm": ("layernorm", _rows),
+    "_fused_rms_norm": ("rmsnorm", _rows),
+    "sum": ("reduce_sum", _rows),
+    "amax": ("reduce_max", _rows),
+    "attention": ("sdpa", _named("BHSD", "BGTD")),
+    "mm": ("matmul", _named("MK", "KN")),
+    "addmm": ("linear", _named("", "MK", "KN")),
+    "bmm": ("bmm", _named("BMK", "BKN")),
+    "baddbmm": ("bmm", _named("", "BMK", "BKN")),
+    "convolution": ("conv", lambda x, w, *_: _named("BCHW", "O-hw")(x, w) | {"groups": x[1] // w[1] or 1}),
+    "max_pool2d_with_indices": ("max_pool", _named("BCHW")),
+    "avg_pool2d": ("avg_pool", _named("BCHW")),
+    "native_group_norm": ("groupnorm", _named("BCHW")),
+    "embedding": ("gather", lambda table, index: {"R": table[0], "N": table[1], "I": math.prod(index)}),
+}
+
+
+def as_shipped(name: str, shapes: Sequence[Shape]) -> tuple[str, Sizes]:
+    """No name where no op fits, and no sizes where the call has another rank than the op."""
+    is_attention = name.startswith("_scaled_dot_product")
+    op, read = (
+        ("sdpa", _named("BHSD", "BGTD")) if is_attention else _SHIPPED.get(name.rstrip("_"), ("", dict))
+    )
+    with suppress(ValueError, IndexError, TypeError, ZeroDivisionError):
+        if all((sizes := read(*shapes)).values()):
+            return op, sizes
+    return op, {}
