@@ -31,7 +31,12 @@ def is_within(standard: Standard, args: Args, outcome: Outcome) -> bool:
     """Whether the outcome is a right one for those inputs."""
     try:
         expected = standard.expect(args)
-    except (NoExpectation, ArithmeticError, IndexError):  # A suspect's inputs need not be valid ones.
+    except (
+        NoExpectation,
+        ArithmeticError,
+        IndexError,
+        ValueError,
+    ):  # A suspect's inputs need not be valid ones.
         return False
     results = [packed.array() for packed in outcome.results]
     return [result.shape for result in results] == [each.value.shape for each in expected] and all(

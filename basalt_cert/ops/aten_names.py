@@ -65,9 +65,7 @@ _SHIPPED |= {
 def as_shipped(name: str, shapes: Sequence[Shape]) -> tuple[str, Sizes]:
     """No name where no op fits, and no sizes where the call has another rank than the op."""
     is_attention = name.startswith("_scaled_dot_product")
-    op, read = (
-        ("sdpa", _named("BHSD", "BGTD")) if is_attention else _SHIPPED.get(name.rstrip("_"), ("", dict))
-    )
+    op, read = _SHIPPED.get("attention" if is_attention else name.rstrip("_"), ("", _named()))
     with suppress(ValueError, IndexError, TypeError, ZeroDivisionError):
         if all((sizes := read(*shapes)).values()):
             return op, sizes
