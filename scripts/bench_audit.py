@@ -3,7 +3,7 @@
 Run from the repository's root: python -m scripts.bench_audit LIBRARY [--peer BASALT --cuda-bin FOLDER]
 
 basalt (`pip install basalt-sass`) reads one sm_120 cubin at a time, and would take hours over a large
-library. So its rate comes from a random sample of the library's cubins, which kcert is also timed on.
+library. So the two are compared on a random sample of the library's cubins, the same for both.
 """
 
 import argparse
@@ -105,13 +105,12 @@ def main() -> None:
         show(f"kcert {arch}, from the cache", time_kcert(library, arch, folder / "second", loops))
         if not options.peer:
             return
-        whole = show(f"kcert {shared}, empty cache", time_kcert(library, shared, folder / "third", loops))
         cubins = write_sample(library, folder / "sample", options.sample, options.seed)
-        part = show("kcert, the sample", time_kcert(folder / "sample", shared, folder / "fourth", loops))
+        ours = show("kcert, the sample", time_kcert(folder / "sample", shared, folder / "third", loops))
         command = [options.peer, *(["--cuda-bin", options.cuda_bin] if options.cuda_bin else [])]
         peer = show(f"basalt, the sample of {len(cubins)} cubins", time_peer(cubins, command))
-    print(f"kcert's rate over basalt's: {whole.rate / peer.rate:,.0f} on the library, ", end="")
-    print(f"{part.rate / peer.rate:,.0f} on the sample alone, where start-up is most of kcert's time")
+    by_clock, by_cpu = peer.wall / ours.wall, peer.cpu / ours.cpu
+    print(f"basalt's time over kcert's: {by_clock:.0f} by the clock, {by_cpu:.0f} in CPU seconds")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 Run from the repository's root: python -m scripts.measure_sass_encoder LIBRARY... [--peer BASALT]
 
-The text is nvdisasm's, with each instruction's address, and goes the way of `kcert sass encode`.
+The text is nvdisasm's, with each instruction's address, and goes the way of `kcert sass encode`. A random
+sample would miss the rare forms, where a wrong encoding is likeliest, so `--most` also tries some of each.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from basalt_cert.sass.cubin import parse_arch
 from basalt_cert.sass.encoder.lines import encode_lines
 from basalt_cert.sass.encoder.readings import printed
 from scripts.bench_audit import PEER_ARCH, write_sample
-from scripts.sass_samples import SCHEDULE_BITS, cubins_in
+from scripts.sass_samples import SCHEDULE_BITS, covering, cubins_in
 
 
 def instructions(paths: list[Path], arch: int) -> np.ndarray:
@@ -31,6 +32,11 @@ def instructions(paths: list[Path], arch: int) -> np.ndarray:
     words = encoding.as_words(code).copy()
     encoding.REUSE.set_all(words, encoding.REUSE.of(words) * encoding.YIELD.of(words))
     return words & np.array([~np.uint64(0), ~SCHEDULE_BITS])
+
+
+def distinct(words: np.ndarray) -> np.ndarray:
+    words = words[np.lexsort(words.T)]
+    return np.concatenate([words[:1], words[1:][(words[1:] != words[:-1]).any(axis=1)]])
 
 
 def outcomes(words: list[int], arch: int, show: bool) -> dict[int, str]:
@@ -85,14 +91,16 @@ def main() -> int:
     options = parser.parse_args()
     wrong = 0
     for arch in options.arch or known_architectures():
-        words = encoding.as_integers(
-            np.unique(instructions(options.paths, arch).view("V16")).view("<u8").reshape(-1, 2)
-        )
-        if words:
-            chosen = random.Random(options.seed).sample(words, min(len(words), options.most or len(words)))
-            counts = Counter(outcomes(chosen, arch, options.refusals).values())
+        if not len(words := distinct(instructions(options.paths, arch))):
+            continue
+        samples = {"all": words}
+        if options.most and options.most < len(words):
+            chosen = random.Random(options.seed).sample(range(len(words)), options.most)
+            samples = {"at random": words[chosen], "of each form": covering(words, arch)}
+        for name, sample in samples.items():
+            counts = Counter(outcomes(encoding.as_integers(sample), arch, options.refusals).values())
             wrong += counts["wrong"]
-            print(f"sm_{arch:<4} {len(words):9,} distinct; of {summary(counts)}", flush=True)
+            print(f"sm_{arch:<4} {len(words):9,} distinct; {name:12} {summary(counts)}", flush=True)
     if options.peer:
         command = [options.peer, *(["--cuda-bin", options.cuda_bin] if options.cuda_bin else [])]
         beside_peer(options.paths[0], command, options.sample, options.seed)
