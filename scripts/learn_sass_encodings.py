@@ -3,6 +3,7 @@
 Run from the repository's root: python -m scripts.learn_sass_encodings LIBRARY... [--arch sm_90]
 
 A shipped instruction that no pattern yet encodes to its shipped bits is probed, and becomes a pattern itself.
+The last step needs only the tables, and with no library it runs alone.
 """
 
 import argparse
@@ -17,8 +18,9 @@ from msgspec.structs import replace
 from basalt_cert.sass import encoding
 from basalt_cert.sass.architectures import known_architectures
 from basalt_cert.sass.cubin import parse_arch
-from basalt_cert.sass.encoder.patterns import Pattern, Shape, is_nan, table_path
-from basalt_cert.sass.encoder.readings import read_words
+from basalt_cert.sass.encoder.encode import bit_ranges
+from basalt_cert.sass.encoder.patterns import Pattern, Shape, is_nan, load_shapes, table_path
+from basalt_cert.sass.encoder.readings import printed, read_words
 from basalt_cert.sass.encoder.syntax import ZERO, Statement
 from scripts.sass_probing import Probe, probe
 from scripts.sass_samples import RELATIVES, sampled_words
@@ -87,12 +89,12 @@ def _has_stray_reuse(word: int, text: str) -> bool:
     return (word & encoding.REUSE_BITS).bit_count() > text.count(".reuse") + (".SP" in text)
 
 
-def learn(paths: list[Path], arch: int) -> dict[str, Shape]:
+def learn(paths: list[Path], arch: int, only: list[str] | None) -> dict[str, Shape]:
     lessons: dict[str, Lesson] = defaultdict(Lesson)
     for source in (arch, *RELATIVES.get(arch, ())):
         taken = {(shape, variant) for shape, lesson in lessons.items() for variant in lesson.open}
         for word, statement in shipped(paths, source, arch).items():
-            if (statement.shape, statement.variant) not in taken:
+            if (statement.shape, statement.variant) not in taken and (not only or statement.shape in only):
                 lessons[statement.shape].open[statement.variant][word] = statement
     for _ in range(ROUNDS):
         words = dict(item for lesson in lessons.values() for item in lesson.next_words())
@@ -104,7 +106,7 @@ def learn(paths: list[Path], arch: int) -> dict[str, Shape]:
         if lesson.unprinted or lesson.open:
             print(f"  {shape}: unprinted bits {lesson.unprinted:#x}, unlearned variants {list(lesson.open)}")
     shapes = {shape: Shape(tuple(lesson.patterns), lesson.unprinted) for shape, lesson in lessons.items()}
-    return shapes | unshipped_shapes(lessons, arch)
+    return load_shapes(arch) | shapes if only else shapes | unshipped_shapes(lessons, arch)
 
 
 def unshipped_shapes(lessons: dict[str, Lesson], arch: int) -> dict[str, Shape]:
@@ -134,17 +136,50 @@ def unshipped_shapes(lessons: dict[str, Lesson], arch: int) -> dict[str, Shape]:
     return {shape: Shape(tuple(found)) for shape, found in patterns.items()}
 
 
+def with_doubts_shared(arch: int) -> dict[str, Shape]:
+    """A hidden bit that varies in one shape may vary in its kin, though our few samples of those agree.
+
+    So it counts as unprinted wherever nvdisasm ignores it, for that name and in that generation of chips.
+    """
+    doubts: dict[str, int] = defaultdict(int)
+    for relative in known_architectures():
+        if relative // 10 == arch // 10:
+            for name, shape in load_shapes(relative).items():
+                doubts[name.partition(" ")[0]] |= shape.unprinted & ~encoding.REUSE_BITS
+    shapes = dict(load_shapes(arch))
+    flips = [
+        (name, pattern.word, 1 << bit)
+        for name, shape in shapes.items()
+        for span in bit_ranges(doubts[name.partition(" ")[0]])
+        for bit in span
+        for pattern in shape.patterns
+    ]
+    lines = printed([word ^ change for _, word, flip in flips for change in (0, flip)], arch)
+    for name, word, flip in flips:
+        if word ^ flip in lines and lines[word ^ flip][1] == lines[word][1]:
+            shapes[name] = replace(shapes[name], unprinted=shapes[name].unprinted | flip)
+    return shapes
+
+
+def write_table(shapes: dict[str, Shape], arch: int) -> int:
+    table = zstandard.compress(msgspec.json.encode(shapes, order="deterministic"), 19)
+    return table_path(arch).write_bytes(table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("paths", nargs="*", type=Path)
     parser.add_argument("--arch", action="append", type=parse_arch)
+    parser.add_argument("--shape", action="append", help="learn just this one anew, as in 'FADD R, R, R'")
     options = parser.parse_args()
-    for arch in options.arch or known_architectures():
-        shapes = learn(options.paths, arch)
-        table = zstandard.compress(msgspec.json.encode(shapes, order="deterministic"), 19)
-        table_path(arch).write_bytes(table)
+    for arch in (options.arch or known_architectures()) if options.paths else ():
+        write_table(learn(options.paths, arch, options.shape), arch)
+        print(f"sm_{arch} is learned", flush=True)
+    load_shapes.cache_clear()
+    for arch in known_architectures():
+        size = write_table(shapes := with_doubts_shared(arch), arch)
         patterns = sum(len(shape.patterns) for shape in shapes.values())
-        print(f"sm_{arch}: {len(shapes):,} shapes, {patterns:,} patterns, {len(table):,} bytes", flush=True)
+        print(f"sm_{arch}: {len(shapes):,} shapes, {patterns:,} patterns, {size:,} bytes", flush=True)
 
 
 if __name__ == "__main__":

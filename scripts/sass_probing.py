@@ -66,7 +66,7 @@ def probe(known: dict[int, Statement], arch: int) -> list[tuple[Probe, Pattern]]
 def _sort_bits(probe: Probe, readings: Readings, arch: int) -> None:
     before = probe.statement
     flips: dict[int, dict[int, Value]] = defaultdict(dict)  # By value and bit: what the value becomes.
-    unexplained, followers = set(), set()
+    unexplained, followers, mixed = set(), set(), set()
     for bit in PROBED_BITS:
         after = readings[word].statement if (word := probe.word ^ 1 << bit) in readings else None
         if after is None or after.shape != before.shape:
@@ -75,10 +75,15 @@ def _sort_bits(probe: Probe, readings: Readings, arch: int) -> None:
         elif changed := [at for at, value in enumerate(after.values) if value != before.values[at]]:
             flips[changed[0]][bit] = after.values[changed[0]]
             followers.update(changed[1:])
+            mixed |= {bit} if after.encoded_options != before.encoded_options else set()
         elif after.encoded_options == before.encoded_options:
             probe.ignored |= 1 << bit
         elif bit >= 16:
             probe.option_bits.append(bit)
+    # A flip that changes an option may swap operands, and so by chance do what the value's own bit does.
+    for at, found in flips.items():
+        plain = {value for bit, value in found.items() if bit not in mixed}
+        flips[at] = {bit: value for bit, value in found.items() if bit not in mixed or value not in plain}
     kinds = value_kinds(before.shape)
     probe.fields = tuple(
         Field("implied", 0, ())
@@ -101,10 +106,12 @@ def _field(kind: str, value: Value, flips: dict[int, Value], unexplained: set[in
         return _as_field("signed" if is_signed else "unsigned", value, _places(differences))
     all_ones = BARRIERS.get(kind) or zero_register(kind, arch)
     places = _places({bit: (value ^ new) & all_ones for bit, new in flips.items()})
-    if places and kind not in BARRIERS:
+    if places:
         # A flip that gives RZ or PT may drop the operand from the text, and so hide one bit of the field.
+        # So may one that gives a scoreboard past the last.
         first = min(places.values()) - min(places)
-        places |= {at: first + at for at in range(all_ones.bit_length()) if first + at in unexplained}
+        width = max(places) if kind in BARRIERS else all_ones.bit_length()
+        places |= {at: first + at for at in range(width) if first + at in unexplained}
     return _as_field("register", value, places)
 
 

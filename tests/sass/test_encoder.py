@@ -19,7 +19,7 @@ from tests.sass.support import FAMILIES, compiled, kernel_named, listed, mangled
 
 def words_of(cubin: bytes) -> list[int]:
     code = b"".join(kernel.code for kernel in read_cubin(memoryview(cubin)).kernels)
-    return [word & ~encoding.SCHEDULE_BITS for word in encoding.as_integers(encoding.as_words(code))]
+    return [word ^ encoding.control_bits(word) for word in encoding.as_integers(encoding.as_words(code))]
 
 
 def outcomes(words: list[int], arch: int) -> Counter[str]:
@@ -92,9 +92,23 @@ def test_each_refusal_names_its_cause_and_column(kcert):
         assert line.startswith(f"refused: line {number}, column {column}: ") and cause in line
 
 
-def test_a_descriptor_that_nvdisasm_does_not_print_is_not_guessed():
-    [(_, result)] = encode_lines(["LDG.E R2, [R4.64]"], 86)
-    assert "does not fix bits[3" in str(result)
+@pytest.mark.parametrize("arch", [80, 86, 87, 88, 89])
+def test_a_descriptor_that_nvdisasm_does_not_print_is_not_guessed(arch):
+    hidden = {
+        "LDG.E R2, [R4.64]": "bits[33:37]",
+        "LDG.E R2, [R4.64], P0": "bits[33:37]",
+        "LDGSTS.E [R2], [R4.64]": "bits[64:69]",
+        "LDGSTS.E.LTC128B.64 [R225+UR20+0x80], [R184.64], P1": "bits[76:76]",
+    }
+    for (_, result), bits in zip(encode_lines(list(hidden), arch), hidden.values(), strict=True):
+        assert "does not fix" in str(result) and bits in str(result)
+
+
+@pytest.mark.parametrize(("arch", "types"), [(75, ""), (88, ""), (89, ".F16.F32"), (121, ".F16.F32")])
+def test_a_flip_that_swaps_operands_was_not_learned_as_a_bit_of_a_register(arch, types):
+    lines = [f"F2FP{types}.PACK_AB R5, R{number}, R10" for number in (10, 11)]
+    (_, even), (_, odd) = encode_lines(lines, arch)
+    assert even ^ odd == 1 << 24
 
 
 def test_a_listing_with_labels_is_encoded_in_any_text_encoding(kcert):
