@@ -2,7 +2,8 @@
 
 Run from the repository's root: python -m scripts.bench_sass LIBRARY [--peer BASALT --cuda-bin FOLDER]
 
-Each command starts with an empty cache of results, and with Numba's loops already compiled.
+Each command starts with an empty cache of results, and with Numba's loops already compiled. basalt
+schedules only a cubin that holds one kernel, so `--peer` takes such a cubin.
 """
 
 import argparse
@@ -39,8 +40,9 @@ def main() -> int:
     large = (
         pair for pair in cubins_in([options.library], options.arch) if size(pair[1]) >= options.instructions
     )
-    if not (chosen := min(large, key=lambda pair: size(pair[1]), default=None)):
-        sys.exit(f"{options.library} has no cubin of {options.instructions:,} instructions")
+    usable = (pair for pair in large if len(pair[1].kernels) == 1 or not options.peer)
+    if not (chosen := min(usable, key=lambda pair: size(pair[1]), default=None)):
+        sys.exit(f"{options.library} has no such cubin of {options.instructions:,} instructions")
     print(f"{'':38}{'instructions':>13}{'wall s':>8}{'CPU s':>8}{'MiB':>7}{'a second':>13}")
     with tempfile.TemporaryDirectory() as name:
         shipped, text, assembled, ours, theirs = (Path(name, str(number)) for number in range(5))
@@ -60,8 +62,10 @@ def main() -> int:
             command = [options.peer, *(["--cuda-bin", options.cuda_bin] if options.cuda_bin else [])]
             _, *costs = timed([*command, "schedule", shipped, "-o", theirs])
             peer = show("basalt schedule", Timing(size(chosen[1]), *costs))
-            outcome = f"{cycles(theirs) / cycles(shipped):.3f}" if theirs.exists() else "it wrote no cubin"
-            print(f"basalt's: {outcome}. Its CPU time over kcert's: {peer.cpu / timings['schedule'].cpu:.1f}")
+            if not theirs.exists():
+                sys.exit("basalt wrote no cubin")
+            ratio, slower = cycles(theirs) / cycles(shipped), peer.cpu / timings["schedule"].cpu
+            print(f"basalt's: {ratio:.3f}. Its CPU time over kcert's: {slower:.1f}")
         return assembled.read_bytes() != shipped.read_bytes()
 
 
