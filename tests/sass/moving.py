@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from basalt_cert.sass.assembler.image import Image
 from basalt_cert.sass.cubin import read_cubin
 from basalt_cert.sass.nvdisasm import executable
 
@@ -41,9 +42,12 @@ def symbolic_listing(cubin: bytes) -> list[str]:
         if not _LEFT_OUT.match(section):
             rows += _kernel_rows(section) if section.startswith(".text.") else _rows(section)
     # Each jump table must still repeat the targets that nvdisasm has listed for its branch.
+    # Other kernels may have the same table by chance, so only this one's sections count.
+    image = Image(memoryview(cubin))
     for kernel in read_cubin(memoryview(cubin)).kernels:
+        own = b"".join(image.content(at) for name, at in image.index_of.items() if name.endswith(kernel.name))
         tables = (struct.pack(f"<{len(targets)}I", *targets) for targets in kernel.branch_targets.values())
-        rows += [f"a jump table occurs {cubin.count(table)} times" for table in tables]
+        rows += [f"a jump table occurs {own.count(table)} times" for table in tables]
     return rows
 
 
