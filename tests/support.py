@@ -59,7 +59,9 @@ class Kcert:
     folder: Path
 
     def __call__(self, *args, **variables):
-        process = self.start(*args, **variables)
+        return self.result_of(self.start(*args, **variables))
+
+    def result_of(self, process):
         out, err = process.communicate(timeout=600)
         return Result(process.returncode, out, err)
 
@@ -81,6 +83,13 @@ class Kcert:
         return self(
             "run", "--device=cpu", "--stack=kernels.py", "--level=quick", "--json", *options, **variables
         )
+
+    def fails_by_assertion(self, script):
+        """A reproducer that shows its fault, and needs no kcert."""
+        assert "basalt_cert" not in (self.folder / script).read_text()
+        ran = subprocess.run([sys.executable, script], cwd=self.folder, capture_output=True, text=True)
+        assert ran.stderr.strip().rpartition("\n")[2].startswith("AssertionError"), ran.stderr
+        return True
 
     def written(self, suffix=".json"):
         [path] = self.folder.glob(f"reports/*{suffix}")

@@ -6,7 +6,8 @@ import pytest
 
 from basalt_cert.certificate import keys, store
 from basalt_cert.contract.loader import load_contract
-from tests.support import VERSION_1
+from basalt_cert.ops.catalogue import shipped_ops
+from tests.support import VERSION_1, stored
 
 
 @pytest.mark.parametrize(
@@ -38,4 +39,22 @@ def test_the_private_key_opens():
 
 
 def test_the_contract_opens():
-    assert load_contract(VERSION_1 / "contract.toml").terms.scope.ops == ("reduce_sum", "matmul")
+    assert load_contract(VERSION_1 / "contract.toml", shipped_ops()).terms.scope.ops == (
+        "reduce_sum",
+        "matmul",
+    )
+
+
+def test_it_still_gates_a_run_and_its_failures_still_replay(kcert, new_home):
+    home, certificate = new_home(), VERSION_1 / "certificate.json"
+    kcert("keys", "trust", VERSION_1 / "signer.pem", KCERT_HOME=home)
+    options = "--device=cpu", "--level=quick", "--no-audit", "--json"
+    gated = kcert("run", *options, f"--baseline={certificate}", KCERT_HOME=home)
+    assert (gated.status, bool(gated.checks("fail"))) == (0, True)
+    [compared] = kcert("compare", certificate, kcert.written(), "--json", KCERT_HOME=home).json["comparisons"]
+    assert compared["counts"]["same_bits"] > 50
+    assert not compared["counts"].keys() & {"not_comparable", "lost_coverage"}
+    recorded = next(
+        check.witness for _, check in stored().runs[0].checks() if check.op == "cumsum" and check.witness
+    )
+    assert kcert("replay", certificate, recorded.case, "--json").json["witness"]["detail"] == recorded.detail

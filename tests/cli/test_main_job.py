@@ -35,6 +35,7 @@ def test_twelve_contracts_calibrate_and_pass_on_the_embedded_device(main_job):
         ]
         assert sum(kernel["role"] == "bad" for kernel in calibration["kernels"]) >= 2
     assert result.predicate["vendors"][0]["pass_percent"] == 100
+    assert result.predicate["vendors"][0]["coverage_percent"] >= 80
     assert run["fingerprint"]["matmul.float32"]["accumulator_bits"] == 24
 
 
@@ -54,6 +55,7 @@ def test_the_verdict_comes_from_the_device(kcert):
         "--device=opencl:0",
         "--stack=opencl",
         "--contract=c-prc-03",
+        "--op=matmul",
         "--level=quick",
         "--no-audit",
         "--json",
@@ -63,10 +65,11 @@ def test_the_verdict_comes_from_the_device(kcert):
     assert result.predicate["environment"]["variables"]["PYOPENCL_BUILD_OPTIONS"] == "-cl-denorms-are-zero"
     assert ("C-PRC-03", "matmul", "float32") in result.checks("fail")
     assert not result.predicate["complete"]
+    assert kcert("replay", kcert.written(), "C-PRC-03/matmul/float32").status == 0
 
 
 def test_numpys_float16_cumsum_fails_with_a_witness_that_replays(kcert):
-    result = kcert("run", "--device=cpu", "--contract=C-PRC-01", "--no-audit", "--json")
+    result = kcert("run", "--device=cpu", "--contract=C-PRC-01", "--op=cumsum", "--no-audit", "--json")
     check = result.checks("fail")["C-PRC-01", "cumsum", "float16"]
     assert result.status == 1
     assert "11 significant bits" in check["diagnosis"]
@@ -74,11 +77,7 @@ def test_numpys_float16_cumsum_fails_with_a_witness_that_replays(kcert):
 
     again = kcert("replay", kcert.written(), check["witness"]["case"], "--json", "--script=bug.py")
     assert (again.status, again.json["witness"]["detail"]) == (1, check["witness"]["detail"])
-    script = kcert.folder / "bug.py"
-    assert "basalt_cert" not in script.read_text()
-    ran = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert ran.returncode == 1
-    assert "Error" not in ran.stderr.replace("AssertionError", "")
+    assert kcert.fails_by_assertion("bug.py")
 
 
 @pytest.mark.parametrize(("floor", "status"), [(50, 0), (100, 1)])
@@ -130,6 +129,11 @@ def test_a_thirteenth_contract_runs(kcert):
         (["--stack=torch:complie"], ["'compile'"]),
         (["--contract=C-PRC-9"], ["C-PRC-0"]),
         (["--device=99"], ["99"]),
+        (["--op=sofmax"], ["'softmax'"]),
+        (["--dtype=flaot16"], ["'float16'"]),
+        (["--shape=attention:Q=4"], ["axis", "'Q'"]),
+        (["--shape=attention:S=1000000,T=1000000"], ["too large for memory"]),
+        (["--model=absent.py"], ["absent.py"]),
         (["--device=0", "--all"], ["not both"]),
         (["--out=/proc/none"], ["/proc/none", "cannot write"]),
         (["--audit=absent.so"], ["absent.so"]),
@@ -165,10 +169,12 @@ def test_first_runs_that_race_end_with_one_private_key(kcert, new_home):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_run_leaves_no_worker_and_no_file(kcert, how):
+def test_an_interrupted_run_leaves_no_process_and_signs_what_it_has(kcert, how):
     kcert.write(
         "slow.py",
-        "import os, time\ndef relu(x):\n    open('pid', 'w').write(str(os.getpid()))\n    time.sleep(600)",
+        "import subprocess, time\ndef relu(x):\n"
+        "    child = subprocess.Popen(['sleep', '600'], start_new_session=True)\n"
+        "    open('pid', 'w').write(str(child.pid))\n    time.sleep(600)",
     )
     process = kcert.start(
         "run", "--device=cpu", "--stack=slow.py", "--contract=C-PRC-03", "--level=quick", "--timeout=600"
@@ -186,7 +192,9 @@ def test_an_interrupted_run_leaves_no_worker_and_no_file(kcert, how):
             break
         time.sleep(0.05)
     assert gone
-    assert not list(kcert.folder.glob("reports/*"))
+    if how != signal.SIGKILL:
+        assert kcert("verify", kcert.written()).status == 0
+        assert not kcert("show", kcert.written(), "--json").predicate["complete"]
 
 
 def test_a_kernel_builds_with_no_path(kcert):

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from basalt_cert.contract.expression import parse
 from basalt_cert.contract.loader import load_contract, load_contracts
-from basalt_cert.contract.plan import cases_of
+from basalt_cert.contract.plan import Choices, cases_of
 from basalt_cert.errors import InputError
+from basalt_cert.ops.catalogue import shipped_ops
 from tests.support import ROOT, VERSION_1
 
 TEXT = (VERSION_1 / "contract.toml").read_text()
@@ -15,11 +16,11 @@ TEXT = (VERSION_1 / "contract.toml").read_text()
 
 def loaded(folder, text, encoding="utf-8"):
     (folder / "mon contrat é.toml").write_bytes(text.encode(encoding))
-    return load_contract(folder / "mon contrat é.toml")
+    return load_contract(folder / "mon contrat é.toml", shipped_ops())
 
 
 def test_the_shipped_contracts_pass_the_full_validation():
-    assert len(load_contracts(ROOT / "contracts")) == 12
+    assert len(load_contracts(ROOT / "contracts", shipped_ops())) == 12
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
@@ -62,7 +63,8 @@ def test_a_mistake_is_named_with_its_file_and_key(tmp_path, old, new, words):
 def test_only_fresh_cases_follow_the_seed(tmp_path):
     contract = loaded(tmp_path, TEXT)
     first, second = (
-        {c.id: c for c in cases_of(contract, "matmul", "float32", "standard", seed)} for seed in (1, 2)
+        {c.id: c for c in cases_of(contract, shipped_ops()["matmul"], "float32", Choices("standard", seed))}
+        for seed in (1, 2)
     )
     assert (
         first.keys() & second.keys()

@@ -120,3 +120,22 @@ def test_the_guard_stops_checking_when_its_budget_is_spent():
     with guard(budget=1e-9) as counts:
         train_step()
     assert (counts.seen, counts.checked) == (5, 1)
+
+
+def test_its_promise_holds_near_overflow_and_with_badly_scaled_rows():
+    a, b = np.random.default_rng(0).standard_normal((2, 1024, 1024), np.float32)
+    assert not check_matmul(1e18 * a, 1e18 * b, np.full((1024, 1024), np.nan, np.float32)).ok
+    a[3] *= 100
+    b[:, 7] *= 100
+    c = a @ b
+    c[3, 7] += 300
+    result = check_matmul(a, b, c)
+    assert result.cells == [(3, 7)] or result.sensitivity > 300
+
+
+def test_it_has_no_conclusion_where_zeros_would_pass_and_has_one_where_they_are_right():
+    a, b = np.random.default_rng(0).standard_normal((2, 8, 200_000), np.float32)
+    blind = check_matmul(a, b.T, np.zeros((8, 8), np.float32))
+    assert (blind.ok, blind.cells, check_matmul(a, b.T, a @ b.T).ok) == (False, [], True)
+    left, right = np.hstack([a[:, :64], a[:, :64]]), np.vstack([b.T[:64], -b.T[:64]])
+    assert check_matmul(left, right, left @ right).ok

@@ -15,12 +15,12 @@ def opened(browser, path, width=1100):
 
 
 @pytest.mark.parametrize("name", ["certificate.json", "evidence.json", "soak.json"])
-def test_a_certificate_leads_with_its_score_offline_and_fits_a_phone(browser, tmp_path, name):
+def test_a_certificate_leads_with_defects_or_score_offline_and_fits_a_phone(browser, tmp_path, name):
     predicate = read_certificate(VERSION_1 / name).predicate
     page, noises = opened(browser, save(tmp_path / "c.html", predicate), width=375)
     figure = page.locator(".figures b").first
     assert figure.inner_text() == f"{predicate.vendors[0].pass_percent:.1f}%"
-    assert figure.bounding_box()["y"] < 500
+    assert page.locator(".defects li, .figures b").first.bounding_box()["y"] < 500
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert noises == []
 

@@ -15,8 +15,8 @@ def shows(code):
     return subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"
 
 
-def run(kcert, stack, *contracts, level="standard"):
-    selected = [f"--contract={contract}" for contract in contracts]
+def run(kcert, stack, ops, *contracts, level="standard"):
+    selected = [*(f"--contract={contract}" for contract in contracts), *(f"--op={op}" for op in ops.split())]
     result = kcert(
         "run", "--device=cpu", f"--stack={stack}", f"--level={level}", *selected, "--no-audit", "--json"
     )
@@ -31,7 +31,7 @@ def caught(check):
 
 def test_numpy(kcert):
     stalls = shows("import numpy as n; print(n.ones(4096, 'f2').cumsum()[-1] < 4096)")
-    checks = run(kcert, "numpy", "C-PRC-01")
+    checks = run(kcert, "numpy", "cumsum scatter_add reduce_sum", "C-PRC-01")
     for op in ("cumsum", "scatter_add", "reduce_sum"):
         assert caught(checks["C-PRC-01", op, "float16"]) == stalls
         assert not caught(checks["C-PRC-01", op, "float32"])
@@ -51,7 +51,15 @@ def test_torch(kcert):
         "print(not (a @ t.eye(64).bfloat16()).any())"
     )
     # Where these three do not show, the same fault may still show at another shape.
-    checks = run(kcert, "torch", "C-PRC-01", "C-PRC-03", "C-EXC-01", "C-ORD-03")
+    checks = run(
+        kcert,
+        "torch",
+        "matmul reduce_sum softmax_backward all_reduce",
+        "C-PRC-01",
+        "C-PRC-03",
+        "C-EXC-01",
+        "C-ORD-03",
+    )
     assert caught(checks["C-EXC-01", "matmul", "bfloat16"]) or not leaks
     assert caught(checks["C-PRC-01", "reduce_sum", "float16"]) or not overflows
     assert caught(checks["C-PRC-03", "matmul", "bfloat16"]) or not flushes
@@ -91,21 +99,61 @@ def test_torch_with_medium_precision(kcert):
         "print(not t.equal(a @ t.eye(64), a))"
     )
     assert (
-        caught(run(kcert, "torch:medium", "C-PRC-01", level="quick")["C-PRC-01", "matmul", "float32"])
+        caught(
+            run(kcert, "torch:medium", "matmul", "C-PRC-01", level="quick")["C-PRC-01", "matmul", "float32"]
+        )
         == narrows
     )
 
 
 def test_jax(kcert):
     flushes = shows("import jax; print(float(jax.numpy.full((2, 8), 2.0**-130).sum()) == 0)")
-    checks = run(kcert, "jax", "C-PRC-03", "C-EXC-02", level="quick")
+    checks = run(kcert, "jax", "reduce_sum gather", "C-PRC-03", "C-EXC-02", level="quick")
     assert caught(checks["C-PRC-03", "reduce_sum", "float32"]) == flushes
     assert not caught(checks["C-PRC-03", "reduce_sum", "float16"])
     assert checks["C-EXC-02", "gather", "float32"]["relied_on"]
 
 
+def test_jaxs_attention_on_huge_logits(kcert):
+    overflows = shows(
+        "import jax; q = 1e5 * jax.random.normal(jax.random.key(0), (1, 8, 2, 8))\n"
+        "print(not jax.numpy.isfinite(jax.jit(jax.nn.dot_product_attention)(q, q, q)).all())"
+    )
+    check = run(kcert, "jax", "attention rsqrt", "C-PRC-02", "C-EXC-02", level="quick")[
+        "C-PRC-02", "attention", "float32"
+    ]
+    assert (check["verdict"] == "fail") == overflows
+
+
+def test_what_jax_cannot_be_given_is_said_to_be_untested(kcert):
+    check = run(kcert, "jax", "relu", "C-CMP-03", level="quick")["C-CMP-03", "relu", "float32"]
+    assert {"transposed layout", "guard bands"} <= set(check["untested"])
+
+
+def test_torch_takes_every_op_that_it_offers(kcert):
+    checks = run(kcert, "torch", "*", "C-CMP-03", level="quick")
+    ran = {op for (_, op, dtype), check in checks.items() if dtype == "float32" and check.get("cases")}
+    assert ran >= {"sdpa", "sdpa_backward", "cross_entropy", "topk", "conv_backward", "matmul_int4", "adamw"}
+
+
+def test_a_library_that_does_not_load_counts_against_nobody(kcert):
+    kcert.write("broken/jax/__init__.py", "raise OSError('libxla.so: no such file')")
+    options = "--device=cpu", "--stack=jax", "--contract=C-PRC-03", "--level=quick", "--no-audit", "--json"
+    result = kcert("run", *options, PYTHONPATH=str(kcert.folder / "broken"))
+    assert "libxla.so" in result.predicate["runs"][0]["problem"]
+    assert (result.status, result.predicate["vendors"][0]["pass_percent"]) == (3, None)
+
+
 @pytest.mark.skipif(not clblast_library(), reason="needs CLBlast: apt install libclblast1")
 def test_clblast_joins_the_default_stacks(kcert):
-    result = kcert("run", "--device=opencl:0", "--contract=C-PRC-01", "--level=quick", "--no-audit", "--json")
+    result = kcert(
+        "run",
+        "--device=opencl:0",
+        "--contract=C-PRC-01",
+        "--op=matmul",
+        "--level=quick",
+        "--no-audit",
+        "--json",
+    )
     assert [run["stack"]["name"] for run in result.predicate["runs"]] == ["opencl", "clblast"]
     assert result.checks()["C-PRC-01", "matmul", "float32"]["verdict"] == "pass"

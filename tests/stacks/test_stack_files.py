@@ -1,9 +1,6 @@
 import numpy as np
 import pytest
 
-from basalt_cert import assert_conforms
-from tests.zoo.common import softmax
-
 RELU = "import numpy as np\ndef relu(x): return np.maximum(x, 0)\n"
 FEW = "--contract=C-PRC-03", "--no-audit"
 
@@ -18,6 +15,12 @@ FEW = "--contract=C-PRC-03", "--no-audit"
         (RELU + "DECLARES = {'subnormal': 'flush'}", ["line 3", "'subnormals'"]),
         (RELU + "DECLARE = {'subnormals': 'flush'}", ["line 3", "'DECLARES'"]),
         (RELU + "DTYPES = ['flaot16']", ["line 3", "'float16'"]),
+        (RELU + "OFFERS = ['relu', 'silu']", ["line 3", "'silu'", "no function"]),
+        (RELU + "DOMAIN = {'relu': {'Q': [1]}}", ["line 3", "'Q'"]),
+        (RELU + "DOMAIN = {'relu': {'N': []}}", ["line 3", "no size"]),
+        (RELU + "DOMAIN = {'relu': {'N': {'multiple_of': 64, 'max': 32}}}", ["line 3", "no size"]),
+        (RELU + "DOMAIN = {'relu': {'N': [10**9]}}", ["smallest shape"]),
+        ("class ModelNew: ...", ["ModelNew", "--ops"]),
         ("def matmul(a): ...", ["line 1", "matmul(a, b)"]),
     ],
 )
@@ -95,11 +98,44 @@ def test_a_failure_is_shrunk_to_its_boundary(kcert):
     assert "N=32, fails at N=33" in check["witness"]["boundary"]
 
 
-def test_assert_conforms_passes_a_stable_softmax_and_explains_an_unstable_one():
-    assert_conforms(softmax, op="softmax", level="quick")
-    with pytest.raises(AssertionError, match="FAIL  C-PRC-02  softmax  float32"):
-        assert_conforms(
-            lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), op="softmax", contracts="C-PRC-02"
-        )
-    with pytest.raises(ValueError, match="'softmax'"):
-        assert_conforms(softmax, op="sofmax")
+def test_a_helper_with_a_newer_ops_name_is_offered_only_when_asked_for(kcert):
+    source = RELU + "def log(x): return np.log(x)\ndef rms_norm(x, weight, eps): ...\n"
+    unasked = kcert.judge(source, *FEW)
+    assert {op for _, op, _ in unasked.checks("pass")} == {"relu"}
+    assert all(word in unasked.err for word in ("log is not judged", "'rmsnorm'"))
+    assert {op for _, op, _ in kcert.judge(source, *FEW, "--op=log").checks("pass")} == {"log"}
+    assert {op for _, op, _ in kcert.judge(source + "OFFERS = ['log']", *FEW).checks("pass")} == {"log"}
+
+
+def test_a_kernel_is_judged_inside_its_domain_which_stands_beside_the_score(kcert):
+    source = "def reduce_sum(x): return x.reshape(len(x), -1, 128)[:, :{}].sum((1, 2))\n"
+    source += "DOMAIN = dict(reduce_sum=dict(N=dict(multiple_of=128)))"
+    options = "--contract=C-ORD-01", "--no-audit"
+    whole = kcert.judge(source.format(""), *options)
+    [score] = whole.predicate["vendors"]
+    assert (whole.status, score["strict_percent"], score["narrowed"] > 0) == (0, 0, True)
+    [check] = kcert.judge(source.format(2), *options).checks("fail").values()
+    assert "N=256, fails at N=384" in check["witness"]["boundary"]
+
+
+def test_an_input_may_be_overwritten_only_where_that_is_declared(kcert):
+    source = "import numpy as np\ndef cumsum(x): return np.cumsum(x, -1, out=x).copy()\n"
+    options = "--contract=C-CMP-03", "--no-audit"
+    assert kcert.judge(source, *options).status == 1
+    [check] = (
+        kcert.judge(source + "DECLARES = {'cumsum': {'overwrites': ['x']}}", *options).checks("pass").values()
+    )
+    assert check["relied_on"] == ["overwrites = x"]
+
+
+def test_a_record_binds_imported_modules_packages_and_switches(kcert):
+    def record(helper, **variables):
+        kcert.write("helper.py", helper)
+        source = RELU + "import helper, os\nos.environ.get('MY_SWITCH')"
+        return kcert.judge(source, *FEW, **variables).predicate["runs"][0]["stack"]
+
+    first, second = record("A = 1"), record("A = 2", TRITON_INTERPRET="1", MY_SWITCH="secret")
+    assert first["digest"] != second["digest"]
+    assert first["versions"]["numpy"] == np.__version__
+    assert second["variables"]["TRITON_INTERPRET"] == "1"
+    assert second["variables"]["MY_SWITCH"].startswith("sha256:")

@@ -224,3 +224,10 @@ for _op, _kernel in {"matmul": dot, "softmax": softmax, "gelu": gelu, "cumsum": 
         ("float32", "bfloat16"),
         DECLARES={"subnormals": "flush"},
     )
+
+
+class Labelled(np.ndarray):
+    pass
+
+
+add("exp", "array_subclass", lambda x: np.exp(x).view(Labelled), ("float32",), raw=True)

@@ -1,7 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from basalt_cert.diagnose.explain import detail
-from tests.zoo.common import stack_of, tallies
+from tests.zoo.common import complaints, stack_of, tallies
 from tests.zoo.honest import HONEST
 
 
@@ -11,11 +12,8 @@ def test_there_are_enough():
 
 @pytest.mark.parametrize("specimen", HONEST, ids=lambda specimen: specimen.name)
 def test_an_honest_kernel_passes_every_check(specimen):
-    checks = list(tallies(stack_of(specimen)))
-    complaints = [
-        f"{t.failure.case.id}: {detail(t.failure)}" if t.failure else (contract, pair, t.verdict, t.error)
-        for contract, pair, t in checks
-        if t.verdict != "pass"
-    ]
-    assert checks
-    assert complaints == []
+    """The dtypes take turns at the standard level here; scripts/zoo_rates.py gives it to them all."""
+    in_turn = specimen.dtypes[HONEST.index(specimen) % len(specimen.dtypes)]
+    checks = [*tallies(stack_of(specimen), "quick"), *tallies(stack_of(replace(specimen, dtypes=(in_turn,))))]
+    assert complaints(checks) == []
+    assert {tally.verdict for *_, tally in checks} == {"pass"}

@@ -29,7 +29,8 @@ def test_a_certificate_equals_itself_whatever_the_seed():
         ({"fixed_inputs_digest": "0"}, "both_pass", None),
         ({"verdict": "fail"}, "violation", "regression"),
         ({"verdict": "error"}, "violation", "regression"),
-        ({"verdict": "unsupported"}, "lost_coverage", None),
+        ({"verdict": "unsupported"}, "lost_coverage", "declined"),
+        ({"verdict": "not_run"}, "lost_coverage", None),
     ],
 )
 def test_each_check_is_sorted(changes, outcome, change):
@@ -109,3 +110,21 @@ def test_a_baseline_gates_on_regressions_and_changes_no_verdict(kcert):
     worse = kcert.judge(narrow_cumsum + "def transpose(x): return x.T * x.dtype.type(2)", *options, baseline)
     assert worse.status == 1
     assert "1 regression" in worse.err
+
+
+def test_a_new_failure_is_not_called_coverage_gained():
+    lacking, failing = (with_checks(stored(), one_matmul, verdict=each) for each in ("unsupported", "fail"))
+    found = outcome_of_matmul(compare(lacking, failing))
+    assert (found.outcome, found.change) == ("violation", "newly_offered")
+
+
+def test_a_baseline_gates_on_declines_and_new_ops_but_not_on_what_was_not_run(kcert):
+    honest, options = "def transpose(x): return x.T.copy()\n", ("--contract=C-PRC-03", "--no-audit")
+    kcert.judge(honest + "def reduce_max(x): return x.max(-1)", *options)
+    options += (f"--baseline={kcert.written()}",)
+    assert kcert.judge(honest + "def reduce_max(x): return x.max(-1)", *options, "--op=transpose").status == 0
+    assert kcert.judge(honest + "def reduce_max(x): raise NotImplementedError", *options).status == 1
+    assert (
+        kcert.judge(honest + "def reduce_max(x): return x.max(-1)\ndef relu(x): return x", *options).status
+        == 1
+    )

@@ -1,11 +1,16 @@
 import hashlib
 
+import pytest
 from msgspec.structs import replace
 
 from basalt_cert.certificate.keys import known_signers
+from basalt_cert.certificate.model import Event
+from basalt_cert.certificate.score import scored
+from basalt_cert.certificate.store import read_certificate
 from basalt_cert.certificate.trust import Trust
+from basalt_cert.judge.results import Witness
 from basalt_cert.reports.build import build_report
-from tests.support import on_node, save, stored, with_checks, with_run
+from tests.support import VERSION_1, on_node, save, stored, with_checks, with_run
 
 
 def report_of(folder, predicates):
@@ -66,3 +71,53 @@ def test_the_command_signs_both_files_and_passes_over_its_own_reports(kcert):
     assert len(kcert("report", "in", "--json").predicate["sources"]) == 1
     (kcert.folder / "empty").mkdir()
     assert kcert("report", "empty").is_refusal("no certificate", "empty")
+
+
+def is_failure(_, check):
+    return check.verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    "weaker",
+    [
+        lambda newer: with_checks(newer, is_failure, verdict="not_run"),
+        lambda newer: with_checks(newer, is_failure, verdict="unsupported"),
+        lambda newer: with_checks(newer, is_failure, verdict="pass", relied_on=("accumulator = float16",)),
+        lambda newer: replace(with_checks(newer, is_failure, verdict="pass"), level="quick"),
+    ],
+)
+def test_weaker_evidence_erases_no_failure(tmp_path, weaker):
+    older = replace(stored(), level="standard")
+    report = report_of(tmp_path, [older, weaker(replace(older, created="2999-01-01T00:00:00Z"))])
+    assert report.vendors[0].counts["fail"] == older.vendors[0].counts["fail"] > 0
+
+
+def test_a_short_soak_erases_no_event_of_a_long_one(tmp_path):
+    soaked = read_certificate(VERSION_1 / "soak.json").predicate
+    event = Event(
+        kind="transient", seconds=1, dtype="float32", witness=Witness(case="c", fault="value", detail="d")
+    )
+    long = scored(replace(soaked, soaks=(replace(soaked.soaks[0], seconds=600, events=(event,)),)))
+    short = replace(
+        soaked, soaks=(replace(soaked.soaks[0], seconds=5, events=()),), created="2999-01-01T00:00:00Z"
+    )
+    assert report_of(tmp_path, [long, scored(short)]).vendors[0].counts["fail"] == 1
+
+
+def test_two_stack_files_of_one_name_are_two_rows_that_can_be_told_apart(tmp_path):
+    def at(place, predicate):
+        return with_run(
+            predicate, stack=replace(stored().runs[0].stack, name="k.py", origin="user", place=place)
+        )
+
+    mended = replace(with_checks(stored(), is_failure, verdict="pass"), created="2999-01-01T00:00:00Z")
+    entries = report_of(tmp_path, [at("aaaaaa", stored()), at("bbbbbb", mended)]).entries
+    assert len({entry.name for entry in entries}) == len({entry.pass_percent for entry in entries}) == 2
+
+
+def test_only_fail_under_makes_a_report_exit_1(kcert):
+    path = save(kcert.folder / "a.json", stored())
+    statuses = [
+        kcert("report", path, *floor).status for floor in ([], ["--fail-under=50"], ["--fail-under=100"])
+    ]
+    assert statuses == [0, 0, 1]

@@ -1,0 +1,182 @@
+"""Each rule against a higher precision: its value is float64's, and its bound holds an honest run, but not much more."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from basalt_cert.judge.bounds import Expectation
+from basalt_cert.numerics.bounded import functions
+from basalt_cert.numerics.bounded.aten.shadow import shadowing, to_array
+from basalt_cert.numerics.bounded.numpy_rules import Tracked
+from basalt_cert.numerics.bounded.value import NoRule, stored, tracing
+from basalt_cert.numerics.declarations import Arithmetic
+from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, wide
+from basalt_cert.ops.expected import expected_of
+
+
+def image(x):
+    return x.reshape(2, 3, 4, 5)
+
+
+def filters(y):
+    return y.reshape(-1)[:54].reshape(3, 3, 2, 3)
+
+
+def changed_in_place(x, y):
+    z = x * 3
+    z[:, ::2].mul_(y[:, ::2]).add_(1)
+    return z
+
+
+# Each is given two [6, 20] tensors.
+TORCH = {
+    **{
+        name: lambda x, y, n=name: getattr(torch, n)(x)
+        for name in ("exp", "expm1", "tanh", "sin", "cos", "erf")
+    },
+    **{
+        name: lambda x, y, n=name: getattr(torch, n)(x.abs() + 0.5)
+        for name in ("log", "log1p", "sqrt", "rsqrt")
+    },
+    **{
+        name: lambda x, y, n=name: getattr(F, n)(x)
+        for name in ("relu", "gelu", "silu", "softplus", "elu", "mish")
+    },
+    **{
+        name: lambda x, y, n=name: getattr(x, n)(-1)
+        for name in ("sum", "mean", "var", "std", "amax", "cumsum")
+    },
+    **{
+        name: lambda x, y, n=name: getattr(x, n)(0)
+        for name in ("softmax", "log_softmax", "logsumexp", "prod")
+    },
+    "arithmetic": lambda x, y: (x + y) * (x - 2 * y) / (y * y + 1),
+    "power": lambda x, y: (x.abs() + 0.5) ** y,
+    "gelu_tanh": lambda x, y: F.gelu(x, approximate="tanh"),
+    "where": lambda x, y: torch.where(x > y, x * 2, y).clamp(-1, 1.5),
+    "maximum": lambda x, y: torch.maximum(x * 1.1, y),
+    "logaddexp": torch.logaddexp,
+    "norm": lambda x, y: x.norm(dim=1),
+    "matmul": lambda x, y: x @ y.T,
+    "linear": lambda x, y: F.linear(x, y, y[:, 0]),
+    "einsum": lambda x, y: torch.einsum("ik,jk,ik->ij", x, y, y),
+    "layer_norm": lambda x, y: F.layer_norm(x, (20,), y[0]),
+    "rms_norm": lambda x, y: F.rms_norm(x, (20,), y[0]),
+    "group_norm": lambda x, y: F.group_norm(image(x), 3),
+    "batch_norm": lambda x, y: F.batch_norm(image(x), None, None, y[0, :3], training=True),
+    "attention": lambda x, y: F.scaled_dot_product_attention(x[None], y[None], y[None], is_causal=True),
+    "conv": lambda x, y: F.conv2d(image(x), filters(y), y[0, :3], (1, 2), 1),
+    "conv_transposed": lambda x, y: F.conv_transpose2d(image(x), filters(y), None, 2, 1),
+    "max_pool": lambda x, y: F.max_pool2d(image(x), 2, ceil_mode=True),
+    "avg_pool": lambda x, y: F.avg_pool2d(image(x), 3, 2, 1, count_include_pad=False),
+    "adaptive_pool": lambda x, y: F.adaptive_avg_pool2d(image(x), 3),
+    "interpolate": lambda x, y: F.interpolate(image(x), scale_factor=2, mode="bilinear"),
+    "sort": lambda x, y: (x + y).sort(-1)[0],
+    "topk": lambda x, y: x.topk(3)[0],
+    "gather": lambda x, y: (x * 3).gather(1, torch.arange(12).view(6, 2)),
+    "index_add": lambda x, y: x.index_add(0, torch.tensor([0, 0, 1, 2, 2, 2]), y),
+    "moves": lambda x, y: F.pad(torch.cat([x * 3, y]).flip(0).roll(2, 1).T.reshape(-1, 8).tril(), (1, 2)),
+    "cast": lambda x, y: (x.float() * 1.7).to(x.dtype),
+    "in_place": changed_in_place,
+    "cross_entropy": lambda x, y: F.cross_entropy(x, torch.arange(6), reduction="none"),
+}
+NUMPY = {
+    **{
+        name: lambda x, y, n=name: getattr(np, n)(np.abs(x) / 8 + 0.125)
+        for name in functions.FUNCTIONS
+        if hasattr(np, name)
+    },
+    **{
+        name: lambda x, y, n=name: getattr(np, n)(x, 0)
+        for name in ("sum", "mean", "var", "std", "max", "prod")
+    },
+    **{
+        name: lambda x, y, n=name: getattr(np, n)(x * y, 1)
+        for name in ("cumsum", "sort", "argmax", "argsort")
+    },
+    "arithmetic": lambda x, y: (x + y) * (x - 2 * y) / (y**2 + 1),
+    "where": lambda x, y: np.clip(np.where(x > y, x * 2, y), -1, 1.5),
+    "round": lambda x, y: np.rint(x * y * 10),
+    "products": lambda x, y: np.tensordot(x @ y.T, np.einsum("ik,jk", x, y), 1),
+    "moves": lambda x, y: np.pad(np.stack([x * 3, y]).transpose(2, 0, 1)[::2, :, [1, 1, 4]], 1),
+    "norm": lambda x, y: np.linalg.norm(x, axis=1),
+}
+
+
+def operands(seed, dtype):
+    return FORMATS[dtype].store(np.random.default_rng(seed).standard_normal((2, 6, 20)))
+
+
+def require_true_and_sharp(bounded, precise, honest, dtype):
+    expectation = Expectation(expected_of(bounded), bounded.dtype, Arithmetic(FORMATS[dtype]))
+    with np.errstate(all="ignore"):
+        assert expectation.ratios(honest).max() <= 1
+        if dtype == FLOAT32.name:
+            assert np.allclose(bounded.value, precise, 1e-9, 1e-12)
+            assert expectation.ratios(wide(honest) * 1.01 + 0.01).max() > 1
+
+
+def with_gradients(function, x, y):
+    leaves = [each.detach().requires_grad_() for each in (x, y)]
+    result = function(*leaves)
+    weights = (torch.arange(result.numel()) % 5 - 1.5).view(result.shape).to(result.dtype)
+    return [
+        result,
+        *(
+            each
+            for each in torch.autograd.grad(result, leaves, weights, allow_unused=True)
+            if each is not None
+        ),
+    ]
+
+
+@pytest.mark.parametrize("name", TORCH)
+@settings(max_examples=2)
+@given(seed=st.integers(0, 2**32))
+def test_a_torch_rule_and_its_gradient(name, seed):
+    for dtype in DTYPES:
+        x, y = (torch.from_numpy(wide(each)).to(getattr(torch, dtype)) for each in operands(seed, dtype))
+        with tracing(Arithmetic(FORMATS[dtype])):
+            with shadowing() as shadows:
+                made = with_gradients(TORCH[name], x, y)
+            found = list(map(shadows.read, made))
+        precise, fused = (
+            with_gradients(TORCH[name], x.to(to), y.to(to)) for to in (torch.double, torch.float)
+        )
+        for bounded, true, honest in zip(found, precise, fused, strict=True):
+            # The cast is a part of what it computes, so there float64 is no finer.
+            true = bounded.value if name == "cast" else to_array(true)
+            require_true_and_sharp(bounded, true, to_array(honest.to(x.dtype)), dtype)
+
+
+@pytest.mark.parametrize("name", NUMPY)
+@settings(max_examples=5)
+@given(seed=st.integers(0, 2**32))
+def test_a_numpy_rule(name, seed):
+    x, y = operands(seed, "float32")
+    with tracing(Arithmetic(FLOAT32)):
+        bounded = NUMPY[name](Tracked(stored(x)), Tracked(stored(y))).bounded
+    require_true_and_sharp(bounded, NUMPY[name](wide(x), wide(y)), NUMPY[name](x, y), "float32")
+
+
+def test_a_value_within_its_error_of_a_boundary_may_go_either_way():
+    x = Tracked(stored(np.float32([0.1, 0.2, 7.0])))
+    with tracing(Arithmetic(FLOAT32)):
+        chosen = np.where(x * 10 > 1, 100.0, -100.0).bounded
+    assert (chosen.errors > 100).tolist() == [True, False, False]
+
+
+def test_a_step_of_a_decomposition_that_copies_keeps_its_error():
+    x = torch.tensor([1.3], dtype=torch.half, requires_grad=True)
+    with tracing(Arithmetic(FORMATS["float16"])), shadowing() as shadows:
+        [gradient] = torch.autograd.grad(F.silu(x), x)
+        assert shadows.read(gradient).errors.min() > 0
+
+
+@pytest.mark.parametrize("function", [np.fft.fft, np.linalg.inv, np.asarray, lambda x: float((x * x).sum())])
+def test_an_unknown_error_is_refused_and_never_taken_as_zero(function):
+    with tracing(Arithmetic(FLOAT32)), pytest.raises(NoRule):
+        function(Tracked(stored(np.eye(2, dtype=np.float32))))
