@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from basalt_cert.errors import InputError
+from basalt_cert.proofs.ptx.layout import Layout
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.program import decode
 from basalt_cert.proofs.ptx.terms import workspace
@@ -28,7 +29,7 @@ def survey(path: Path, tally: Counter[str], obstacles: Counter[str]) -> None:
     for entry in module.entries.values():
         with workspace():
             try:
-                program = decode(module, entry, "kernel")
+                program = decode(module, entry, Layout("kernel"))
             except InputError as error:
                 print(error)
                 continue

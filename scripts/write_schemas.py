@@ -18,7 +18,7 @@ from basalt_cert.contract.model import Terms
 from basalt_cert.devices.profiles import ProfileFile
 from basalt_cert.proofs.nki.spec import ProofFile, Range
 from basalt_cert.proofs.permutation.spec import Permutation
-from basalt_cert.proofs.ptx.spec import Equivalence
+from basalt_cert.proofs.ptx.spec import Equivalence, Safety
 
 FOLDER = Path(__file__).parents[1] / "docs/schemas"
 
@@ -40,6 +40,7 @@ def schemas():
         "contract": Terms,
         "profile": ProfileFile,
         "proof-equivalence": Equivalence,
+        "proof-safety": Safety,
         "proof-permutation": Permutation,
         # The reader takes the ranges one by one, so that a message can name the one at fault.
         "proof-nki": defstruct("Nki", [("ranges", dict[str, Range], {})], bases=(ProofFile,)),

@@ -12,7 +12,12 @@ from basalt_cert.errors import InputError
 from basalt_cert.files import read_toml
 from basalt_cert.proofs.model import Proof
 
-_MODULES = {"equivalence": "ptx.prove", "permutation": "permutation.prove", "nki": "nki.prove"}
+_MODULES = {
+    "equivalence": "ptx.prove",
+    "safety": "ptx.prove",
+    "permutation": "permutation.prove",
+    "nki": "nki.prove",
+}
 _OPTIONAL = {"z3": "Z3", "mpmath": "mpmath"}
 
 
@@ -23,7 +28,7 @@ class Prover(Protocol):
 
 
 class _Header(Struct):
-    kind: Literal["equivalence", "permutation", "nki"]
+    kind: Literal["equivalence", "safety", "permutation", "nki"]
 
 
 def read_kind(path: Path) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from basalt_cert.devices.opencl import discover
 from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.prove import run
 from basalt_cert.proofs.ptx.sources import Sources
-from basalt_cert.proofs.ptx.spec import read_equivalence
+from basalt_cert.proofs.ptx.spec import read_spec
 from basalt_cert.proofs.ptx.stops import Deadline
 from basalt_cert.proofs.ptx.terms import workspace
 from tests.proofs import device
@@ -24,9 +24,9 @@ def test_the_executor_computes_what_the_device_does(name, tmp_path):
     path = pair.write(
         tmp_path, "".join(device.source_of(side["kernel"]) for side in (pair.reference, pair.candidate))
     )
-    spec, output = read_equivalence(path), list(pair.buffers)[-1]
+    spec, output = read_spec(path), list(pair.buffers)[-1]
     with workspace():
-        execution = run(Sources(path), spec.candidate, spec.buffers, "candidate", Deadline(60))
+        execution = run(Sources(path), spec.sides["candidate"], spec.buffers, "candidate", Deadline(60))
         terms = [execution.result(output, index) for index in range(spec.buffers[output].count)]
         for inputs in islice(device.draws(pair, 1), 4):
             bits = {key: values.view(np.uint32) for key, values in inputs.items()}

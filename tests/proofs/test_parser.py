@@ -6,10 +6,10 @@ import re
 import pytest
 
 from basalt_cert.errors import InputError
-from basalt_cert.proofs.ptx.execute import LaunchError, execute
+from basalt_cert.proofs.ptx.execute import Call, execute
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.spec import Buffer, Launch
-from basalt_cert.proofs.ptx.stops import Deadline, Refused
+from basalt_cert.proofs.ptx.stops import Deadline, LaunchError
 from basalt_cert.proofs.ptx.terms import workspace
 from tests.proofs.cases import KERNELS
 
@@ -20,9 +20,8 @@ HEAD += ".entry k(.param .u64 p) {\n.reg .b32 %r<4>; .reg .b64 %rd;\n"
 def run(body):
     module = parse(f"{HEAD}{body}\nld.param.u64 %rd, [p]; st.global.b32 [%rd], %r0; ret;\n}}", "k.ptx")
     launch = Launch("k.ptx", "k", (1,), (1,), ("y",))
-    return execute(
-        module, module.entries["k"], launch, {"y": Buffer("uint32", 1, "output")}, "kernel", Deadline(60)
-    )
+    call = Call("kernel", module, module.entries["k"], launch)
+    return execute([call], {"y": Buffer("uint32", 1, "output")}, "kernel", Deadline(60))
 
 
 @pytest.mark.parametrize(
@@ -95,10 +94,10 @@ def test_fuzzed(kernel, args, block, rounds=120):
             try:
                 module = parse(fuzzed(text, generator), "k.ptx")
                 for entry in module.entries.values():
-                    execute(module, entry, launch, buffers, "kernel", Deadline(0.2))
+                    execute([Call("kernel", module, entry, launch)], buffers, "kernel", Deadline(0.2))
             except InputError as error:
                 assert re.match(r"k\.ptx, line \d+: ", str(error))
                 rejected += 1
-            except (LaunchError, Refused):
+            except LaunchError:
                 pass
     assert 0 < rejected < rounds

@@ -39,9 +39,8 @@ def judge(
     with workspace():
         inspector = Judge(buffers, deadline)
         try:
-            execution = run(
-                Sources(path, digests), replace(launch, args=args), buffers, "candidate", deadline
-            )
+            launches = {"candidate": replace(launch, args=args)}
+            execution = run(Sources(path, digests), launches, buffers, "candidate", deadline)
             inspector.inspect(execution)
         except (Refused, LimitReached) as stop:
             inspector.note_stop(stop)

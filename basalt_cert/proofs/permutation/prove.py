@@ -32,9 +32,8 @@ def prove(path: Path, seconds: float) -> Proof:
     if worst.verdict == "proved":
         assumptions.append("Python functions are deterministic, and move numbers as they move opaque tokens")
     if not isinstance(spec.candidate, str):
-        assumptions.append(
-            f"a grid of {list(spec.candidate.grid)} and a block of {list(spec.candidate.block)}"
-        )
+        block = list(spec.candidate.block) if spec.candidate.block else "the size that the kernel states"
+        assumptions.append(f"a grid of {list(spec.candidate.grid)} and a block of {block}")
     return Proof(
         file=str(path),
         kind=spec.kind,

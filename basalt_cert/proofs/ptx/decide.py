@@ -9,7 +9,7 @@ from itertools import chain
 from basalt_cert.proofs.ptx.constants import Meaning
 from basalt_cert.proofs.ptx.infinities import finite
 from basalt_cert.proofs.ptx.normal import Normaliser
-from basalt_cert.proofs.ptx.solver import Query
+from basalt_cert.proofs.ptx.rounding import check_rounding
 from basalt_cert.proofs.ptx.stops import Deadline, Undecided
 from basalt_cert.proofs.ptx.terms import FLOATS, PARTIAL, Input, Term, constant, make, subterms
 from basalt_cert.proofs.ptx.witness import Contrast, Sample, standard_samples, threshold_samples
@@ -40,6 +40,8 @@ class Decider:
                 return None
         work, queries = self._work(), self.queries
         witness = self._difference(a, b)
+        if not witness:
+            check_rounding(a, b, self.samples, self._is_provably_equal)
         self._last_work = self._work() - work if self.queries == queries else self._last_size + 1
         if shape and not witness:
             self._proved_shapes.add(shape)
@@ -58,10 +60,22 @@ class Decider:
         return self._decide(a, b, contrast.differs)
 
     def occurrence(self, condition: Term) -> Sample | None:
-        return self._decide(condition, constant(0, "pred"), lambda s: s.holds(condition))
+        never, shape = constant(0, "pred"), _shape(condition, constant(0, "pred"))[0]
+        if shape in self._proved_shapes:
+            return None
+        witness = self._decide(condition, never, lambda s: s.holds(condition))
+        if not witness:
+            check_rounding(condition, never, self.samples, self._is_provably_equal)
+            self._proved_shapes.add(shape)
+        return witness
 
     def is_plainly_false(self, condition: Term) -> bool:
         return self._same_form(self._quick, condition, constant(0, "pred"))
+
+    def _is_provably_equal(self, a: Term, b: Term) -> bool:
+        with suppress(Undecided):
+            return self._same_form(self._quick, a, b) or not self._solve(a, b, lambda _: False)
+        return False
 
     def _decide(self, a: Term, b: Term, shows: Callable[[Sample], bool]) -> Sample | None:
         if self._same_form(self._quick, a, b):
@@ -72,6 +86,11 @@ class Decider:
                 return sample
         if any(quick.ring.met_limit for quick in self._quick) and self._same_form(self._thorough, a, b):
             return None
+        return self._solve(a, b, shows)
+
+    def _solve(self, a: Term, b: Term, shows: Callable[[Sample], bool]) -> Sample | None:
+        from basalt_cert.proofs.ptx.solver import Query  # Z3 is slow to load, and most proofs do without.
+
         self.queries += 1
         unequal = make("not", "pred", make("eq" if a.kind in FLOATS else "ieq", "pred", finite(a), finite(b)))
         for normaliser in (*self._quick, None):

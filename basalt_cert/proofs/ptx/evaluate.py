@@ -3,22 +3,28 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from basalt_cert.proofs.ptx.numbers import INTEGER, REAL, Real, decode, encode, mp, signed
-from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Term, Value, remembered
+from basalt_cert.proofs.ptx.numbers import INTEGER, REAL, ROUNDINGS, Real, decode, encode, mp, signed
+from basalt_cert.proofs.ptx.terms import APPROXIMATE, FLOATS, FREE, WIDTH, Term, Value, remembered
 
 Point = Callable[[Term], int]  # the bits of each variable
+_NEVER_MINUS_ZERO = ("abs", "from_int", "exp", "exp2", "exp10", "log", "log2", "log10", "cos", "erfc")
 
 
 class Evaluator:
     """Over the reals, or with every float result `rounded` to its format as a GPU would."""
 
     def __init__(
-        self, point: Point, rounded: bool = False, nudged: Mapping[Term, Real] | None = None
+        self,
+        point: Point,
+        rounded: bool = False,
+        nudged: Mapping[Term, Real] | None = None,
+        given: Mapping[Term, Real] | None = None,
     ) -> None:
         self.point = point
         self._rounded = rounded
         self._nudged = nudged or {}  # other values for some constants, where they enter arithmetic
-        self._known: dict[Term, Any] = {}
+        self._known: dict[Term, Any] = dict(given or {})
+        self._zero_signs: dict[Term, bool] = {}
 
     def value(self, term: Term) -> Any:
         """A real for a float term, and an int for any other."""
@@ -31,7 +37,32 @@ class Evaluator:
             return self.point(term) if term.op == "var" else int(term.data)
         if term.op == "select":
             return self.bits(term.args[1 if self.value(term.args[0]) else 2])
-        return encode(self.value(term), term.kind) if term.kind in FLOATS else int(self.value(term))
+        if term.op == "float":
+            return int(self.value(term.args[0]))
+        if term.kind not in FLOATS:
+            return int(self.value(term))
+        return encode(self.value(term), term.kind) | self.is_negative(term) << WIDTH[term.kind] - 1
+
+    def is_negative(self, term: Term) -> bool:
+        """The sign bit of a float term. Our reals have one zero, so the sign of that is worked out here."""
+        if (value := self.value(term)) != 0:
+            return bool(value < 0)
+        if term not in self._zero_signs:
+            self._zero_signs[term] = self._sign_of_zero(term)
+        return self._zero_signs[term]
+
+    def _sign_of_zero(self, term: Term) -> bool:
+        op = term.op
+        if op in ("var", "const", "select", "float"):
+            return bool(self.bits(term) >> WIDTH[term.kind] - 1)
+        if op in _NEVER_MINUS_ZERO:
+            return False
+        signs = [self.is_negative(arg) for arg in term.args]
+        if op in ("mul", "div", "fma", "rounded"):
+            signs[:2] = [signs[0] != signs[1]]
+        if op in ("add", "fma", "rounded", "min", "max"):
+            return any(signs) if op == "min" or (term.data == "rm" and op != "max") else all(signs)
+        return signs[0] != (op == "neg")
 
     def _compute(self, term: Term) -> Any:
         op, kind = term.op, term.kind
@@ -46,8 +77,14 @@ class Evaluator:
         args = [self.value(arg) for arg in term.args]
         if self._nudged and op not in ("lt", "le", "eq"):
             args = [self._nudged.get(arg, value) for arg, value in zip(term.args, args, strict=True)]
+        if op == "copysign":
+            args[0] = -1 if self.is_negative(term.args[0]) else 1
+        elif op == "div" and args[1] == 0 and self.is_negative(term.args[1]):
+            args[0] = -args[0]
         result = _apply(term, args)
-        return decode(encode(result, kind), kind) if self._rounded and kind in FLOATS else result
+        if not self._rounded or kind not in FLOATS:
+            return result
+        return decode(encode(result, kind, term.data if term.data in ROUNDINGS else "rn"), kind)
 
 
 def _apply(term: Term, args: list[Any]) -> Any:
@@ -94,6 +131,20 @@ def as_computed(term: Term) -> Value:
 @remembered
 def folded(term: Term) -> Value:
     """The bits of a float term with no variable, unless rounding would change its value."""
-    exact = _without_variables(False).value(term)
-    bits = encode(exact, term.kind)
-    return bits if not mp.isfinite(exact) or decode(bits, term.kind) == exact else term
+    evaluator = _without_variables(False)
+    exact, bits = evaluator.value(term), evaluator.bits(term)
+    if not mp.isfinite(exact) or not exact:
+        return bits
+    if term.flags & APPROXIMATE and any(abs(mp.frexp(evaluator.value(arg))[0]) > 0.5 for arg in term.args):
+        return term  # Only on powers of two do we take an approximation to be exact.
+    return bits if decode(bits, term.kind) == exact else term
+
+
+def is_borderline(term: Term) -> bool:
+    """Whether the error of an approximate instruction decides a test or a rounding that has no variable."""
+    evaluator = _without_variables(True)
+    a, *others = map(evaluator.value, term.args)
+    if not all(map(mp.isfinite, (a, *others))):
+        return False
+    edge = others[0] if others else mp.floor(a) + 0.5 if term.op == "rint" else mp.nint(a)
+    return bool(abs(a - edge) < mp.ldexp(abs(a), -20))

@@ -1,207 +1,278 @@
-"""One launch of one kernel on symbolic buffers."""
+"""Launches, one after the other, on symbolic buffers."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
+from typing import NamedTuple
 
+from basalt_cert.proofs.ptx.arguments import parameter_bytes
 from basalt_cert.proofs.ptx.faults import Faults
+from basalt_cert.proofs.ptx.folding import run_folded
+from basalt_cert.proofs.ptx.grid import Grid
 from basalt_cert.proofs.ptx.isa.decoding import literal
-from basalt_cert.proofs.ptx.memory import Memory, Region, base_address, slot_of, unwritten
-from basalt_cert.proofs.ptx.numbers import encode
+from basalt_cert.proofs.ptx.layout import DYNAMIC, Layout
+from basalt_cert.proofs.ptx.memory import Memory
+from basalt_cert.proofs.ptx.names import full_name, variable_name
 from basalt_cert.proofs.ptx.program import Program, decode
-from basalt_cert.proofs.ptx.scheduler import Stuck, run_block
+from basalt_cert.proofs.ptx.regions import Moved, Region, base_address, slot_of, unwritten
 from basalt_cert.proofs.ptx.spec import MAX_SHARED_BYTES, Buffer, Launch
-from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused
+from basalt_cert.proofs.ptx.stops import Deadline, LaunchError, LimitReached, Refused, Stuck
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Function, Module, Variable
 from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH, Input, Junk, Term, Value, junk, variable
-from basalt_cert.proofs.ptx.thread import WARP, Moment, Thread
-from basalt_cert.proofs.ptx.values import as_kind
+from basalt_cert.proofs.ptx.thread import WARP
+from basalt_cert.proofs.ptx.values import as_kind, pack
 
-_FIRST_BUFFER = 1 << 20  # Past the numbers of all variables, so that both kernels see the same pointers.
+# Past the numbers of a kernel's own variables, so that all launches see the same pointers.
+_FIRST_VARIABLE, _FIRST_BUFFER = 1 << 19, 1 << 20
+# What no device exceeds, in KiB: static shared memory, a thread's local memory, constants and parameters.
+_LIMITS = {"shared": 48, "local": 512, "const": 64, "param": 32}
+_TRITON_SCRATCH = Buffer("uint32", 1 << 28, "scratch")
+_BLOCKS_AFTER_A_BUG = 8  # A few more may show other bugs. All would only take time.
 
 
-class LaunchError(Exception):
-    """The launch does not suit the kernel. The message names the key, but not the proof file."""
+class Call(NamedTuple):
+    key: str  # the launch's place in the proof file
+    module: Module
+    entry: Function
+    launch: Launch
 
 
-@dataclass(frozen=True)
+@dataclass
 class Execution:
     side: str
     buffers: Mapping[str, Buffer]
     regions: dict[str, Region]
-    faults: Faults
-    stop: Exception | None  # why it did not run to the end
-    has_fence: bool
+    faults: dict[str, Faults] = field(default_factory=dict)  # by the key of the launch
+    assumptions: set[str] = field(default_factory=set)
+    launches: list[str] = field(default_factory=list)  # described
+    stop: Exception | None = None  # why it did not run to the end
+    variables: dict[Hashable, Region] = field(default_factory=dict)  # of modules; they outlive a launch
 
     def result(self, name: str, index: int) -> Term:
         return as_kind(self.regions[name].element(index), self.buffers[name].kind)
 
-    def last_store(self, name: str, index: int) -> str:
-        return self.regions[name].last_store.get(index * self.regions[name].item, "")
-
-    def is_unwritten(self, name: str, index: int) -> bool:
+    def moved(self, name: str, index: int) -> Moved | None:
+        """If the element is another block's result at an offset, and has not been built from that yet."""
         region = self.regions[name]
-        return self.buffers[name].role == "output" and region.element(index) is region.initial(index)
+        return region.moved.get(index) if region.cells.keys().isdisjoint(region.offsets(index)) else None
+
+    def last_store(self, name: str, index: int) -> str:
+        region = self.regions[name]
+        return region.last_store.get(index * region.item) or region.moved.get(index, Moved(0, (), "")).where
 
 
 def execute(
-    module: Module,
-    entry: Function,
-    launch: Launch,
+    calls: Sequence[Call],
     buffers: Mapping[str, Buffer],
     side: str,
     deadline: Deadline,
+    scrambled: bool = False,
 ) -> Execution:
-    grid, block = _three(launch.grid), _three(launch.block)
-    if entry.required_block and _three(entry.required_block) != block:
-        raise LaunchError(f"{side}.block: {entry.name} requires a block of {list(entry.required_block)}")
-    program = decode(module, entry, side)
-    named = {name: _buffer(name, buffers[name], number, side) for number, name in enumerate(buffers)}
-    arguments = _arguments(entry, launch, named, side)
-    regions, memory, shared = list(named.values()), Memory({}), []
-    for key, (declared, base) in program.layout.addresses.items():
-        if declared.space == "shared":
-            dynamic = MAX_SHARED_BYTES if launch.shared is None else launch.shared
-            shared.append(partial(unwritten, declared.name, "shared", base, declared.size or dynamic))
-        elif key in arguments:
-            regions.append(_parameter(declared, base, arguments[declared.name]))
-        elif declared.space in ("local", "param"):
-            memory.private[slot_of(base)] = _private(declared, base, side)
-        elif declared.name in named and declared.name not in launch.args:
-            regions.append(_bind(named[declared.name], declared, base, side))
-        else:
-            regions.append(_module_variable(declared, base))
-    stop = None
+    """`scrambled` asks for the second layout of `wmma` fragments."""
+    regions = {name: _buffer(name, buffers[name], number, side) for number, name in enumerate(buffers)}
+    execution = Execution(side, buffers, regions)
     try:
-        for number in range(math.prod(grid)):
-            position = (number % grid[0], number // grid[0] % grid[1], number // grid[0] // grid[1])
-            own = [make((side, position)) for make in shared]
-            by_slot = {slot_of(region.base): region for region in regions + own}
-            run_block(program, _threads(program, memory, by_slot, grid, block, position), deadline)
-            for region in own:
-                region.histories.clear()
+        # All are set up first, so that a mistake in the last does not wait for the first.
+        grids = [_set_up(call, execution, scrambled) for call in calls]
+        execution.launches = list(map(_describe, calls, grids))
+        for call, grid in zip(calls, grids, strict=True):
+            memory = Memory(grid.private, grid.program.signals, assumptions=execution.assumptions)
+            execution.faults[call.key] = memory.faults
+            _run(grid, memory, deadline)
+        execution.launches = list(map(_describe, calls, grids))  # Now with the shared memory that was used.
     except (Refused, LimitReached, Stuck) as error:
-        stop = error
-    for region in regions:
+        execution.stop = error
+    return execution
+
+
+def _run(grid: Grid, memory: Memory, deadline: Deadline) -> None:
+    if run_folded(grid, memory, deadline):
+        return
+    for number in range(grid.blocks):
+        if number >= _BLOCKS_AFTER_A_BUG and memory.faults.has_bug:
+            raise Stuck
+        grid.run([number], memory, grid.regions, deadline)
+    for region in grid.regions:
         region.histories.clear()
-    return Execution(side, buffers, named, memory.faults, stop, memory.has_fence)
+
+
+def _describe(call: Call, grid: Grid) -> str:
+    block = call.launch.block or _without_ones(grid.block)
+    text = f"the {call.key} with a grid of {list(call.launch.grid)}, a block of {list(block)}"
+    if grid.dynamic_bytes is not None:
+        return f"{text} and {grid.dynamic_bytes} bytes of dynamic shared memory"
+    used = grid.dynamic_bytes_used
+    return f"{text} and at least {used} bytes of dynamic shared memory" if used else text
 
 
 def _three(extent: tuple[int, ...]) -> tuple[int, ...]:
     return (*extent, 1, 1)[:3]
 
 
-def _threads(
-    program: Program,
-    memory: Memory,
-    regions: dict[int, Region],
-    grid: tuple[int, ...],
-    block: tuple[int, ...],
-    block_position: tuple[int, ...],
-) -> list[Thread]:
-    layout, threads, seen = program.layout, [], [0] * math.prod(block)
-
-    def with_special(registers: list[Value], values: dict[str, int]) -> list[Value]:
-        registers = registers.copy()
-        for name in values.keys() & layout.slots.keys():
-            registers[layout.slots[name]] = values[name]
-        return registers
-
-    def by_axis(name: str, xyz: tuple[int, ...]) -> dict[str, int]:
-        return {f"%{name}.{axis}": value for axis, value in zip("xyz", xyz, strict=True)}
-
-    sizes = by_axis("ntid", block) | by_axis("nctaid", grid)
-    common = with_special(layout.registers, sizes | by_axis("ctaid", block_position))
-    for index, (z, y, x) in enumerate(product(*map(range, block[::-1]))):
-        bit = 1 << index % WARP
-        masks = {"eq": bit, "lt": bit - 1, "le": 2 * bit - 1, "ge": 2**WARP - bit, "gt": 2**WARP - 2 * bit}
-        own = {f"%lanemask_{order}": mask for order, mask in masks.items()} | {"%laneid": index % WARP}
-        registers = with_special(common, own | by_axis("tid", (x, y, z)))
-        now = Moment(block_position, (x, y, z), index, 0)
-        threads.append(Thread(now, seen, registers, layout.widths, memory, regions.copy()))
-    return threads
+def _without_ones(extent: tuple[int, ...]) -> tuple[int, ...]:
+    return extent[:1] if extent[1:] == (1, 1) else extent
 
 
-def input_term(name: str, buffer: Buffer, index: int) -> Term:
-    return variable(Input(name, index, *(() if buffer.kind in FLOATS else buffer.range)), buffer.kind)
+def _block_of(call: Call) -> tuple[int, ...]:
+    given, directives, where = (
+        call.launch.block,
+        call.entry.directives,
+        f"{call.key}.block: {call.launch.kernel}",
+    )
+    required, most = directives.get("reqntid"), directives.get("maxntid")
+    if not (block := given or required):
+        raise LaunchError(f"{call.key}: the key 'block' is missing, and the kernel does not state its own")
+    if required and _three(required) != _three(block):
+        raise LaunchError(f"{where} requires a block of {list(required)}")
+    if not 1 <= math.prod(block) <= (limit := min(math.prod(most or [WARP * WARP]), WARP * WARP)):
+        raise LaunchError(f"{where} allows at most {limit} threads in a block")
+    if math.prod(directives.get("reqnctapercluster", ())) > 1 or (
+        "explicitcluster" in directives and "reqnctapercluster" not in directives
+    ):
+        raise Refused(
+            f"The {call.key} runs in clusters of blocks, and those are not modelled", call.module.name
+        )
+    return _three(block)
+
+
+def _check_sizes(call: Call, program: Program) -> int:
+    """Returns the most dynamic shared memory that a device could add."""
+    used = [declared for declared, _ in program.layout.addresses.values() if declared.space != "param"]
+    sizes = {
+        space: sum(v.size for v in (*used, *call.entry.parameters) if v.space == space) for space in _LIMITS
+    }
+    for space, limit in _LIMITS.items():
+        if sizes[space] > limit << 10:
+            raise LaunchError(
+                f"{call.key}.kernel: {call.launch.kernel} declares {sizes[space]:,} bytes of .{space} "
+                f"memory, and no device allows more than {limit} KiB"
+            )
+    if sizes["shared"] + (call.launch.shared or 0) > MAX_SHARED_BYTES:
+        raise LaunchError(
+            f"{call.key}.shared: with the kernel's own {sizes['shared']:,} bytes, that is more than the "
+            f"{MAX_SHARED_BYTES >> 10} KiB that any device allows"
+        )
+    return MAX_SHARED_BYTES - sizes["shared"]
+
+
+def _set_up(call: Call, execution: Execution, scrambled: bool) -> Grid:
+    placed = _place_variables(call, execution)
+    layout = Layout(call.key, scrambled, {symbol: region.base for symbol, region in placed.items()})
+    program = decode(call.module, call.entry, layout)
+    launch, named, spare = call.launch, execution.regions, _check_sizes(call, program)
+    grid = Grid(program, _three(launch.grid), _block_of(call), list(named.values()), {}, {}, launch.shared)
+    arguments = _arguments(call, program, named, grid.regions)
+    for key, (declared, base) in program.layout.addresses.items():
+        if declared.space == "shared":
+            size = (spare if launch.shared is None else launch.shared) if key == DYNAMIC else declared.size
+            grid.shared[key] = partial(unwritten, variable_name(declared.name), "shared", base, size)
+        elif key in arguments:
+            grid.regions.append(_parameter(declared, base, arguments[declared.name]))
+        elif declared.space in ("local", "param"):
+            grid.private[slot_of(base)] = _private(declared, base, call.key)
+        elif declared.name in placed and placed[declared.name] not in grid.regions:
+            grid.regions.append(placed[declared.name])
+    return grid
+
+
+def input_term(name: str, buffer: Buffer, index: int) -> Value:
+    if buffer.kind in FLOATS:
+        return variable(Input(name, index), buffer.kind)
+    low, high = buffer.range
+    return (
+        low % (1 << WIDTH[buffer.kind])
+        if low == high
+        else variable(Input(name, index, low, high), buffer.kind)
+    )
 
 
 def _buffer(name: str, buffer: Buffer, number: int, side: str) -> Region:
-    def initial(index: int) -> Term:
+    def initial(index: int) -> Value:
         if buffer.is_given:
             return input_term(name, buffer, index)
         return junk(Junk(f"{name}[{index}]", side), buffer.kind)
 
     item, base = WIDTH[buffer.kind] // 8, base_address(_FIRST_BUFFER + number, "global")
-    return Region(name, "global", base, buffer.count * item, item, initial, buffer.role == "input")
+    return Region(
+        name, "global", base, buffer.count * item, item, initial, buffer.role == "input", buffer.is_given
+    )
 
 
-def _arguments(entry: Function, launch: Launch, buffers: dict[str, Region], side: str) -> dict[str, int]:
-    wanted, args = entry.parameters, launch.args
-    # Triton appends pointers to scratch memory that most kernels never use. They may be left out, as null.
-    if (
-        entry.required_block
-        and all(p.type == "u64" for p in wanted[len(args) :])
-        and len(wanted) <= len(args) + 2
-    ):
-        args += (0,) * (len(wanted) - len(args))
+def _arguments(
+    call: Call, program: Program, named: dict[str, Region], regions: list[Region]
+) -> dict[str, list[Value]]:
+    wanted, args = call.entry.parameters, call.launch.args
+    # Triton appends pointers to scratch memory, which its launcher fills in. The first holds tensor maps.
+    left_out = wanted[len(args) :]
+    is_triton = "reqntid" in call.entry.directives or any(
+        f.endswith(".py") for f in call.module.files.values()
+    )
+    if is_triton and 0 < len(left_out) <= 2 and all(p.size == 8 for p in left_out):
+        args += (0,) * len(left_out)
+        if any(op.name == "tensormap" for op in program.ops):
+            name = "Triton's scratch memory"
+            regions.append(_buffer(name, _TRITON_SCRATCH, -1, call.key))
+            args, named = (*call.launch.args, name, 0)[: len(args)], named | {name: regions[-1]}
     if len(args) != len(wanted):
-        raise LaunchError(f"{side}.args: {launch.kernel} takes {len(wanted)} arguments, not {len(args)}")
+        raise LaunchError(
+            f"{call.key}.args: {call.launch.kernel} takes {len(wanted)} arguments, not {len(args)}"
+        )
     return {
-        parameter.name: _argument(parameter, arg, buffers, f"{side}.args[{index}]")
+        parameter.name: parameter_bytes(parameter, arg, named, f"{call.key}.args[{index}]")
         for index, (parameter, arg) in enumerate(zip(wanted, args, strict=True))
     }
 
 
-def _argument(parameter: Variable, arg: str | float, buffers: dict[str, Region], where: str) -> int:
-    width = 8 * parameter.size
-    if parameter.count != 1 or parameter.type not in TYPE_BITS:
-        raise Refused(f"{where} is a structure passed by value, and that is not modelled")
-    if isinstance(arg, str):
-        if width != 64 or parameter.type in FLOATS:
-            raise LaunchError(f"{where}: the kernel takes a .{parameter.type} here, not a pointer")
-        return buffers[arg].base
-    if parameter.type in FLOATS:
-        return encode(arg, parameter.type)
-    if isinstance(arg, float):
-        if parameter.type not in ("b32", "b64"):  # Newer compilers declare floats as plain bits.
-            raise LaunchError(f"{where}: the kernel takes a .{parameter.type} here, not {arg}")
-        return encode(arg, f"f{width}")
-    if not -(1 << width - 1) <= arg < 1 << width:
-        raise LaunchError(f"{where}: {arg} does not fit in {width} bits")
-    return arg % (1 << width)
+def _parameter(declared: Variable, base: int, held: list[Value]) -> Region:
+    item = math.gcd(len(held), 8)
+    elements = [pack(held[first : first + item], 8) for first in range(0, len(held), item)]
+    return Region(declared.name, "param", base, len(held), item, elements.__getitem__, read_only=True)
 
 
-def _parameter(declared: Variable, base: int, bits: int) -> Region:
-    return Region(declared.name, "param", base, declared.size, declared.size, lambda _: bits, read_only=True)
+def _private(declared: Variable, base: int, key: str) -> Callable[[object], Region]:
+    return lambda thread: unwritten(declared.name, declared.space, base, declared.size, (key, base, thread))
 
 
-def _private(declared: Variable, base: int, side: str) -> Callable[[object], Region]:
-    return lambda thread: unwritten(declared.name, declared.space, base, declared.size, (side, base, thread))
+def _place_variables(call: Call, execution: Execution) -> dict[str, Region]:
+    """The regions of a module's `__constant__` and `__device__` variables, the same in all its launches."""
+    placed = {}
+    for symbol, declared in call.module.variables.items():
+        name = variable_name(symbol)
+        if declared.space not in ("global", "const"):
+            continue
+        if name in execution.regions and name not in call.launch.args:
+            placed[symbol] = _bind(execution.regions[name], declared, call.key)
+            continue
+        key = os.path.normpath(call.launch.file), full_name(symbol)
+        if key not in execution.variables:
+            base = base_address(_FIRST_VARIABLE + len(execution.variables), declared.space)
+            execution.variables[key] = _module_variable(declared, name, base)
+        placed[symbol] = execution.variables[key]
+    return placed
 
 
-def _bind(buffer: Region, declared: Variable, base: int, side: str) -> Region:
-    """Let a buffer stand for the `__constant__` or `__device__` variable of its name."""
+def _bind(buffer: Region, declared: Variable, key: str) -> Region:
+    """Let a buffer stand for the variable of its name."""
     if buffer.size > declared.size:
         raise LaunchError(
-            f"buffers.{buffer.name}: the {side}'s variable of that name has only {declared.size} bytes"
+            f"buffers.{buffer.name}: the {key}'s variable of that name has only {declared.size} bytes"
         )
-    buffer.base, buffer.space = base, declared.space
+    buffer.space = declared.space
     return buffer
 
 
-def _module_variable(declared: Variable, base: int) -> Region:
+def _module_variable(declared: Variable, name: str, base: int) -> Region:
     def initial(index: int) -> int:
         if declared.initial is None:
-            raise Refused(f"the host may have filled {declared.name}; declare a buffer of that name")
+            raise Refused(f"the host may have filled {name}; declare a buffer of that name")
         try:
             return literal(declared.initial[index], declared.type) if index < len(declared.initial) else 0
         except (ValueError, KeyError):
-            raise Refused(f"the initial value of {declared.name} is not a plain number") from None
+            raise Refused(f"the initial value of {name} is not a plain number") from None
 
     item = max(TYPE_BITS.get(declared.type, 64) // 8, 1)
     return Region(
-        declared.name, declared.space, base, declared.size, item, initial, declared.space == "const"
+        name, declared.space, base, declared.size, item, initial, declared.space == "const", is_table=True
     )

@@ -1,32 +1,30 @@
 """From executions to findings: the executor's faults, unwritten memory, and outputs that differ."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from basalt_cert.proofs.model import Finding, ProofVerdict
 from basalt_cert.proofs.ptx.decide import Decider
 from basalt_cert.proofs.ptx.execute import Execution
 from basalt_cert.proofs.ptx.faults import Fault
+from basalt_cert.proofs.ptx.regions import Moved
 from basalt_cert.proofs.ptx.routines import Routines
 from basalt_cert.proofs.ptx.spec import Buffer
-from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused, Undecided
+from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused, RoundingDecides, Undecided
 from basalt_cert.proofs.ptx.terms import (
+    ARBITRARY,
     FLOATS,
     JUNK,
-    ORDERED,
-    Junk,
     Term,
-    Value,
     both,
-    either,
     make,
     negate,
-    variables,
+    source_of,
 )
+from basalt_cert.proofs.ptx.unwritten import dependence
 from basalt_cert.proofs.ptx.values import as_float, as_kind, integer
-from basalt_cert.proofs.ptx.witness import Sample, shown
+from basalt_cert.proofs.ptx.witness import shown
 
-_JUNK_BYTES = (0x3C, 0x7B, 0xFB, 0xFF)  # In every float format: small, huge, hugely negative, and NaN.
 _MAX_PER_KIND = 3
 _MAX_UNDECIDED = 3
 
@@ -55,104 +53,131 @@ class Judge:
         elif isinstance(stop, LimitReached):
             self.doubts.append(Finding(kind=stop.kind, message=str(stop), where=stop.where))
 
-    def inspect(self, run: Execution) -> None:
-        """What is wrong with one kernel, whatever the other does."""
-        self.note_stop(run.stop)
-        for (kind, where), faults in sorted(
-            run.faults.groups.items(), key=lambda item: not item[1][0].is_certain
-        ):
-            if sum(bug.kind == kind for bug in self.bugs) < _MAX_PER_KIND:
-                try:
-                    self._settle(run, faults)
-                except Undecided:
-                    message = f"It could not be decided whether, in the {run.side}, {faults[0].message}."
-                    self.doubts.append(Finding(kind="undecided", message=message, where=where))
-        if not run.stop:
-            for name, buffer in self.buffers.items():
-                if buffer.is_result:
-                    self._inspect_results(run, name)
+    def inspect(self, run: Execution, is_for_safety: bool = False) -> None:
+        """What is wrong with one side, whatever the other does.
 
-    def _settle(self, run: Execution, faults: list[Fault]) -> None:
-        fault, witness = faults[0], dict[str, Any]()
+        For safety, no result is asked for: it may be left unwritten or depend on timing.
+        """
+        self.inspect_faults(run)
+        for name, buffer in self.buffers.items() if not run.stop else ():
+            if buffer.is_result or is_for_safety:
+                self._inspect_results(run, name, is_for_safety)
+
+    def inspect_faults(self, run: Execution) -> None:
+        self.note_stop(run.stop)
+        groups = [(key, group) for key, faults in run.faults.items() for group in faults.groups.values()]
+        for key, faults in sorted(groups, key=lambda item: not item[1][0].is_certain):
+            if sum(bug.kind == faults[0].kind for bug in self.bugs) < _MAX_PER_KIND:
+                try:
+                    self._settle(key, faults)
+                except Undecided:
+                    message = f"It could not be decided whether, in the {key}, {faults[0].message}."
+                    self.doubts.append(Finding(kind="undecided", message=message, where=faults[0].where))
+
+    def _settle(self, key: str, faults: list[Fault]) -> None:
+        fault, witness, doubt = faults[0], dict[str, Any](), faults[0].doubt
         if not fault.is_certain:
             conditions = {self.routines.named(_condition(fault)): fault for fault in faults}
-            left = [condition for condition in conditions if not self.decider.is_plainly_false(condition)]
-            any_left: Value = 0
-            for condition in left:
-                any_left = either(any_left, condition)
-            sample = self.decider.occurrence(as_kind(any_left, "pred")) if left else None
-            if sample is None:
+            for condition, fault in conditions.items():
+                self.deadline.check()
+                # Stores that are equal but for rounding are as good as each other.
+                if fault.unless_equal and self.decider.is_plainly_false(condition):
+                    continue
+                if sample := self.decider.occurrence(condition):
+                    break
+            else:
                 return
-            condition = next(filter(sample.exact.value, left))
-            fault, witness = conditions[condition], {"inputs": sample.inputs(self.buffers, condition)}
-            if condition.flags & ORDERED:
-                raise Undecided
-        message = f"In the {run.side}, {fault.message}."
-        if fault.kind == "race" and run.has_fence:
-            message += " Memory fences might order them, and are not modelled."
-            self.refusals.append(Finding(kind="not_modelled", message=message, where=fault.where))
-        else:
-            witness = {"kernel": run.side} | fault.details | witness
+            witness = {"inputs": sample.inputs(self.buffers, condition)}
+            if condition.flags & ARBITRARY:
+                doubt = f"Whether that can happen depends on {source_of(condition, ARBITRARY).what}."
+        message = f"In the {key}, {fault.message}."
+        if not doubt:
+            witness = {"kernel": key} | fault.details | witness
             self.bugs.append(Finding(kind=fault.kind, message=message, where=fault.where, witness=witness))
+        elif len(self.refusals) < _MAX_PER_KIND:
+            self.refusals.append(
+                Finding(kind="not_modelled", message=f"{message} {doubt}", where=fault.where)
+            )
 
-    def _inspect_results(self, run: Execution, name: str) -> None:
-        unwritten, has_junk_bug, count = [], False, self.buffers[name].count
-        for index in range(count):
+    def _inspect_results(self, run: Execution, name: str, is_for_safety: bool) -> None:
+        region, buffer = run.regions[name], self.buffers[name]
+        # After a race, values come from just one of the possible orders, and say little.
+        looks_for_junk, written = not any(bug.kind == "race" for bug in self.bugs), region.written()
+        for index in written:
             self.deadline.check()
-            if run.is_unwritten(name, index):
-                unwritten.append(index)
-            elif (term := run.result(name, index)).flags & ORDERED:
-                source = next(v.data for v in variables(term) if v.flags & ORDERED)
-                reason = f"In the {run.side}, {name}[{index}] depends on {source.what}, and so on timing"
-                raise Refused(reason, source.where)
-            elif term.flags & JUNK and not has_junk_bug and not self._has_strayed():
-                term = self.routines.named(term)
-                has_junk_bug = any(
-                    self._shows_junk(run, name, index, term, s) for s in self.decider.samples[:4]
+            if run.moved(name, index):  # Such a result holds nothing but inputs.
+                continue
+            term = run.result(name, index)
+            if term.flags & ARBITRARY and not is_for_safety:
+                source = source_of(term, ARBITRARY)
+                raise Refused(f"In the {run.side}, {name}[{index}] depends on {source.what}", source.where)
+            if term.flags & JUNK and looks_for_junk:
+                first = region.initial(index)
+                may_stay = is_for_safety and isinstance(first, Term) and not buffer.is_given
+                looks_for_junk = self._is_clean(
+                    run, name, index, as_kind(first, buffer.kind) if may_stay else None
                 )
-        if unwritten:
-            more = f", nor {len(unwritten) - 1} more of its {count} cells" if unwritten[1:] else ""
-            message = f"The {run.side} never writes {name}[{unwritten[0]}]{more}."
-            witness = {"kernel": run.side, "buffer": name, "index": unwritten[0], "cells": len(unwritten)}
+        if buffer.role == "output" and (missing := buffer.count - len(written)) and not is_for_safety:
+            index = next((n for n, found in enumerate(written) if n != found), len(written))
+            more = f", nor {missing - 1} more of its {buffer.count} cells" if missing > 1 else ""
+            message = f"The {run.side} never writes {name}[{index}]{more}."
+            witness = {"kernel": run.side, "buffer": name, "index": index, "cells": missing}
             self.bugs.append(Finding(kind="never_written", message=message, witness=witness))
 
-    def _has_strayed(self) -> bool:
-        """After a race, values come from just one of the possible orders, and say little."""
-        return any(bug.kind == "race" for bug in self.bugs)
-
-    def _shows_junk(self, run: Execution, name: str, index: int, term: Term, sample: Sample) -> bool:
-        zeroed = sample.with_junk(0, term)
-        for byte in _JUNK_BYTES:
-            filled = sample.with_junk(byte, term)
-            before, after = (shown(s.rounded.bits(term), self.buffers[name]) for s in (zeroed, filled))
-            if before != after:
-                source: Junk = next(v.data for v in filled.values if isinstance(v.data, Junk))
-                message = (
-                    f"In the {run.side}, {name}[{index}] depends on {source.what}, which was never written: "
-                    f"it is {before} if that memory holds zeros, and {after} if it holds bytes of {byte:#x}."
-                )
-                inputs = sample.inputs(self.buffers, term)
-                witness = {"kernel": run.side, "buffer": name, "index": index, "inputs": inputs}
-                self.bugs.append(
-                    Finding(kind="uninitialized_read", message=message, where=source.where, witness=witness)
-                )
-                return True
-        return False
+    def _is_clean(self, run: Execution, name: str, index: int, kept: Term | None) -> bool:
+        term, cell = self.routines.named(run.result(name, index)), f"In the {run.side}, {name}[{index}]"
+        try:
+            found = dependence(term, kept, self.decider)
+        except Undecided:
+            source = source_of(term, JUNK)
+            message = f"{cell} may depend on {source.what}, which was never written."
+            self.doubts.append(Finding(kind="undecided", message=message, where=run.last_store(name, index)))
+            return False
+        if found:
+            before, after = (
+                shown(bits, self.buffers[name]) for bits in (found.with_zeros, found.with_filling)
+            )
+            message = (
+                f"{cell} depends on {found.source.what}, which was never written: it is {before} "
+                f"if that memory holds zeros, and {after} if it holds bytes of {found.filling:#x}."
+            )
+            inputs, where = (
+                found.sample.inputs(self.buffers, term),
+                found.source.where or run.last_store(name, index),
+            )
+            witness = {"kernel": run.side, "buffer": name, "index": index, "inputs": inputs}
+            self.bugs.append(
+                Finding(kind="uninitialized_read", message=message, where=where, witness=witness)
+            )
+        return not found
 
     def compare(self, reference: Execution, candidate: Execution) -> None:
         for name, buffer in self.buffers.items():
-            for index in range(buffer.count if buffer.is_result else 0):
+            written = {*reference.regions[name].written(), *candidate.regions[name].written()}
+            seen: set[Hashable] = set()
+            for index in sorted(written) if buffer.is_result else ():
                 self.deadline.check()
+                if (key := _up_to_offset(reference.moved(name, index), candidate.moved(name, index))) in seen:
+                    continue
                 if len(self.doubts) >= _MAX_UNDECIDED or self._differs(reference, candidate, name, index):
                     break
+                seen |= {key} - {None}
 
     def _differs(self, reference: Execution, candidate: Execution, name: str, index: int) -> bool:
-        a, b = reference.result(name, index), candidate.result(name, index)
+        a, b, where = (
+            reference.result(name, index),
+            candidate.result(name, index),
+            candidate.last_store(name, index),
+        )
         if a is b:
             return False
         a, b = self.routines.named(a), self.routines.named(b)
         try:
             sample = self.decider.difference(a, b)
+        except RoundingDecides as reason:
+            message = f"{name}[{index}] is equal over the reals, but rounding decides it: {reason}."
+            self.doubts.append(Finding(kind="rounding", message=message, where=where))
+            return True
         except Undecided:
             message = (
                 f"{name}[{index}] was not proved equal, and on no input tried does it differ by more than "
@@ -162,18 +187,22 @@ class Judge:
             return False
         if sample is None:
             return False
-        for run, term in ((reference, a), (candidate, b)):
-            if term.flags & JUNK and self._shows_junk(run, name, index, term, sample):
-                return True
         expected, got = (shown(sample.rounded.bits(term), self.buffers[name]) for term in (a, b))
         witness = {"buffer": name, "index": index, "reference": expected, "candidate": got}
         message = f"{name}[{index}] is {got} in the candidate and {expected} in the reference."
         inputs = {"inputs": sample.inputs(self.buffers, a, b)}
-        where = candidate.last_store(name, index)
         self.bugs.append(
             Finding(kind="output_differs", message=message, where=where, witness=witness | inputs)
         )
         return True
+
+
+def _up_to_offset(a: Moved | None, b: Moved | None) -> Hashable:
+    """Two pairs of results share this if an offset in each input buffer turns one pair into the other."""
+    if not a or not b:
+        return None
+    others = dict(b.offsets)
+    return a.template, b.template, *((name, at - others[name]) for name, at in a.offsets if name in others)
 
 
 def _condition(fault: Fault) -> Term:

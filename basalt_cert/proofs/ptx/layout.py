@@ -5,23 +5,31 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from basalt_cert.proofs.ptx.memory import MAX_SHARED_VARIABLES, base_address
+from basalt_cert.proofs.ptx.regions import MAX_SHARED_VARIABLES, base_address
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import Function, Scope, Variable
 from basalt_cert.proofs.ptx.terms import Junk, Value, junk
 
 T = TypeVar("T")
 
+DYNAMIC = "dynamic shared memory"
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
+# `wgmma` keeps only the low bits of a shared address. So that these still tell its variable, dynamic shared
+# memory starts at the bottom of that window, and each static array that could hold a tile comes from its top.
+SHARED_WINDOW = 1 << 18
+_SMALLEST_TILE, _TILE_ALIGNMENT = 256, 1024
 
 
 @dataclass
 class Layout:
     owner: str  # the kernel, as messages call it
+    scrambles_fragments: bool = False  # see isa/fragments.py
+    placed: dict[str, int] = field(default_factory=dict)  # the addresses of the module's own variables
     registers: list[Value] = field(default_factory=list)  # what each thread starts with
     widths: list[int] = field(default_factory=list)
     slots: dict[Hashable, int] = field(default_factory=dict)
     addresses: dict[Hashable, tuple[Variable, int]] = field(default_factory=dict)
+    free_below: int = SHARED_WINDOW
 
     def slot(self, key: Hashable, width: int, value: Value) -> int:
         if key not in self.slots:
@@ -36,13 +44,17 @@ class Layout:
 
     def address(self, key: Hashable, variable: Variable) -> int:
         if variable.space == "shared" and variable.count is None:
-            key = "dynamic shared memory"  # All `extern __shared__` arrays start at one address.
+            key = DYNAMIC  # All `extern __shared__` arrays start at one address.
         if key not in self.addresses:
             is_shared = variable.space == "shared"
             number = 1 + sum((other.space == "shared") == is_shared for other, _ in self.addresses.values())
             if is_shared and number > MAX_SHARED_VARIABLES:
                 raise Refused(f"the kernel has more than {MAX_SHARED_VARIABLES} shared variables")
-            self.addresses[key] = variable, base_address(number, variable.space)
+            base = (isinstance(key, str) and self.placed.get(key)) or base_address(number, variable.space)
+            if is_shared and variable.size >= _SMALLEST_TILE:
+                self.free_below = (self.free_below - variable.size) // _TILE_ALIGNMENT * _TILE_ALIGNMENT
+                base += max(self.free_below, 0)
+            self.addresses[key] = variable, base
         return self.addresses[key][1]
 
 

@@ -1,106 +1,49 @@
-"""Memory. Each buffer and variable is a region far from all others, so a stray address names its owner."""
+"""Loads, stores and atomics, each checked against its region and against earlier accesses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from basalt_cert.proofs.ptx import hazards
 from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.faults import Fault, Faults
-from basalt_cert.proofs.ptx.races import Access, History
+from basalt_cert.proofs.ptx.hazards import Reach
+from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route
+from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, lowest
+from basalt_cert.proofs.ptx.regions import Region, slot_of
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import (
-    FLOATS,
-    ORDERED,
+    ARBITRARY,
     WIDTH,
-    Input,
     Junk,
     Term,
     Value,
+    arbitrary,
     both,
     junk,
     negate,
-    remembered,
-    variables,
+    source_of,
 )
 from basalt_cert.proofs.ptx.thread import Thread
-from basalt_cert.proofs.ptx.values import Binary, integer, pack, part, select, split
+from basalt_cert.proofs.ptx.values import Binary, integer, pack, select, split
 
-MAX_SHARED_VARIABLES = 255  # Their addresses must fit in 32 bits.
-_MAX_TARGETS = 4096
-
-
-def base_address(number: int, space: str) -> int:
-    """Where a region starts: in the middle of a slot of its own. Numbers start at one."""
-    return (2 * number + 1) << (23 if space == "shared" else 39)
-
-
-def slot_of(address: int) -> int:
-    return address >> 40 << 8 or address >> 24
-
-
-@dataclass(eq=False)
-class Region:
-    name: str
-    space: str
-    base: int
-    size: int
-    item: int  # bytes in an element
-    initial: Callable[[int], Value]  # an element's first value, by its index
-    read_only: bool = False
-    unit: int = 0  # bytes in a cell: an element, until a narrower access splits them
-    cells: dict[int, Value] = field(default_factory=dict)
-    histories: dict[int, History] = field(default_factory=dict)
-    last_store: dict[int, str] = field(default_factory=dict)  # where in the source, by offset
-
-    def __post_init__(self) -> None:
-        self.unit = self.item
-        self.can_race = not self.read_only and self.space in ("global", "shared")
-
-    def cell(self, offset: int) -> Value:
-        value = self.cells.get(offset)
-        if value is None:
-            index, within = divmod(offset, self.item)
-            value = self.cells[offset] = part(self.initial(index), 8 * within, 8 * self.unit)
-        return value
-
-    def element(self, index: int) -> Value:
-        offsets = range(index * self.item, (index + 1) * self.item, self.unit)
-        return pack([self.cell(offset) for offset in offsets], 8 * self.unit)
-
-    def narrow(self, unit: int) -> None:
-        starts, width = range(0, self.unit, unit), 8 * unit
-        self.cells = {at + i: part(cell, 8 * i, width) for at, cell in self.cells.items() for i in starts}
-        self.histories = {
-            at + i: history.narrowed(8 * i, width) for at, history in self.histories.items() for i in starts
-        }
-        self.unit = unit
-
-    def describe(self, offset: int) -> str:
-        if self.space == "global":
-            return f"{self.name}[{offset // self.item}]"
-        return f"byte {offset} of the {self.space} variable {self.name}"
-
-
-@dataclass(frozen=True)
-class Port:
-    """How one instruction reaches memory."""
-
-    space: str  # or "" for a generic address
-    size: int  # bytes in each value
-    count: int  # values in a vector
-    where: str
+UPDATES = "updates"
 
 
 @dataclass
 class Memory:
+    """That of one launch."""
+
     private: dict[int, Callable[[object], Region]]  # by slot: makes a thread's own region on first use
+    signals: Reach = Reach.NONE
+    reads_through_cache: bool = False  # whether any non-coherent load has met memory that can be written
     faults: Faults = field(default_factory=Faults)
-    has_fence: bool = False
+    assumptions: set[str] = field(default_factory=set)
 
     def load(self, thread: Thread, port: Port, address: Value) -> list[Value]:
         if isinstance(address, int):
             return self._load(thread, port, address, thread.guard)
         values: list[Value] = [0] * port.count
-        for number, (condition, target) in enumerate(self._targets(thread, port, address, "reads")):
+        for number, (condition, target) in enumerate(self._targets(thread, port, address, READS)):
             here = self._load(thread, port, target, both(thread.guard, condition))
             # One of the targets is hit or a fault is reported, so the first needs no condition.
             chosen = condition if number else 1
@@ -108,37 +51,55 @@ class Memory:
         return values
 
     def store(self, thread: Thread, port: Port, address: Value, values: list[Value]) -> None:
-        for condition, target in self._targets(thread, port, address, "writes"):
+        for condition, target in self._targets(thread, port, address, WRITES):
             guard = both(thread.guard, condition)
-            if region := self._find(thread, port, target, guard, "writes"):
+            if region := self._find(thread, port, target, guard, WRITES):
                 for index, value in enumerate(values):
                     offset = target - region.base + index * port.size
-                    self._write(thread, port, region, offset, guard, value, "writes")
+                    self._write(thread, port, region, offset, guard, value, WRITES)
 
     def update(
-        self, thread: Thread, port: Port, address: Value, name: str, op: Binary, operand: Value
-    ) -> None:
-        """An atomic whose operation commutes, so that any one order of the threads stands for all."""
-        for condition, target in self._targets(thread, port, address, "updates"):
+        self, thread: Thread, port: Port, address: Value, name: str, combine: Binary, operand: Value
+    ) -> Value:
+        """An atomic. Those of one `name` must commute, so that any one order of the threads stands for all.
+
+        Returns what the memory held in our order.
+        """
+        before: Value = 0
+        for condition, target in self._targets(thread, port, address, UPDATES):
             guard = both(thread.guard, condition)
-            if region := self._find(thread, port, target, guard, "updates"):
+            if region := self._find(thread, port, target, guard, UPDATES):
                 offset = target - region.base
                 cells = [region.cell(at) for at in range(offset, offset + port.size, region.unit)]
-                value = op(pack(cells, 8 * region.unit), operand)
-                self._write(thread, port, region, offset, guard, value, f"applies an atomic {name} to")
+                old = pack(cells, 8 * region.unit)
+                new = combine(old, operand)
+                self._write(thread, port, region, offset, guard, new, f"applies an atomic {name} to")
+                before = select(condition, old, before, 8 * port.size)
+        return before
+
+    def check(self, thread: Thread, port: Port, address: Value) -> None:
+        """For a load whose value, and so whose timing, makes no difference."""
+        for condition, target in self._targets(thread, port, address, READS):
+            self._find(thread, port, target, both(thread.guard, condition), READS)
+
+    def region(self, thread: Thread, address: int) -> Region | None:
+        slot = slot_of(address)
+        region = thread.regions.get(slot)
+        if region is None and slot in self.private:
+            region = thread.regions[slot] = self.private[slot](thread.now)
+        return region
 
     def _load(self, thread: Thread, port: Port, address: int, guard: Value) -> list[Value]:
-        region = self._find(thread, port, address, guard, "reads")
+        region = self._find(thread, port, address, guard, READS)
         if region is None:
             return [0] * port.count  # The fault is reported, so any value will do.
         start, unit = address - region.base, region.unit
         cells = []
         for offset in range(start, start + port.size * port.count, unit):
-            cells.append(region.cell(offset))
+            value = region.cell(offset)
             if region.can_race:
-                self._record(
-                    thread, region, offset, Access("reads", thread.now, port.where, guard, cells[-1])
-                )
+                value = self._record(thread, region, offset, Access(READS, thread.now, port, guard, value))
+            cells.append(value)
         if unit == port.size:
             return cells
         each = port.size // unit
@@ -148,25 +109,21 @@ class Memory:
         self, thread: Thread, port: Port, region: Region, start: int, guard: Value, value: Value, action: str
     ) -> None:
         width = 8 * region.unit
-        region.last_store[start] = port.where
         for index, piece in enumerate(split(value, port.size // region.unit, width)):
             offset = start + index * region.unit
+            region.last_store[offset] = port.where
             if region.can_race:
                 thread.has_written = True
-                self._record(thread, region, offset, Access(action, thread.now, port.where, guard, piece))
+                piece = self._record(thread, region, offset, Access(action, thread.now, port, guard, piece))
             region.cells[offset] = piece if guard == 1 else select(guard, piece, region.cell(offset), width)
-
-    def _region(self, thread: Thread, address: int) -> Region | None:
-        slot = slot_of(address)
-        region = thread.regions.get(slot)
-        if region is None and slot in self.private:
-            region = thread.regions[slot] = self.private[slot](thread.now)
-        return region
 
     def _find(self, thread: Thread, port: Port, address: int, guard: Value, action: str) -> Region | None:
         """The region, ready for this access; or None, once the fault is noted."""
-        region, size = self._region(thread, address), port.size * port.count
-        if region is None or port.space not in ("", region.space):
+        region, size = (
+            thread.regions.get(slot_of(address)) or self.region(thread, address),
+            port.size * port.count,
+        )
+        if region is None or (port.space != region.space and port.space):
             kind, what = "out_of_bounds", f"the {port.space or 'generic'} address {address:#x}, in no buffer"
         elif not 0 <= (offset := address - region.base) <= region.size - size:
             extent = (
@@ -177,90 +134,79 @@ class Memory:
             kind, what = "out_of_bounds", f"{size} bytes at {region.describe(offset)}, which has {extent}"
         elif offset % size:
             kind, what = "misaligned", f"{size} bytes at {region.describe(offset)}, which is not so aligned"
-        elif region.read_only and action != "reads":
+        elif region.read_only and action is not READS:
             kind, what = "input_written", f"{region.describe(offset)}, which is an input"
         else:
             if port.size < region.unit:
                 region.narrow(port.size)
             return region
-        details = _who(thread) | ({"buffer": region.name, "byte": address - region.base} if region else {})
-        self.faults.add(Fault(kind, f"{thread.now} {action} {what}", port.where, details, guard))
+        place = {"buffer": region.name, "byte": address - region.base} if region else {}
+        self.faults.add(
+            Fault(kind, f"{thread.now} {action} {what}", port.where, thread.coordinates | place, guard)
+        )
         return None
 
-    def _record(self, thread: Thread, region: Region, offset: int, access: Access) -> None:
-        history = region.histories.get(offset)
+    def _record(self, thread: Thread, region: Region, offset: int, access: Access) -> Value:
+        """Note what is wrong with the access, and return the value that it really moves."""
+        history, route = region.histories.get(offset), access.port.route
         if history is None:
-            history = region.histories[offset] = History(sole_user=thread)
+            history = region.histories[offset] = History(sole_user=thread, settled=thread.block.settled)
+        elif history.settled is not thread.block.settled and region.space == "shared":
+            history.forget(thread.block.settled)
+        if route is not Route.PLAIN:
+            self.reads_through_cache |= route is Route.NON_COHERENT
+            if route is Route.ASYNC_PROXY and access.action is READS:
+                self.faults.extend(hazards.unfenced(thread, region, offset, access, history))
+        if self.reads_through_cache and region.space == "global":
+            self.faults.extend(hazards.stale_reads(region, offset, access, history))
         rivals = history.record(thread, access)
-        if not rivals or self.faults.has_certain("race", access.where):
-            return
-        # Equality is transitive, so among plain stores one rival speaks for all.
-        plain = [rival for rival in rivals if rival.guard == 1 and rival.action == "writes"]
-        for rival in plain[:1] + [rival for rival in rivals if rival.guard != 1 or rival.action != "writes"]:
-            message = (
-                f"{thread.now} {access.action} {region.describe(offset)}, and {rival.moment} {rival.action} "
-                f"it at {rival.where}, with no barrier between them"
-            )
-            other = {"other_thread": rival.moment.position, "other_block": rival.moment.block}
-            details = _who(thread) | other | {"buffer": region.name, "byte": offset}
-            stores = (access.value, rival.value, 8 * region.unit)
-            harmless_if = stores if access.action == rival.action == "writes" else None
-            guard = both(access.guard, rival.guard)
-            self.faults.add(Fault("race", message, access.where, details, guard, harmless_if))
+        return self._contend(thread, region, offset, access, rivals) if rivals else access.value
+
+    def _contend(
+        self, thread: Thread, region: Region, offset: int, access: Access, rivals: list[Access]
+    ) -> Value:
+        value, width, where = access.value, 8 * region.unit, access.port.where
+        if access.action is READS:
+            # Reading ahead of a copy does no harm as long as the value is not used.
+            if copies := [r for r in rivals if r.moment.completion and not r.moment.completion.was_awaited]:
+                what = "the target of an asynchronous copy that was not yet waited for"
+                value = junk(Junk(what, (copies[0].moment, offset), copies[0].port.where), f"b{width}")
+                rivals = [rival for rival in rivals if rival not in copies]
+        elif access.action is not WRITES:
+            others = [r for r in rivals if r.action not in (READS, WRITES) and access.is_atomic_with(r)]
+            if any(other.action != access.action for other in others):  # No race, but they do not commute.
+                value = integer("xor", width)(
+                    value, arbitrary("the order of different atomics", where, width)
+                )
+            rivals = [r for r in rivals if r.action in (READS, WRITES) or not access.is_atomic_with(r)]
+        if not self.faults.has_certain("race", where):
+            self.faults.extend(hazards.races(thread, region, offset, access, rivals, self.signals))
+        return value
 
     def _targets(self, thread: Thread, port: Port, address: Value, action: str) -> list[tuple[Value, int]]:
         """Each address that this one can be, with the condition for it."""
         if isinstance(address, int):
             return [(1, address)]
-        if address.flags & ORDERED:
-            raise Refused(
-                "its address depends on what an atomic returned, and so on the order of the threads"
-            )
-        if cases := _cases(address):
-            return cases
-        region = self._region(thread, Evaluator(lambda _: 0).value(address))
-        size = port.size * port.count
-        if region is None or region.size > _MAX_TARGETS * size:
-            raise Refused(f"its address depends on the data and can take more than {_MAX_TARGETS} values")
-        offset = integer("isub", 64)(address, region.base)
-        fits = integer("ult", 64)(offset, max(region.size - size + 1, 0))
-        aligned = integer("ieq", 64)(integer("and", 64)(offset, size - 1), 0)
+        if address.flags & ARBITRARY:
+            raise Refused(f"its address depends on {source_of(address, ARBITRARY).what}")
+        return cases(address, thread.guard) or self._cells_in_reach(thread, port, address, action)
+
+    def _cells_in_reach(
+        self, thread: Thread, port: Port, address: Term, action: str
+    ) -> list[tuple[Value, int]]:
+        region, size = self.region(thread, Evaluator(lowest).value(address)), port.size * port.count
+        if region is None:
+            raise Refused("its address depends on the data, and may be in any buffer")
+        width, (low, high) = WIDTH[address.kind], bounds(address)
+        offset = integer("isub", width)(address, region.base)
+        fits = integer("ult", width)(offset, max(region.size - size + 1, 0))
+        aligned = integer("ieq", width)(integer("and", width)(offset, size - 1), 0)
         message = f"{thread.now} {action} at an address that the data can put outside {region.name}"
-        strays = both(thread.guard, negate(both(fits, aligned)))
-        self.faults.add(
-            Fault("out_of_bounds", message, port.where, _who(thread) | {"buffer": region.name}, strays)
+        strays, details = both(thread.guard, negate(both(fits, aligned))), {"buffer": region.name}
+        self.faults.add(Fault("out_of_bounds", message, port.where, thread.coordinates | details, strays))
+        targets = range(
+            max(low - low % size, region.base), min(high, region.base + region.size - size) + 1, size
         )
-        targets = range(region.base, region.base + region.size - size + 1, size)
-        return [(integer("ieq", 64)(address, target), target) for target in targets]
-
-
-@remembered
-def _cases(address: Term) -> list[tuple[Value, int]]:
-    """The address for each value of the one small integer that it depends on, if that is so."""
-    index, *others = variables(address)
-    source, width = index.data, WIDTH[index.kind]
-    if (
-        others
-        or index.kind in FLOATS
-        or not isinstance(source, Input)
-        or source.high - source.low >= _MAX_TARGETS
-    ):
-        return []
-
-    def case(bits: int) -> tuple[Value, int]:
-        return integer("ieq", width)(index, bits), Evaluator(lambda _: bits).value(address)
-
-    return [case(value % (1 << width)) for value in range(source.low, source.high + 1)]
-
-
-def _who(thread: Thread) -> dict[str, object]:
-    return {"thread": thread.now.position, "block": thread.now.block}
-
-
-def unwritten(name: str, space: str, base: int, size: int, owner: object) -> Region:
-    """Shared or local memory as a kernel finds it."""
-
-    def initial(index: int) -> Value:
-        return junk(Junk(f"byte {8 * index} of the {space} variable {name}", owner), "b64")
-
-    return Region(name, space, base, size, 8, initial)
+        if len(targets) > MAX_CASES:
+            raise Refused(f"its address depends on the data and can take more than {MAX_CASES} values")
+        return [(integer("ieq", width)(address, target), target) for target in targets]

@@ -78,7 +78,8 @@ def encode(number: Real, kind: str, mode: str = "rn") -> int:
     bias = (1 << exponent_bits - 1) - 1
     exponent = max(int(mp.frexp(x)[1]) - 1, 1 - bias)
     steps = abs(int(REAL[ROUNDINGS[mode]](mp.ldexp(x, fraction_bits - exponent))))
-    return sign | min((exponent + bias - 1 << fraction_bits) + steps, infinity)
+    stays_finite = mode in ("rz", "rp" if sign else "rm")
+    return sign | min((exponent + bias - 1 << fraction_bits) + steps, infinity - stays_finite)
 
 
 def _add(a: Real, b: Real) -> Real:

@@ -157,8 +157,7 @@ class _Parser:
             while self.next[0].isdigit():
                 numbers.append(self.number())
                 self.accept(",")
-            if directive == ".reqntid":
-                function.required_block = tuple(numbers)
+            function.directives[directive[1:]] = tuple(numbers)
         if not self.accept(";"):
             self.expect("{")
             self.source = None

@@ -1,9 +1,15 @@
 """An entry, decoded into steps: calls inlined, predicates applied, and each branch told where it rejoins."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from basalt_cert.proofs.ptx.hazards import Reach
 from basalt_cert.proofs.ptx.isa.decoding import BUILDERS, Op, is_float
+from basalt_cert.proofs.ptx.isa.transfers import BLOCK_SCOPES, trap
 from basalt_cert.proofs.ptx.layout import Frame, Layout
+from basalt_cert.proofs.ptx.ranges import decided
+from basalt_cert.proofs.ptx.retries import is_wait, retrying_wait, shorten_swap_loop
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import Function, Module
 from basalt_cert.proofs.ptx.thread import PAUSE, Registers, Step, Thread
@@ -18,24 +24,59 @@ class Program:
     layout: Layout
     refusals: dict[int, str]  # by position; one counts only if a thread gets there
 
+    @property
+    def signals(self) -> Reach:
+        """Without a barrier, it takes a fence and a flag that some thread reads to order accesses."""
+        read = {slot for op in self.ops for slot in op.reads}
+        if not any(_may_read_flag(op) and op.writes & read for op in self.ops):
+            return Reach.NONE
+        fences = [op for op in self.ops if _is_fence(op)]
+        return max(
+            (Reach.BLOCK if op.choice(BLOCK_SCOPES, "") else Reach.DEVICE for op in fences),
+            default=Reach.NONE,
+        )
 
-def decode(module: Module, entry: Function, owner: str) -> Program:
-    layout, ops = Layout(owner), list[Op]()
+
+def _may_read_flag(op: Op) -> bool:
+    return op.name == "atom" or (op.name == "ld" and bool(op.choice("volatile relaxed acquire cv cg", "")))
+
+
+def _is_fence(op: Op) -> bool:
+    if op.name in ("membar", "fence"):
+        return not op.choice("proxy mbarrier_init", "")
+    return op.name in ("ld", "st", "atom", "red") and bool(op.choice("acquire release acq_rel", ""))
+
+
+def decode(module: Module, entry: Function, layout: Layout) -> Program:
+    ops = list[Op]()
     inlined = _inline(module, Frame(entry), layout, ops)
     targets = {at: _target(op, inlined.get(at), at) for at, op in enumerate(ops) if _jumps(op, at in inlined)}
-    joins = _joins(ops, targets)
-    steps: list[Step] = []
-    refusals: dict[int, str] = {}
-    for at, op in enumerate(ops):
-        if at in targets:
-            steps.append(_branch(op, targets[at], at, joins[at]))
-            continue
+    joins, refusals = _joins(ops, targets), dict[int, str]()
+
+    def built(at: int, build: Callable[[], Step]) -> Step:
         try:
-            step = _build(op)
+            return build()
         except Refused as refusal:
             refusals[at] = str(refusal)
-            step = _refusing(refusals[at])
-        steps.append(_predicated(op, step, at) if op.written.predicate else step)
+            return _refusing(refusals[at])
+
+    steps = [
+        _branch(op, targets[at], at, joins[at]) if at in targets else built(at, partial(_build, op))
+        for at, op in enumerate(ops)
+    ]
+    for op in ops:
+        if op.written.predicate:
+            op.predicate(op.written.predicate)  # Gives it its slot, before any registers are copied.
+    for at, op in enumerate(ops):
+        if is_wait(op) and at not in refusals:
+            steps[at] = built(at, partial(retrying_wait, ops, steps, targets, at))
+    steps = [
+        _predicated(op, step, at) if op.written.predicate and at not in targets else step
+        for at, (op, step) in enumerate(zip(ops, steps, strict=True))
+    ]
+    for at, op in enumerate(ops):
+        if op.name == "atom" and "cas" in op.modifiers and at not in refusals:
+            shorten_swap_loop(ops, steps, targets, at)
     steps.append(lambda thread, registers: PAUSE)
     for join in {joins[at] for at in targets if ops[at].written.predicate}:
         steps[join] = _joining(steps[join], join)
@@ -47,7 +88,7 @@ def _inline(module: Module, frame: Frame, layout: Layout, ops: list[Op]) -> dict
     calls = {}
     for written in frame.function.body:
         frame.positions.append(len(ops))
-        ops.append(Op(written, frame, module, layout))
+        ops.append(Op(written, frame, module, layout, len(ops)))
         if ops[-1].name == "call" and len(ops) < _MAX_INSTRUCTIONS and (callee := _callee(ops[-1])):
             calls[len(ops) - 1] = callee
             calls |= _inline(module, callee, layout, ops)
@@ -127,6 +168,10 @@ def _joins(ops: list[Op], targets: dict[int, int]) -> dict[int, int]:
 def _build(op: Op) -> Step:
     if op.name == "call":
         name = next((operand for operand in op.written.operands if isinstance(operand, str)), "a function")
+        if name == "__assertfail":
+            return trap(op, "fails an assertion")
+        if name == "vprintf":  # Printing changes nothing that we judge.
+            return lambda thread, registers: None
         raise Refused(f"{name} is called indirectly or recursively, or is not defined in this file")
     builder = BUILDERS.get((op.name, bool(op.types) and is_float(op.types[-1])))
     if builder is None:
@@ -148,6 +193,8 @@ def _branch(op: Op, target: int, at: int, join: int) -> Step:
 
     def step(thread: Thread, registers: Registers) -> int | None:
         taken = read(registers)
+        if not isinstance(taken, int):
+            taken = decided(taken, thread.guard)
         if isinstance(taken, int):
             return target if taken else None
         thread.fork(taken, at + 1, join)

@@ -1,99 +1,165 @@
-"""`kind = "equivalence"`: do two kernels, each at one launch, leave the same values in the outputs?"""
+"""The kinds `equivalence` (do two kernels leave the same outputs?) and `safety` (is one well behaved?)."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from basalt_cert.errors import InputError
+from basalt_cert.proofs.kinds import missing
 from basalt_cert.proofs.model import Finding, Proof
-from basalt_cert.proofs.ptx.execute import Execution, LaunchError, execute
+from basalt_cert.proofs.ptx.execute import Call, Execution, execute
+from basalt_cert.proofs.ptx.isa import fragments
 from basalt_cert.proofs.ptx.judge import Judge
 from basalt_cert.proofs.ptx.numbers import decode
 from basalt_cert.proofs.ptx.sources import Sources
-from basalt_cert.proofs.ptx.spec import Buffer, Equivalence, Launch, read_equivalence
-from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused
+from basalt_cert.proofs.ptx.spec import Buffer, Equivalence, Launch, Safety, read_spec
+from basalt_cert.proofs.ptx.stops import Deadline, LaunchError, LimitReached, Refused
 from basalt_cert.proofs.ptx.terms import workspace
 
 _REAL_ARITHMETIC = (
-    "real arithmetic: floats and conversions between them are exact, inputs are finite, nothing overflows, "
-    "and nothing is divided by zero or taken outside a function's domain"
+    "real arithmetic: floats and conversions between them are exact, inputs are finite, nothing overflows "
+    "or is subnormal, +0 equals -0, and nothing is divided by zero or taken outside a function's domain"
 )
+_FINITE_INPUTS = "inputs are finite, no float overflows, and nothing is divided by zero"
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    judge: Judge
+    runs: list[Execution]
 
 
 def check(path: Path) -> None:
-    read_equivalence(path)
+    read_spec(path)
+    if not find_spec("z3"):
+        raise missing("Z3", path)
 
 
 def prove(path: Path, seconds: float) -> Proof:
-    spec, sources, deadline = read_equivalence(path), Sources(path), Deadline(seconds)
-    for side, launch in spec.launches.items():  # A typo in the candidate should not wait for the reference.
-        sources.entry(launch, side)
+    spec, sources, deadline = read_spec(path), Sources(path), Deadline(seconds)
+    for launches in spec.sides.values():  # A typo in the candidate should not wait for the reference.
+        for key, launch in launches.items():
+            sources.kernel(launch, key)
     with workspace():
-        judge = Judge(spec.buffers, deadline)
-        try:
-            runs = [
-                run(sources, launch, spec.buffers, side, deadline) for side, launch in spec.launches.items()
-            ]
-            for each in runs:
-                judge.inspect(each)
-            if not judge.bugs and not judge.refusals and not any(each.stop for each in runs):
-                judge.compare(*runs)
-            if judge.verdict == "proved":
-                judge.doubts += _private_strays(spec, sources, deadline)
-        except (Refused, LimitReached) as stop:
-            judge.note_stop(stop)
+        attempt = _attempt(spec, sources, deadline)
+        judge = attempt.judge
+        if judge.bugs and any(fragments.ASSUMPTION in each.assumptions for each in attempt.runs):
+            _drop_what_the_layout_decides(judge, _attempt(spec, sources, deadline, scrambled=True).judge)
+        if judge.verdict == "proved":
+            judge.doubts += _private_strays(spec, sources, deadline)
         return Proof(
             file=str(path),
             kind=spec.kind,
             verdict=judge.verdict,
-            summary=judge.findings[0].message if judge.findings else _summary(spec, judge),
-            assumptions=tuple(_assumptions(spec, judge, sources)),
+            summary=judge.findings[0].message if judge.findings else _summary(spec, attempt),
+            assumptions=tuple(_assumptions(spec, attempt, sources)),
             findings=judge.findings,
             sources=sources.digests,
         )
 
 
-def run(
-    sources: Sources, launch: Launch, buffers: Mapping[str, Buffer], side: str, deadline: Deadline
-) -> Execution:
+def _attempt(
+    spec: Equivalence | Safety, sources: Sources, deadline: Deadline, scrambled: bool = False
+) -> _Attempt:
+    judge = Judge(spec.buffers, deadline)
+    runs = [
+        run(sources, launches, spec.buffers, side, deadline, scrambled)
+        for side, launches in spec.sides.items()
+    ]
     try:
-        return execute(*sources.entry(launch, side), launch, buffers, side, deadline)
+        for each in runs:
+            judge.inspect(each, isinstance(spec, Safety))
+        if isinstance(spec, Equivalence) and not judge.findings and not any(each.stop for each in runs):
+            judge.compare(*runs)
+    except (Refused, LimitReached) as stop:
+        judge.note_stop(stop)
+    return _Attempt(judge, runs)
+
+
+def run(
+    sources: Sources,
+    launches: Mapping[str, Launch],
+    buffers: Mapping[str, Buffer],
+    side: str,
+    deadline: Deadline,
+    scrambled: bool = False,
+) -> Execution:
+    kernels = {key: sources.kernel(launch, key) for key, launch in launches.items()}
+    calls = [Call(key, kernel.module, kernel.entry, launches[key]) for key, kernel in kernels.items()]
+    try:
+        return execute(calls, buffers, side, deadline, scrambled)
     except LaunchError as error:
         raise InputError(f"{sources.proof_file}: {error}") from error
 
 
-def _private_strays(spec: Equivalence, sources: Sources, deadline: Deadline) -> Iterator[Finding]:
+def _drop_what_the_layout_decides(judge: Judge, second: Judge) -> None:
+    """An accusation must not rest on which lane holds which element of a `wmma` fragment."""
+
+    def gist(bug: Finding) -> tuple[str, str]:
+        return bug.kind, bug.message if bug.kind == "output_differs" else bug.where
+
+    confirmed = set(map(gist, second.bugs))
+    where, judge.bugs = judge.bugs[0].where, [bug for bug in judge.bugs if gist(bug) in confirmed]
+    if not judge.bugs:
+        message = "What the kernel does depends on the layout of wmma fragments, which PTX leaves open."
+        judge.refusals += (
+            second.findings[:1]
+            if second.doubts
+            else [Finding(kind="not_modelled", message=message, where=where)]
+        )
+
+
+def _private_strays(spec: Equivalence | Safety, sources: Sources, deadline: Deadline) -> Iterator[Finding]:
     """No refutation, since this PTX is right, and C programmers do index across the rows of an array."""
-    for side, launch in spec.launches.items():
-        if entry := sources.checked_entry(launch, side):
-            judge = Judge(spec.buffers, deadline)
-            judge.inspect(execute(*entry, launch, spec.buffers, side, deadline))
-            if any(bug.kind == "trap" for bug in judge.bugs):
-                message = f"The {side} indexes past an array of its own; compilers may differ on that."
-                yield Finding(kind="undefined_behaviour", message=message, where=launch.file)
+    for side, launches in spec.sides.items():
+        kernels = {key: sources.kernel(launch, key) for key, launch in launches.items()}
+        checked = {key: sources.with_bounds_checks(kernel) or kernel for key, kernel in kernels.items()}
+        if all(checked[key] is kernel for key, kernel in kernels.items()):
+            continue
+        calls = [Call(key, kernel.module, kernel.entry, launches[key]) for key, kernel in checked.items()]
+        judge, execution = Judge(spec.buffers, deadline), execute(calls, spec.buffers, side, deadline)
+        try:
+            judge.inspect_faults(execution)
+        except LimitReached as limit:
+            judge.note_stop(limit)
+        yield from (doubt for doubt in judge.doubts if doubt.kind == "time_limit")
+        for trap in [bug for bug in judge.bugs if bug.kind == "trap"][:1]:
+            message = f"The {side} indexes past an array of its own; compilers may differ on that."
+            yield Finding(
+                kind="undefined_behaviour", message=message, where=launches[trap.witness["kernel"]].file
+            )
 
 
-def describe_launch(side: str, launch: Launch) -> str:
-    shared = "" if launch.shared is None else f" and {launch.shared} bytes of dynamic shared memory"
-    return f"the {side} with a grid of {list(launch.grid)}, a block of {list(launch.block)}{shared}"
-
-
-def _summary(spec: Equivalence, judge: Judge) -> str:
+def _summary(spec: Equivalence | Safety, attempt: _Attempt) -> str:
+    *first, last = (" then ".join(launch.kernel for launch in side.values()) for side in spec.sides.values())
+    if isinstance(spec, Safety):
+        regions = attempt.runs[0].regions
+        left = {n: b.count - len(regions[n].written()) for n, b in spec.buffers.items() if b.role == "output"}
+        gaps = [
+            f"{count} of the {spec.buffers[name].count} cells of {name}"
+            for name, count in left.items()
+            if count
+        ]
+        note = f" It does not write {' or '.join(gaps)}." if gaps else ""
+        return f"{last} has no race, stray access or divergent barrier, and stores no unwritten value.{note}"
     cells = sum(buffer.count for buffer in spec.buffers.values() if buffer.is_result)
-    method = "normal form and Z3" if judge.decider.queries else "normal form"
+    method = "normal form and Z3" if attempt.judge.decider.queries else "normal form"
     return (
-        f"{spec.candidate.kernel} equals {spec.reference.kernel} "
-        f"in {f'all {cells} cells' if cells > 1 else 'its one cell'} "
+        f"{last} equals {first[0]} in {f'all {cells} cells' if cells > 1 else 'its one cell'} "
         f"of output, by {method}. Neither has a race or a stray access."
     )
 
 
-def _assumptions(spec: Equivalence, judge: Judge, sources: Sources) -> Iterator[str]:
-    yield _REAL_ARITHMETIC
-    launches = "; ".join(describe_launch(side, launch) for side, launch in spec.launches.items())
+def _assumptions(spec: Equivalence | Safety, attempt: _Attempt, sources: Sources) -> Iterator[str]:
+    judge = attempt.judge
+    yield _REAL_ARITHMETIC if isinstance(spec, Equivalence) else _FINITE_INPUTS
+    launches = "; ".join(launch for each in attempt.runs for launch in each.launches)
     yield f"this launch, with these arguments and separate, aligned buffers: {launches}"
     for name, buffer in spec.buffers.items():
         if (buffer.min, buffer.max) != (None, None):
             yield f"{name} holds values from {buffer.range[0]} to {buffer.range[1]}"
+    yield from sorted({assumption for each in attempt.runs for assumption in each.assumptions})
     if judge.routines.found:
         yield f"the inlined routines for {', '.join(sorted(judge.routines.found))} are those functions"
     meanings = {

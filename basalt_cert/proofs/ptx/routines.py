@@ -7,7 +7,7 @@ variable, and that term is the pattern. Only an exact match counts, constants in
 from contextlib import suppress
 
 from basalt_cert.errors import DeviceError
-from basalt_cert.proofs.ptx.execute import execute
+from basalt_cert.proofs.ptx.execute import Call, execute
 from basalt_cert.proofs.ptx.numbers import decode, mp
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.sources import ptx_of_routines
@@ -79,7 +79,8 @@ def _learn(deadline: Deadline) -> dict[str, list[tuple[str, Term]]]:
         for name, entry in module.entries.items():
             function, dtype = name.split("_")
             buffers = {"x": Buffer(dtype, 1, "input"), "y": Buffer(dtype, 1, "output")}
-            run = execute(module, entry, Launch("", name, (1,), (1,), ("x", "y")), buffers, name, deadline)
+            call = Call(name, module, entry, Launch("", name, (1,), (1,), ("x", "y")))
+            run = execute([call], buffers, name, deadline)
             if not run.stop:
                 patterns.setdefault(run.result("y", 0).op, []).append((function, run.result("y", 0)))
     return patterns

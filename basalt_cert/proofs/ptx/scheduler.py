@@ -2,15 +2,11 @@
 
 from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.program import Program
-from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused
+from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused, Stuck
 from basalt_cert.proofs.ptx.terms import both, either, negate
 from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Thread
 
 MAX_JUMPS = 2_000_000
-
-
-class Stuck(Exception):
-    """The block cannot go on, and the fault that says why has been noted."""
 
 
 def run_block(program: Program, threads: list[Thread], deadline: Deadline) -> None:
@@ -22,14 +18,12 @@ def run_block(program: Program, threads: list[Thread], deadline: Deadline) -> No
             if thread.meeting:
                 waiting.setdefault(thread.meeting.key, []).append(thread)
         ready = []
-        for key, group in list(waiting.items()):
-            if _is_complete(group, threads):
-                ready += sorted(waiting.pop(key), key=lambda thread: thread.now.rank)
-                _meet(program, ready[-len(group) :])
+        for key in [key for key, group in waiting.items() if _is_complete(group)] or _last_resort(waiting):
+            group = sorted(waiting.pop(key), key=lambda thread: thread.now.rank)
+            _meet(program, group)
+            ready += group
     if waiting:
-        group = min(waiting.values(), key=lambda group: len(_meeting(group[0]).members))
-        absent = next((threads[i] for i in _meeting(group[0]).members if _is_missed(threads[i], group)), None)
-        raise _divergence(group[0], absent)
+        raise _deadlock(list(waiting.values()))
 
 
 def _run(program: Program, thread: Thread, deadline: Deadline) -> None:
@@ -70,25 +64,32 @@ def _meeting(thread: Thread) -> Meeting:
     return thread.meeting
 
 
-def _is_missed(thread: Thread, group: list[Thread]) -> bool:
-    """Whether the group has to wait for this thread."""
-    key = _meeting(group[0]).key
-    if thread.meeting:
-        return thread.meeting.key != key
-    # A GPU does not wait for threads that have ended. But one that did some work and then missed
-    # `__syncthreads` has gone round it, which CUDA forbids; one that left at once is only spare.
-    return key[0] == "barrier" and thread.has_written
+def _absent(group: list[Thread]) -> Thread | None:
+    """A thread that the group has to wait for."""
+    key, threads = _meeting(group[0]).key, group[0].block.threads
+    for thread in (threads[index] for index in _meeting(group[0]).members):
+        # A GPU does not wait for threads that have ended. But one that did some work and then missed
+        # `__syncthreads` has gone round it, which CUDA forbids; one that left at once is only spare.
+        if thread.meeting.key != key if thread.meeting else key[0] == "barrier" and thread.has_written:
+            return thread
+    return None
 
 
-def _is_complete(group: list[Thread], threads: list[Thread]) -> bool:
+def _is_complete(group: list[Thread]) -> bool:
     meeting = _meeting(group[0])
-    if meeting.count and meeting.count < len(threads):
-        if len(group) > meeting.count:
-            raise Refused(
-                "More threads come to a barrier than it counts, so their order matters", meeting.where
-            )
-        return len(group) == meeting.count
-    return not any(_is_missed(threads[index], group) for index in meeting.members)
+    return meeting.is_ready(group) if meeting.is_ready else not _absent(group)
+
+
+def _last_resort(waiting: dict[object, list[Thread]]) -> list[object]:
+    priorities = {
+        key: p for key, group in waiting.items() if (p := _meeting(group[0]).last_resort) is not None
+    }
+    return [key for key, priority in priorities.items() if priority == min(priorities.values())]
+
+
+def _deadlock(groups: list[list[Thread]]) -> Exception:
+    group = min(groups, key=lambda group: len(_meeting(group[0]).members))
+    return _divergence(group[0], _absent(group))
 
 
 def _meet(program: Program, group: list[Thread]) -> None:
@@ -110,14 +111,16 @@ def _meet(program: Program, group: list[Thread]) -> None:
 def _note_data_dependence(first: Thread, other: Thread) -> None:
     differ = either(both(first.guard, negate(other.guard)), both(other.guard, negate(first.guard)))
     message = f"for some data only one of {first.now} and {other.now} comes to this barrier"
-    details = {"thread": first.now.position, "other_thread": other.now.position, "block": first.now.block}
+    details = first.coordinates | {"other_thread": other.now.position}
     first.memory.faults.add(Fault("divergent_barrier", message, _meeting(first).where, details, differ))
 
 
 def _divergence(waiter: Thread, absent: Thread | None) -> Exception:
     where = _meeting(waiter).where
-    details = {"thread": waiter.now.position, "block": waiter.now.block}
+    details, kind = waiter.coordinates, "divergent_barrier"
     guard, message = waiter.guard, f"{waiter.now} waits here for more threads than can come"
+    if _meeting(waiter).key[0] == "mbarrier":
+        kind, message = "deadlock", f"{waiter.now} waits here for arrivals or bytes that never come"
     if absent:
         instead = (
             f"waits at another, at {absent.meeting.where}" if absent.meeting else "has gone past it and ended"
@@ -127,5 +130,5 @@ def _divergence(waiter: Thread, absent: Thread | None) -> Exception:
             f"{waiter.now} waits at a barrier, but {absent.now} {instead}",
         )
         details["other_thread"] = absent.now.position
-    waiter.memory.faults.add(Fault("divergent_barrier", message, where, details, guard))
+    waiter.memory.faults.add(Fault(kind, message, where, details, guard))
     return Stuck() if guard == 1 else Refused("Which threads come to a barrier depends on the data", where)

@@ -1,6 +1,7 @@
 """The ways in which a proof ends early."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 
@@ -18,8 +19,27 @@ class LimitReached(Exception):
         self.kind, self.where = kind, where
 
 
+class Stuck(Exception):
+    """The launch cannot go on, or need not, and the fault that says why has been noted."""
+
+
+class NotAlike(Exception):
+    """Blocks that were being run as one do not all do the same. `ways` sorts them, if that can help."""
+
+    def __init__(self, ways: Sequence[object] = ()) -> None:
+        self.ways = ways
+
+
+class LaunchError(Exception):
+    """The launch does not suit the kernel. The message names the key, but not the proof file."""
+
+
 class Undecided(Exception):
     """One method of proof gives up. Another may still succeed."""
+
+
+class RoundingDecides(Undecided):
+    """Two terms are equal over the reals, but that says too little. The message says why."""
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Function:
     line: int
     results: list[Variable]
     parameters: list[Variable]
-    required_block: tuple[int, ...] = ()
+    directives: dict[str, tuple[int, ...]] = field(default_factory=dict)  # such as `reqntid`
     body: list[Instruction] = field(default_factory=list)
     labels: dict[tuple[Scope, str], int] = field(default_factory=dict)
     # `%r<9>` is kept as the register `%r<` with a count of 9.

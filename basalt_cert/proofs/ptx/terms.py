@@ -5,9 +5,10 @@ A term records what the kernel did and is not simplified: even `x * 1` stays, be
 
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import count
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,11 +20,13 @@ WIDTH = {"pred": 1, "f16": 16, "bf16": 16, "f32": 32, "f64": 64} | {f"b{n}": n f
 # Flags, which a term inherits from its arguments. It holds:
 FREE = 1  # a variable
 JUNK = 2  # memory or a register that nothing wrote
-ORDERED = 4  # what an atomic returned, which depends on the schedule
+ARBITRARY = 4  # a value that is not modelled and so may be anything, such as what an atomic returned
 NON_FINITE = 8  # an infinity or a NaN
 PARTIAL = 16  # an operation that is not defined everywhere
 BITWISE = 32  # a float's bits, or a rounding that is done on purpose
 EXPONENTIAL = 64  # the hardware's exp2
+PER_BLOCK = 128  # an integer that differs between the blocks that are being run as one
+APPROXIMATE = 256  # an instruction whose last bits PTX leaves open
 
 _OWN_FLAGS = {
     **dict.fromkeys(("div", "sqrt", "log2", "log", "log10", "log1p", "pow"), PARTIAL),
@@ -64,6 +67,7 @@ class Junk(NamedTuple):
 
 _TERMS: dict[tuple[Any, ...], Term] = {}
 _CACHES: list[Any] = []
+_SERIAL_NUMBERS = count()
 
 
 def make(op: str, kind: str, *args: Term, data: Any = None, flags: int = 0) -> Term:
@@ -78,7 +82,7 @@ def make(op: str, kind: str, *args: Term, data: Any = None, flags: int = 0) -> T
 
 
 def remake(term: Term, args: Iterable[Term]) -> Term:
-    return make(term.op, term.kind, *args, data=term.data)
+    return make(term.op, term.kind, *args, data=term.data, flags=APPROXIMATE * (term.data == "approx"))
 
 
 def remembered(function: F) -> F:
@@ -116,8 +120,24 @@ def variable(source: Input, kind: str) -> Term:
     return make("var", kind, data=source, flags=FREE)
 
 
-def junk(source: Junk, kind: str, flag: int = JUNK) -> Term:
-    return make("var", kind, data=source, flags=FREE | flag)
+def junk(source: Junk, kind: str) -> Term:
+    return make("var", kind, data=source, flags=FREE | JUNK)
+
+
+def arbitrary(what: str, where: str, width: int) -> Term:
+    """A new variable each time. What holds for all its values is proved, but none of them is a witness."""
+    kind = "pred" if width == 1 else f"b{width}"
+    return make("var", kind, data=Junk(what, next(_SERIAL_NUMBERS), where), flags=FREE | ARBITRARY)
+
+
+@remembered
+def renamed(term: Term, rename: Callable[[Term, Any], Term], how: Hashable) -> Term:
+    """With `rename(variable, how)` for each variable."""
+    if not term.flags & FREE:
+        return term
+    if term.op == "var":
+        return rename(term, how)
+    return remake(term, [renamed(arg, rename, how) for arg in term.args])
 
 
 def subterms(*roots: Term) -> list[Term]:
@@ -134,6 +154,13 @@ def subterms(*roots: Term) -> list[Term]:
 
 def variables(*roots: Term) -> list[Term]:
     return [term for term in subterms(*roots) if term.op == "var"]
+
+
+def source_of(term: Term, flag: int) -> Junk:
+    """Where a term that is flagged JUNK or ARBITRARY has that from."""
+    while term.args:
+        term = next(arg for arg in term.args if arg.flags & flag)
+    return cast(Junk, term.data)
 
 
 def negate(a: Value) -> Value:

@@ -1,42 +1,32 @@
 """One thread's state, and how it follows both sides of a branch that depends on the data."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from basalt_cert.proofs.ptx.stops import LimitReached, Refused
-from basalt_cert.proofs.ptx.terms import ORDERED, Term, Value, both, negate
+from basalt_cert.proofs.ptx.ordering import Completion, Moment, Release, View
+from basalt_cert.proofs.ptx.stops import LimitReached, NotAlike, Refused
+from basalt_cert.proofs.ptx.terms import ARBITRARY, PER_BLOCK, Term, Value, both, negate, source_of
 from basalt_cert.proofs.ptx.values import select
 
 if TYPE_CHECKING:
-    from basalt_cert.proofs.ptx.memory import Memory, Region
+    from basalt_cert.proofs.ptx.isa.mbarriers import MBarrier
+    from basalt_cert.proofs.ptx.memory import Memory
+    from basalt_cert.proofs.ptx.regions import Region
 
 WARP = 32
 PAUSE = -1
 _MAX_FORKS = 2048
+_MAX_ARBITRARY_FORKS = 64
 
 Registers: TypeAlias = list[Value]
 # A decoded instruction. It returns where to jump, PAUSE, or None to go on to the next.
 Step: TypeAlias = Callable[["Thread", Registers], int | None]
 
 
-class Moment(NamedTuple):
-    """A thread between two of its barriers."""
-
-    block: tuple[int, ...]
-    position: tuple[int, ...]
-    rank: int  # within the block
-    clock: int
-
-    def __str__(self) -> str:
-        return f"thread {_coordinates(self.position)} of block {_coordinates(self.block)}"
-
-
-def _coordinates(xyz: tuple[int, ...]) -> str:
-    return str(xyz) if any(xyz[1:]) else str(xyz[0])
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Meeting:
     """What a paused thread waits for. Threads with equal keys are waiting for each other."""
 
@@ -44,9 +34,38 @@ class Meeting:
     members: Sequence[int]  # indices in the block
     where: str
     act: Callable[[list["Thread"]], None]  # called once, with all who came
-    count: int = 0  # if not zero, any this many threads will do
     offer: Any = None  # what this thread brings
     aligned_at: object = None  # the instruction, if a warp's lanes must all be at the same one
+    is_ready: Callable[[list["Thread"]], bool] | None = None  # if it is not simply that all members came
+    last_resort: int | None = None  # with this priority it goes ahead, lowest first, when nothing else can
+
+
+@dataclass
+class NamedBarrier:
+    arrived: int = 0  # threads that did not stay to wait
+    count: int = 0  # how many those expect
+    release: Release = field(default_factory=Release)
+    last_use: Completion | None = None
+
+
+class ProxyFence(NamedTuple):
+    """It lets asynchronous bulk operations see the ordinary stores that it follows."""
+
+    space: str  # or "" for all
+    now: Moment
+    seen: View
+
+
+@dataclass(eq=False)
+class Block:
+    """What the threads of one block share, other than memory."""
+
+    threads: list["Thread"] = field(default_factory=list)
+    settled: View = ()  # the view of all, at the last barrier that all came to
+    barriers: dict[int, NamedBarrier] = field(default_factory=lambda: defaultdict(NamedBarrier))
+    mbarriers: dict[int, "MBarrier"] = field(default_factory=dict)  # by address
+    proxy_fences: list[ProxyFence] = field(default_factory=list)
+    acquired_maps: dict[int, list[ProxyFence]] = field(default_factory=lambda: defaultdict(list))
 
 
 @dataclass
@@ -55,41 +74,71 @@ class _Fork:
     outer_guard: Value
     other_side: int
     join: int
-    registers: Registers  # as at the branch, and then as the first side left them
+    # As at the branch, and then as the first side left them:
+    registers: Registers
+    seen: View
     on_first_side: bool = True
 
 
 @dataclass(slots=True, eq=False)
 class Thread:
     now: Moment
-    seen: Sequence[int]  # for each thread of the block, its first clock that is not yet ordered before us
+    seen: View
     registers: Registers
     widths: Sequence[int]
+    block: Block
     memory: "Memory"
     regions: dict[int, "Region"]
     pc: int = 0
     jumps: int = 0
     guard: Value = 1  # the condition on the data under which the thread is here
     has_written: bool = False
+    may_know_more: bool = False  # than `seen` says, having passed a barrier for some data only
     meeting: Meeting | None = None
     forks: list[_Fork] = field(default_factory=list)
-    copies: list[list[Callable[[], None]]] = field(default_factory=lambda: [[]])  # groups of cp.async
+    # By family of instructions, its groups of asynchronous operations. The last is still open.
+    groups: dict[str, list[list[Completion]]] = field(default_factory=dict)
+
+    @property
+    def coordinates(self) -> dict[str, Any]:
+        """For a witness."""
+        return {"thread": self.now.position, "block": self.now.block}
 
     def follows(self, earlier: Moment) -> bool:
-        """Whether every schedule puts `earlier` before the present."""
-        now = self.now
-        return earlier.block is now.block and (
-            earlier.rank == now.rank or earlier.clock < self.seen[earlier.rank]
-        )
+        return earlier.precedes(self.now, self.seen)
+
+    def tick(self) -> None:
+        block, position, rank, clock, _ = self.now
+        self.now = Moment(block, position, rank, clock + 1)
+
+    def release(self, to: Release) -> None:
+        """Pass on all that this thread has done or seen."""
+        self.tick()
+        to.views.append(self.seen)
+        to.clocks[self.now.rank] = self.now.clock
+
+    @contextmanager
+    def starting(self, completion: Completion) -> Iterator[None]:
+        """Accesses in here are those of an asynchronous operation."""
+        before, self.now = self.now, self.now._replace(completion=completion)
+        try:
+            yield
+        finally:
+            self.now = before
 
     def fork(self, condition: Term, other_side: int, join: int) -> None:
         """Go on as if `condition` held. At `join`, come back for the other side."""
+        if condition.flags & PER_BLOCK:
+            raise NotAlike
+        if condition.flags & ARBITRARY and len(self.forks) >= _MAX_ARBITRARY_FORKS:
+            raise Refused(f"it loops on {source_of(condition, ARBITRARY).what}")
         if len(self.forks) == _MAX_FORKS:
-            message = f"A loop that the data controls went round {_MAX_FORKS} times and may never end."
+            message = (
+                f"A loop that the data controls went round {_MAX_FORKS} times and may never end. "
+                "If an integer input ends it, give that buffer a min and a max."
+            )
             raise LimitReached("loop_limit", message)
-        if condition.flags & ORDERED:
-            raise Refused("it depends on what an atomic returned, and so on the order of the threads")
-        self.forks.append(_Fork(condition, self.guard, other_side, join, self.registers.copy()))
+        self.forks.append(_Fork(condition, self.guard, other_side, join, self.registers.copy(), self.seen))
         self.guard = both(self.guard, condition)
 
     def reach(self, join: int) -> int | None:
@@ -99,21 +148,27 @@ class Thread:
             if fork.on_first_side:
                 fork.on_first_side = False
                 fork.registers, self.registers[:] = self.registers.copy(), fork.registers
+                fork.seen, self.seen = self.seen, fork.seen
                 self.guard = both(fork.outer_guard, negate(fork.condition))
                 return fork.other_side
             self.forks.pop()
             self.guard = fork.outer_guard
+            if fork.seen is not self.seen:
+                self.seen, self.may_know_more = list(map(min, fork.seen, self.seen)), True
             for slot, (first, second) in enumerate(zip(fork.registers, self.registers, strict=True)):
                 if first is not second:
                     self.registers[slot] = select(fork.condition, first, second, self.widths[slot])
         return None
 
 
-def synchronise(threads: Sequence[Thread]) -> None:
-    """Order all that these threads have done or seen before all that they will do."""
-    views = {id(thread.seen): thread.seen for thread in threads}.values()
-    seen = [max(clocks) for clocks in zip(*views, strict=True)]
+def synchronise(threads: Sequence[Thread], release: Release | None = None) -> None:
+    """Order all that these threads have done or seen, and what `release` holds, before all they will do."""
+    release, block = release or Release(), threads[0].block
     for thread in threads:
-        block, position, index, clock = thread.now
-        thread.now, thread.seen = Moment(block, position, index, clock + 1), seen
-        seen[index] = clock + 1
+        thread.release(release)
+    seen, is_everyone = release.view(), len(threads) == len(block.threads) and threads[0].guard == 1
+    for thread in threads:
+        thread.seen = seen
+        thread.may_know_more &= not is_everyone
+    if is_everyone:
+        block.settled = seen

@@ -7,9 +7,11 @@ and shifting are undone here, and a float comes out of them as the term that wen
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from basalt_cert.proofs.ptx import spreads
 from basalt_cert.proofs.ptx.evaluate import as_computed, folded
 from basalt_cert.proofs.ptx.numbers import INTEGER, signed
 from basalt_cert.proofs.ptx.terms import (
+    APPROXIMATE,
     FLOATS,
     FREE,
     WIDTH,
@@ -24,7 +26,7 @@ from basalt_cert.proofs.ptx.terms import (
 )
 
 Binary = Callable[[Value, Value], Value]
-_COMPARISONS = ("ieq", "ult", "slt")
+_COMMUTATIVE = ("and", "or", "xor", "iadd", "imul", "ieq")
 
 
 def plain(term: Term) -> Value:
@@ -66,14 +68,15 @@ def _reinterpret(term: Term, kind: str) -> Term:
     return make("float", kind, as_bits(term, WIDTH[kind]))
 
 
-def real(op: str, kind: str, *args: Value) -> Value:
-    """A float operation whose operands and result are all of one format."""
-    term = make(op, kind, *[as_float(arg, kind) for arg in args])
+def real(op: str, kind: str, *args: Value, mode: str | None = None) -> Value:
+    """A float operation, all in one format. `mode` says how it rounds, unless that is to the nearest."""
+    floats = [arg if type(arg) is Term and arg.kind == kind else as_float(arg, kind) for arg in args]
+    term = make(op, kind, *floats, data=mode, flags=APPROXIMATE if mode == "approx" else 0)
     return term if term.flags & FREE else folded(term)
 
 
-def convert(value: Value, source: str, target: str) -> Value:
-    term = make("cvt", target, as_float(value, source))
+def convert(value: Value, source: str, target: str, mode: str | None = None) -> Value:
+    term = make("cvt", target, as_float(value, source), data=mode)
     return term if term.flags & FREE else folded(term)
 
 
@@ -100,6 +103,8 @@ def part(value: Value, offset: int, width: int) -> Value:
 
 @remembered
 def _part(term: Term, offset: int, width: int) -> Value:
+    if term.op == "spread":
+        return spreads.sliced(term, offset, width)
     if term.op == "slice":
         return part(plain(term.args[0]), term.data + offset, width)
     if term.op == "select" and term.kind not in FLOATS:
@@ -158,6 +163,8 @@ def resize(value: Value, width: int, target: int, is_signed: bool = False) -> Va
         return part(value, 0, target)
     if isinstance(value, int):
         return signed(value, width) & (1 << target) - 1 if is_signed else value
+    if value.op == "spread":
+        return spreads.widened(value, target, is_signed)
     if is_signed:
         return as_computed(make("sext", f"b{target}", as_bits(value, width)))
     return join([(value, width), (0, target - width)])
@@ -178,9 +185,11 @@ def integer(op: str, width: int) -> Binary:
     def apply(a: Value, b: Value) -> Value:
         if type(a) is int and type(b) is int:
             return compute(width, a, b) & mask
-        if op in ("and", "or", "xor", "iadd", "imul", "ieq") and isinstance(a, int):
+        if op in _COMMUTATIVE and isinstance(a, int):
             a, b = b, a
-        if op in _COMPARISONS:
+        if spreads.is_known(a) and spreads.is_known(b):
+            return spreads.combined(op, width, a, b)
+        if op in spreads.COMPARISONS:
             return _compare(op, width, a, b)
         moved = _as_movement(op, width, a, b) if isinstance(a, Term) else None
         if moved is not None:
@@ -191,6 +200,8 @@ def integer(op: str, width: int) -> Binary:
 
 
 def _compare(op: str, width: int, a: Value, b: Value) -> Value:
+    if a is b:
+        return int(op == "ieq")
     if op != "ieq" and isinstance(a, int):  # Compilers write both `c < x` and `x >= c + 1`.
         largest = (1 << width - (op == "slt")) - 1
         return 0 if a == largest else negate(_compare(op, width, b, a + 1 & (1 << width) - 1))

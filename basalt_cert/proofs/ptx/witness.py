@@ -10,7 +10,17 @@ from basalt_cert.proofs.ptx.constants import doubt, is_inexact
 from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.numbers import Real, decode, encode, mp, signed
 from basalt_cert.proofs.ptx.spec import Buffer
-from basalt_cert.proofs.ptx.terms import BITWISE, FLOATS, NON_FINITE, WIDTH, Input, Term, subterms, variables
+from basalt_cert.proofs.ptx.terms import (
+    BITWISE,
+    FLOATS,
+    JUNK,
+    NON_FINITE,
+    WIDTH,
+    Input,
+    Term,
+    subterms,
+    variables,
+)
 
 Draw: TypeAlias = Callable[[random.Random], float]
 
@@ -52,7 +62,7 @@ class Sample:
     def _drawn(self, variable: Term) -> int:
         source, size = variable.data, 1 << WIDTH[variable.kind]
         if not isinstance(source, Input):
-            return int.from_bytes(bytes([self.junk_byte]) * 16) % size
+            return int.from_bytes(bytes([self.junk_byte]) * 16) % size if variable.flags & JUNK else 0
         number = self.draw(self._random)
         if variable.kind in FLOATS:
             bits = encode(number, variable.kind)
@@ -65,7 +75,7 @@ class Sample:
         return bool(self.exact.value(condition) and self.rounded.value(condition))
 
     def with_junk(self, byte: int, term: Term) -> "Sample":
-        inputs = {v: self.bits(v) for v in variables(term) if isinstance(v.data, Input)}
+        inputs = {v: self.bits(v) for v in variables(term) if not v.flags & JUNK}
         return Sample(self.draw, self.seed, byte, inputs)
 
     def inputs(self, buffers: Mapping[str, Buffer], *terms: Term) -> dict[str, dict[str, Any]]:

@@ -1,5 +1,17 @@
 """The instructions that are modelled, one module a family. `decoding.BUILDERS` lists them."""
 
-from basalt_cert.proofs.ptx.isa import collectives, floats, integers, matrices, moves, transfers
-
-__all__ = ["collectives", "floats", "integers", "matrices", "moves", "transfers"]
+from basalt_cert.proofs.ptx.isa import (  # noqa: F401
+    atomics,
+    barriers,
+    collectives,
+    copies,
+    floats,
+    fragments,
+    integers,
+    matrices,
+    mbarriers,
+    moves,
+    tensor_maps,
+    transfers,
+    warpgroups,
+)

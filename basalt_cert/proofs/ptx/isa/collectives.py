@@ -1,4 +1,4 @@
-"""Barriers, shuffles and votes: instructions at which threads wait for each other."""
+"""Shuffles and votes: instructions at which the lanes of a warp wait for each other."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
@@ -8,7 +8,7 @@ from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known
 from basalt_cert.proofs.ptx.isa.integers import arithmetic
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import Junk, Value, both, either, junk, negate
-from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Registers, Step, Thread, synchronise
+from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import integer, select
 
 Act = Callable[[list[Thread]], None]
@@ -40,51 +40,22 @@ def warp_step(op: Op, mask: int | None, offer: Callable[[Thread, Registers], Any
     return step
 
 
-def _order(threads: list[Thread]) -> None:
-    if threads[0].guard != 1:
-        raise Refused("a barrier is reached only for some data, and that is not modelled")
-    synchronise(threads)
-
-
-def _vote(mode: str, votes: Sequence[Value]) -> Value:
+def tally(mode: str, votes: Sequence[Value]) -> Value:
     if mode == "popc":
         return reduce(integer("iadd", 32), [select(vote, 1, 0, 32) for vote in votes])
     if mode == "uni":
-        return either(_vote("all", votes), negate(_vote("any", votes)))
+        return either(tally("all", votes), negate(tally("any", votes)))
     return reduce(both if mode in ("all", "and") else either, votes)
 
 
-def _deliver(threads: list[Thread], result: Value) -> None:
+def _ballot(votes: dict[int, Value]) -> Value:
+    return reduce(integer("or", 32), [select(vote, 1 << lane, 0, 32) for lane, vote in votes.items()])
+
+
+def deliver(threads: list[Thread], result: Value) -> None:
     """For offers that start with the slot of the result."""
     for thread in threads:
         thread.registers[offer_of(thread)[0]] = result
-
-
-@instruction("bar barrier")
-def _barrier(op: Op) -> Step:
-    op.allow("cta sync aligned warp red popc and or")
-    if "warp" in op.modifiers:
-        return warp_step(op, op.source(op.operands(1)[0], "b32"), lambda *_: None, _order)
-    mode = op.choice("popc and or") if op.choice("sync red") == "red" else ""
-    operands = op.operands(3 if mode else 1, optional=1)
-    name, *count = (op.source(operand, "u32") for operand in (operands[1:-1] if mode else operands))
-    target = op.target(operands[0], "u32" if mode == "popc" else "pred") if mode else None
-    vote = op.predicate(operands[-1] if mode else "1")
-    is_aligned = op.name == "bar" or "aligned" in op.modifiers
-
-    def act(threads: list[Thread]) -> None:
-        _order(threads)
-        if mode:
-            _deliver(threads, _vote(mode, [offer_of(thread)[1] for thread in threads]))
-
-    def step(thread: Thread, registers: Registers) -> int:
-        key, everyone = ("barrier", known(registers[name], "name"), mode), range(len(thread.seen))
-        expected = known(registers[count[0]], "count of threads") if count else 0
-        offer = target, vote(registers)
-        thread.meeting = Meeting(key, everyone, op.where, act, expected, offer, op if is_aligned else None)
-        return PAUSE
-
-    return step
 
 
 @instruction("shfl")
@@ -98,11 +69,8 @@ def _shuffle(op: Op) -> Step:
     )
 
     def offer(thread: Thread, registers: Registers) -> tuple[Value, int, int]:
-        lane, b, c = (
-            thread.now.rank % WARP,
-            known(registers[choice], "lane") & 31,
-            known(registers[clamp], "width"),
-        )
+        lane, b = thread.now.rank % WARP, known(registers[choice], "lane") & 31
+        c = known(registers[clamp], "width")
         segment = c >> 8 & 31
         bound = lane & segment | c & 31 & ~segment
         source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": lane & segment | b & ~segment}[
@@ -122,7 +90,7 @@ def _shuffle(op: Op) -> Step:
                 thread.registers[slot] = given[source]
             else:
                 what = f"a shuffle from lane {source}, which takes no part in it"
-                owner = op.layout.owner, thread.now, thread.jumps
+                owner = op, thread.now, thread.jumps
                 thread.registers[slot] = junk(Junk(what, owner, op.where), "b32")
 
     return warp_step(op, mask, offer, act)
@@ -137,11 +105,7 @@ def _vote_in_warp(op: Op) -> Step:
 
     def act(threads: list[Thread]) -> None:
         votes = {thread.now.rank % WARP: offer_of(thread)[1] for thread in threads}
-        if mode == "ballot":
-            bits = [select(vote, 1 << lane, 0, 32) for lane, vote in votes.items()]
-            _deliver(threads, reduce(integer("or", 32), bits))
-        else:
-            _deliver(threads, _vote(mode, list(votes.values())))
+        deliver(threads, _ballot(votes) if mode == "ballot" else tally(mode, list(votes.values())))
 
     return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), act)
 
@@ -153,6 +117,62 @@ def _reduce_in_warp(op: Op) -> Step:
     target, source = op.target(to, "b32"), op.source(given, "b32")
 
     def act(threads: list[Thread]) -> None:
-        _deliver(threads, reduce(combine, [offer_of(thread)[1] for thread in threads]))
+        deliver(threads, reduce(combine, [offer_of(thread)[1] for thread in threads]))
 
     return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), act)
+
+
+@instruction("match")
+def _match(op: Op) -> Step:
+    op.allow("sync any all")
+    needs_all, (to, given, mask) = op.choice("any all") == "all", op.operands(3)
+    targets = [op.target(item, type_) for item, type_ in zip(op.vector(to), ("b32", "pred"), strict=False)]
+    source, equals = op.source(given, op.type), integer("ieq", op.width)
+
+    def act(threads: list[Thread]) -> None:
+        for thread in threads:
+            same = {other.now.rank % WARP: equals(offer_of(thread), offer_of(other)) for other in threads}
+            everyone = tally("all", list(same.values()))
+            lanes = _ballot(dict.fromkeys(same, everyone) if needs_all else same)
+            for slot, result in zip(targets, (lanes, everyone), strict=False):
+                thread.registers[slot] = result
+
+    return warp_step(op, op.source(mask, "b32"), lambda _, registers: registers[source], act)
+
+
+@instruction("elect")
+def _elect(op: Op) -> Step:
+    op.allow("sync")
+    to, mask = op.operands(2)
+    lane, is_leader = (
+        op.target(item, type_) for item, type_ in zip(op.vector(to, 2), ("b32", "pred"), strict=True)
+    )
+
+    def act(threads: list[Thread]) -> None:
+        threads[0].memory.assumptions.add("elect.sync picks the lowest lane")
+        for thread in threads:
+            thread.registers[lane] = threads[0].now.rank % WARP
+            thread.registers[is_leader] = int(thread is threads[0])
+
+    return warp_step(op, op.source(mask, "b32"), lambda *_: None, act)
+
+
+@instruction("activemask")
+def _active_lanes(op: Op) -> Step:
+    """Lanes gather here for as long as any can come, and the earliest such instruction goes ahead first."""
+    op.allow()
+    target = op.target(op.operands(1)[0], "b32")
+
+    def act(threads: list[Thread]) -> None:
+        threads[0].memory.assumptions.add(
+            "lanes that can come to an activemask together do so; PTX does not promise it"
+        )
+        deliver(threads, _ballot({thread.now.rank % WARP: 1 for thread in threads}))
+
+    def step(thread: Thread, _: Registers) -> int:
+        warp = thread.now.rank // WARP
+        members = _members(warp, 0xFFFFFFFF, len(thread.seen))
+        thread.meeting = Meeting((op, warp), members, op.where, act, (target,), last_resort=op.position)
+        return PAUSE
+
+    return step

@@ -9,7 +9,7 @@ from basalt_cert.proofs.ptx.layout import Frame, Layout
 from basalt_cert.proofs.ptx.numbers import decode, encode
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Address, Instruction, Module, Operand, integer_literal
-from basalt_cert.proofs.ptx.terms import FLOATS, Value, negate
+from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH, Value, negate
 from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import integer
 
@@ -22,7 +22,21 @@ SPECIAL_REGISTERS = {
     *(f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"),
     *(f"%lanemask_{order}" for order in ("eq", "le", "lt", "ge", "gt")),
     "%laneid",
+    "%dynamic_smem_size",
 }
+# Every block is a cluster of its own, since kernels that ask for larger ones are refused.
+_ALIASES = {
+    "WARP_SZ": str(WARP),
+    "%cluster_ctarank": "0",
+    "%cluster_nctarank": "1",
+    **{f"%cluster_ctaid.{axis}": "0" for axis in "xyz"},
+    **{f"%cluster_nctaid.{axis}": "1" for axis in "xyz"},
+    **{f"%{n}clusterid.{axis}": f"%{n}ctaid.{axis}" for n in ("", "n") for axis in "xyz"},
+}
+CACHE_HINTS = (
+    "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate "
+    "L2::evict_normal L2::evict_first L2::evict_last L2::cache_hint L2::64B L2::128B L2::256B"
+)
 _UNMODELLED_REGISTER = re.compile(
     r"%(n?warpid|n?smid|gridid|clock|globaltimer|pm\d|envreg|n?cluster|is_explicit|\w*smem|current_graph)|.*\."
 )
@@ -60,12 +74,16 @@ def literal(text: str, type_: str) -> int:
 class Op:
     """One instruction, being decoded."""
 
-    def __init__(self, written: Instruction, frame: Frame, module: Module, layout: Layout) -> None:
+    def __init__(
+        self, written: Instruction, frame: Frame, module: Module, layout: Layout, position: int
+    ) -> None:
         self.written, self.frame, self.module, self.layout = written, frame, module, layout
         self.name, *words = written.opcode.split(".")
         self.types = [word for word in words if word in TYPE_BITS]
         self.modifiers = [word for word in words if word not in TYPE_BITS]
-        self.where = module.place(written)
+        self.where, self.position = module.place(written), position
+        self.reads: set[int] = set()  # the slots that it uses, once it is built
+        self.writes: set[int] = set()
 
     def malformed(self, problem: str) -> InputError:
         return InputError(f"{self.module.name}, line {self.written.line}: {self.written.opcode}: {problem}")
@@ -73,7 +91,7 @@ class Op:
     def allow(self, modifiers: str = "") -> None:
         """Any other modifier might change the meaning, so it is refused."""
         for modifier in self.modifiers:
-            if modifier not in modifiers.split() and not modifier.startswith(("L1::", "L2::")):
+            if modifier not in modifiers.split():
                 raise Refused(f"the modifier .{modifier} is not modelled")
 
     def choice(self, options: str, default: str | None = None) -> str:
@@ -106,6 +124,16 @@ class Op:
 
     def target(self, operand: Operand, type_: str, or_wider: bool = False) -> int:
         """The slot of a register to write."""
+        slot = self._register(operand, type_, or_wider)
+        self.writes.add(slot)
+        return slot
+
+    def _read(self, operand: Operand, type_: str, or_wider: bool) -> int:
+        slot = self._register(operand, type_, or_wider)
+        self.reads.add(slot)
+        return slot
+
+    def _register(self, operand: Operand, type_: str, or_wider: bool) -> int:
         (name,), width = self.vector(operand, 1), TYPE_BITS[type_]
         if name == "_":
             return self.layout.slot(("_", width), width, 0)
@@ -126,11 +154,14 @@ class Op:
     def source(self, operand: Operand, type_: str, or_wider: bool = False) -> int:
         """The slot of anything to read. Literals and addresses get slots too, so that steps need not ask."""
         (item,), width = self.vector(operand, 1), TYPE_BITS[type_]
+        item = _ALIASES.get(item, item) if isinstance(item, str) else item
         if item in SPECIAL_REGISTERS:
+            if width != 32:
+                raise Refused(f"reading {item} as .{type_} is not modelled")
             return self.layout.slot(item, 32, 0)
         value = self._known(item, type_)
         if value is None:
-            return self.target(item, type_, or_wider)
+            return self._read(item, type_, or_wider)
         return self.layout.slot((value, width), width, value & (1 << width) - 1)
 
     def _known(self, item: Operand, type_: str) -> int | None:
@@ -139,8 +170,6 @@ class Op:
             return None if base is None else base + item.offset
         if isinstance(item, tuple):
             return None
-        if item == "WARP_SZ":
-            return WARP
         if item.lstrip("-")[:1].isdigit():
             try:
                 return literal(item, type_)
@@ -152,6 +181,12 @@ class Op:
         if not found and item in self.module.functions:
             raise Refused("the address of a function is not modelled")
         return self.layout.address(*found) if found and found[1].space != "reg" else None
+
+    def immediate(self, operand: Operand) -> int:
+        value = self._known(operand, "u32")
+        if value is None:
+            raise self.malformed("expected a number, not a register")
+        return value
 
     def predicate(self, operand: Operand) -> Reader:
         if isinstance(operand, str) and operand.startswith("!"):
@@ -165,7 +200,7 @@ class Op:
             raise self.malformed("expected an address in brackets")
         if (known := self._known(operand, "u64")) is not None:
             return lambda _: known % (1 << 64)
-        slot = self.target(operand.base, "u16", or_wider=True)
+        slot = self._read(operand.base, "u16", or_wider=True)
         width = self.layout.widths[slot]
         add, offset = integer("iadd", width), operand.offset % (1 << width)
         return (
@@ -184,7 +219,26 @@ class Op:
         def binary_step(_: Thread, registers: Registers) -> None:  # The commonest, and twice as fast.
             registers[target] = function(registers[slots[0]], registers[slots[1]])
 
-        return binary_step if len(slots) == 2 else step
+        def ternary_step(_: Thread, registers: Registers) -> None:
+            registers[target] = function(registers[slots[0]], registers[slots[1]], registers[slots[2]])
+
+        return {2: binary_step, 3: ternary_step}.get(len(slots), step)
+
+
+def advance(address: Value, offset: int) -> Value:
+    """An address in shared memory may have only 32 bits."""
+    return integer("iadd", 64 if isinstance(address, int) else WIDTH[address.kind])(address, offset)
+
+
+def unconditional(step: Step) -> Step:
+    """For an instruction whose effect cannot be made to depend on a condition."""
+
+    def checked(thread: Thread, registers: Registers) -> int | None:
+        if thread.guard != 1:
+            raise Refused("it is reached only for some data, and that is not modelled")
+        return step(thread, registers)
+
+    return checked
 
 
 def known(value: Value, what: str) -> int:

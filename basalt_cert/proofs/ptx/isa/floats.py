@@ -1,14 +1,26 @@
-"""Float instructions. Over the reals, rounding modes and approximations make no difference."""
+"""Float instructions. A term keeps its rounding mode, for the places where rounding decides a result."""
 
 from collections.abc import Callable
 
-from basalt_cert.proofs.ptx.evaluate import as_computed
+from basalt_cert.proofs.ptx.evaluate import as_computed, is_borderline
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction
 from basalt_cert.proofs.ptx.numbers import encode
 from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Value, both, make, negate
+from basalt_cert.proofs.ptx.terms import (
+    APPROXIMATE,
+    FLOATS,
+    FREE,
+    JUNK,
+    NON_FINITE,
+    WIDTH,
+    Term,
+    Value,
+    both,
+    make,
+    negate,
+)
 from basalt_cert.proofs.ptx.thread import Step
-from basalt_cert.proofs.ptx.values import as_float, pack, real, split
+from basalt_cert.proofs.ptx.values import as_float, pack, real, select, split
 
 PRECISION = "rn rz rm rp approx full ftz"
 ORDERINGS = "eq ne lt le gt ge equ neu ltu leu gtu geu num nan"
@@ -39,40 +51,73 @@ def clamped(op: Op, kind: str, function: Callable[..., Value]) -> Callable[..., 
 @instruction("add sub mul div fma mad min max copysign", on_floats=True)
 @instruction("neg abs rcp sqrt rsqrt ex2 lg2 sin cos tanh", on_floats=True)
 def _arithmetic(op: Op) -> Step:
-    op.allow(f"{PRECISION} sat relu NaN")
     kind, arity = op.type.removesuffix("x2"), _ARITY.get(op.name, 1)
-    if op.name in ("min", "max") and len(op.written.operands) == 4:
-        function, arity = lambda a, b, c: real(op.name, kind, real(op.name, kind, a, b), c), 3
-    else:
-        function = _function(_RENAMED.get(op.name, op.name), kind, op.choice("rn rz rm rp", "rn"))
+    op.allow("ftz NaN" if op.name in ("min", "max") else f"{PRECISION} sat relu")
+    function = _function(_RENAMED.get(op.name, op.name), kind, rounding_of(op))
+    if op.name in ("min", "max"):
+        pair, arity = (
+            _passing_nan(function, kind) if "NaN" in op.modifiers else function,
+            len(op.operands(3, 1)) - 1,
+        )
+        function = pair if arity == 2 else lambda a, b, c: pair(pair(a, b), c)
     return op.compute(lanewise(op.type, clamped(op, kind, function)), op.type, *[op.type] * arity)
 
 
-def _function(name: str, kind: str, mode: str) -> Callable[..., Value]:
+def rounding_of(op: Op) -> str | None:
+    """None for the nearest."""
+    mode = op.choice("rz rm rp approx full", "")
+    return "approx" if mode == "full" else mode or None
+
+
+def _passing_nan(function: Callable[..., Value], kind: str) -> Callable[..., Value]:
+    def apply(a: Value, b: Value) -> Value:
+        if not (as_float(a, kind).flags | as_float(b, kind).flags) & (NON_FINITE | JUNK):
+            return function(a, b)
+        return select(compare("num", kind, a, b), function(a, b), encode(float("nan"), kind), WIDTH[kind])
+
+    return apply
+
+
+def _function(name: str, kind: str, mode: str | None) -> Callable[..., Value]:
     one, sign = encode(1, kind), 1 << WIDTH[kind] - 1
     # Adding a constant in this range pushes the fraction out. It is how code rounds on purpose.
     fraction = FLOATS[kind][1]
     rounders = range(encode(2**fraction, kind), encode(2 ** (fraction + 1), kind)) if fraction > 10 else ()
 
     def rounded(*args: Value) -> Value:
-        return as_computed(make("rounded", kind, *[as_float(arg, kind) for arg in args], data=mode))
+        return as_computed(make("rounded", kind, *[as_float(arg, kind) for arg in args], data=mode or "rn"))
 
     def fma(a: Value, b: Value, c: Value) -> Value:
-        return rounded(a, b, c) if type(c) is int and c & ~sign in rounders else real("fma", kind, a, b, c)
+        if type(c) is int and c & ~sign in rounders:
+            return rounded(a, b, c)
+        return real("fma", kind, a, b, c, mode=mode)
 
     def add(a: Value, b: Value) -> Value:
         if isinstance(a, int):
             a, b = b, a
-        return rounded(a, one, b) if type(b) is int and b & ~sign in rounders else real("add", kind, a, b)
+        if type(b) is int and b & ~sign in rounders:
+            return rounded(a, one, b)
+        return real("add", kind, a, b, mode=mode)
 
     special: dict[str, Callable[..., Value]] = {
         "fma": fma,
         "add": add,
         "sub": lambda a, b: add(a, real("neg", kind, b)),
-        "rcp": lambda a: real("div", kind, one, a),
-        "rsqrt": lambda a: real("div", kind, one, real("sqrt", kind, a)),
+        "rcp": lambda a: real("div", kind, one, a, mode=mode),
+        "rsqrt": lambda a: real("div", kind, one, real("sqrt", kind, a, mode=mode), mode=mode),
     }
-    return special.get(name, lambda *args: real(name, kind, *args))
+    return special.get(name, lambda *args: real(name, kind, *args, mode=mode))
+
+
+def settled(term: Term) -> Value:
+    """A comparison or a rounding to a whole number, as a GPU computes it if it has no variable."""
+    if (
+        term.flags & (APPROXIMATE | FREE) == APPROXIMATE
+        and term.args[:1] != term.args[1:]
+        and is_borderline(term)
+    ):
+        raise Refused("the error of an approximate instruction decides its result")
+    return as_computed(term)
 
 
 def compare(ordering: str, kind: str, a: Value, b: Value) -> Value:
@@ -84,8 +129,7 @@ def compare(ordering: str, kind: str, a: Value, b: Value) -> Value:
         return both(negate(compare("eq", kind, a, b)), compare("num", kind, a, b))
     if ordering in ("gt", "ge"):
         return compare("l" + ordering[1], kind, b, a)
-    term = make(ordering, "pred", as_float(a, kind), as_float(b, kind))
-    return term if term.flags & FREE else as_computed(term)
+    return settled(make(ordering, "pred", as_float(a, kind), as_float(b, kind)))
 
 
 @instruction("testp", on_floats=True)

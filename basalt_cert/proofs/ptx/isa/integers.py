@@ -16,11 +16,13 @@ def sign_of(type_: str) -> str:
     return "s" if type_[0] == "s" else "u"
 
 
+def operation(name: str, type_: str) -> str:
+    """What terms call the operation that PTX calls `name`, such as `add` or `max`."""
+    return name if name in LOGIC else ("i" if name in ("add", "sub") else sign_of(type_)) + name
+
+
 def arithmetic(name: str, type_: str, width: int) -> Binary:
-    """The operation that PTX calls `name`, such as `add` or `max`."""
-    if name in LOGIC:
-        return LOGIC[name] if type_ == "pred" else integer(name, width)
-    return integer(("i" if name in ("add", "sub") else sign_of(type_)) + name, width)
+    return LOGIC[name] if type_ == "pred" and name in LOGIC else integer(operation(name, type_), width)
 
 
 @instruction("add sub min max and or xor", on_floats=False)

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable
-from functools import reduce
 
 from basalt_cert.proofs.ptx.isa.collectives import offer_of, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction
-from basalt_cert.proofs.ptx.memory import Port
+from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Operand
 from basalt_cert.proofs.ptx.terms import FLOATS, Value
@@ -24,20 +23,20 @@ _SHAPES = {
 }
 
 
-def _whole_warp(threads: list[Thread]) -> None:
+def whole_warp(threads: list[Thread]) -> None:
     if len(threads) != WARP:
         raise Refused(f"only {len(threads)} lanes of the warp take part, and PTX leaves the result open")
 
 
-def _register_type(type_: str) -> str:
+def register_type(type_: str) -> str:
     return "b64" if type_ == "f64" else "b32"
 
 
-def _per_register(type_: str) -> int:
+def per_register(type_: str) -> int:
     return max(32 // TYPE_BITS[type_], 1)
 
 
-def _place(lane: int, index: int, run: int, rows: int) -> tuple[int, int]:
+def place(lane: int, index: int, run: int, rows: int) -> tuple[int, int]:
     """The row and column of a lane's element. Four lanes share a row, each with `run` elements side by side.
 
     A lane's later runs go down by eight rows while there are rows left, and then to the right.
@@ -47,18 +46,27 @@ def _place(lane: int, index: int, run: int, rows: int) -> tuple[int, int]:
     return lane // 4 + 8 * down, (4 * right + lane % 4) * run + within
 
 
-def _gather(fragments: list[list[Value]], run: int, rows: int) -> dict[tuple[int, int], Value]:
+def gather(fragments: list[list[Value]], run: int, rows: int) -> dict[tuple[int, int], Value]:
     return {
-        _place(lane, index, run, rows): value
+        place(lane, index, run, rows): value
         for lane, fragment in enumerate(fragments)
         for index, value in enumerate(fragment)
     }
 
 
-def _widener(type_: str, total: str) -> Callable[[Value], Value]:
+def widener(type_: str, total: str) -> Callable[[Value], Value]:
     if total not in FLOATS:
         return lambda value: resize(value, TYPE_BITS[type_], 32, type_[0] == "s")
     return lambda value: value if type_ in (total, "tf32") else convert(value, type_, total)
+
+
+def dot(total: str, so_far: Value, pairs: list[tuple[Value, Value]]) -> Value:
+    for a, b in pairs:
+        if total in FLOATS:
+            so_far = real("fma", total, a, b, so_far)
+        else:
+            so_far = integer("iadd", 32)(so_far, integer("imul", 32)(a, b))
+    return so_far
 
 
 @instruction("mma")
@@ -68,39 +76,34 @@ def _multiply(op: Op) -> Step:
     total, a_type, b_type, c_type = op.types
     if {total, c_type} - ({"s32"} if a_type[1:] == "8" else {"f64"} if a_type == "f64" else {"f16", "f32"}):
         raise Refused("this mix of types is not modelled")
-    op.allow(f"sync aligned row col {_SHAPES[a_type]}")
+    op.allow(f"sync aligned row col rn {_SHAPES[a_type]}")
     if [word for word in op.modifiers if word in ("row", "col")] != ["row", "col"]:
         raise Refused("only the layout .row.col is modelled")
     m, n, k = map(int, re.findall(r"\d+", op.choice(_SHAPES[a_type])))
     to, *given = op.operands(4)
 
     def reader(operand: Operand, type_: str, elements: int) -> Callable[[Registers], list[Value]]:
-        each, widen = _per_register(type_), _widener(type_, total)
+        each, widen = per_register(type_), widener(type_, total)
         slots = [
-            op.source(item, _register_type(type_)) for item in op.vector(operand, elements // WARP // each)
+            op.source(item, register_type(type_)) for item in op.vector(operand, elements // WARP // each)
         ]
         return lambda registers: [
             widen(x) for slot in slots for x in split(registers[slot], each, TYPE_BITS[type_])
         ]
 
     readers = list(map(reader, given, (a_type, b_type, c_type), (m * k, k * n, m * n)))
-    each = _per_register(total)
-    targets = [op.target(item, _register_type(total)) for item in op.vector(to, m * n // WARP // each)]
-
-    def accumulate(so_far: Value, pair: tuple[Value, Value]) -> Value:
-        if total in FLOATS:
-            return real("fma", total, *pair, so_far)
-        return integer("iadd", 32)(so_far, integer("imul", 32)(*pair))
+    each = per_register(total)
+    targets = [op.target(item, register_type(total)) for item in op.vector(to, m * n // WARP // each)]
 
     def act(threads: list[Thread]) -> None:
-        _whole_warp(threads)
+        whole_warp(threads)
         of_a, of_b, of_c = map(list, zip(*map(offer_of, threads), strict=True))
-        a, b = _gather(of_a, _per_register(a_type), m), _gather(of_b, _per_register(b_type), n)
+        a, b = gather(of_a, per_register(a_type), m), gather(of_b, per_register(b_type), n)
         for lane, thread in enumerate(threads):
             sums = []
             for index, start in enumerate(of_c[lane]):
-                row, column = _place(lane, index, 2, m)
-                sums.append(reduce(accumulate, [(a[row, i], b[column, i]) for i in range(k)], start))
+                row, column = place(lane, index, 2, m)
+                sums.append(dot(total, start, [(a[row, i], b[column, i]) for i in range(k)]))
             for index, slot in enumerate(targets):
                 thread.registers[slot] = pack(sums[index * each : (index + 1) * each], TYPE_BITS[total])
 
@@ -125,7 +128,7 @@ def _move_matrices(op: Op) -> Step:
     arrange = _transposed if "trans" in op.modifiers else list
 
     def act(threads: list[Thread]) -> None:
-        _whole_warp(threads)
+        whole_warp(threads)
         for matrix, slot in enumerate(slots):
             owners = threads[8 * matrix : 8 * matrix + 8]  # Each gives the address of one row.
             if is_load:

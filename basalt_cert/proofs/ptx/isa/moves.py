@@ -3,8 +3,16 @@
 from collections.abc import Callable
 
 from basalt_cert.proofs.ptx.evaluate import as_computed
-from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, is_float
-from basalt_cert.proofs.ptx.isa.floats import ORDERINGS, PRECISION, clamped, compare, lanewise
+from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, is_float, known
+from basalt_cert.proofs.ptx.isa.floats import (
+    ORDERINGS,
+    PRECISION,
+    clamped,
+    compare,
+    lanewise,
+    rounding_of,
+    settled,
+)
 from basalt_cert.proofs.ptx.isa.integers import LOGIC, sign_of
 from basalt_cert.proofs.ptx.numbers import ROUNDINGS, encode
 from basalt_cert.proofs.ptx.stops import Refused
@@ -19,7 +27,6 @@ from basalt_cert.proofs.ptx.values import (
     integer,
     pack,
     part,
-    real,
     resize,
     select,
     split,
@@ -53,8 +60,21 @@ def _move(op: Op) -> Step:
 
 @instruction("cvta")
 def _convert_address(op: Op) -> Step:
-    op.allow("to global shared shared::cta local const param")
+    op.allow("to global shared shared::cta shared::cluster local const param param::entry")
     return op.compute(lambda address: address, op.type, op.type)  # All spaces share one map of addresses.
+
+
+@instruction("isspacep")
+def _test_space(op: Op) -> Step:
+    op.allow("global shared shared::cta shared::cluster local const")
+    space, (to, given) = op.choice(" ".join(op.modifiers)).partition("::")[0], op.operands(2)
+    target, source = op.target(to, "pred"), op.source(given, "u64")
+
+    def step(thread: Thread, registers: Registers) -> None:
+        region = thread.memory.region(thread, known(registers[source], "address"))
+        registers[target] = int(region is not None and region.space == space)
+
+    return step
 
 
 @instruction("cvt")
@@ -82,21 +102,25 @@ def _conversion(op: Op, result: str, given: str) -> Callable[[Value], Value]:
     width, given_width, mode = TYPE_BITS[result], TYPE_BITS[given], op.choice(_TO_WHOLE, "")
 
     def whole(a: Value) -> Value:
-        return as_computed(as_float(real(ROUNDINGS[mode[:2]], given, a), given)) if mode else a
+        return settled(make(ROUNDINGS[mode[:2]], given, as_float(a, given))) if mode else a
 
     def from_integer(a: Value) -> Value:
-        term = make("from_int", result, as_bits(a, given_width), data=sign_of(given))
-        return as_computed(term)
+        if not (directed := rounding_of(op)):
+            return as_computed(make("from_int", result, as_bits(a, given_width), data=sign_of(given)))
+        wide = as_computed(make("from_int", "f64", as_bits(a, given_width), data=sign_of(given)))
+        return as_computed(make("cvt", result, as_float(wide, "f64"), data=directed))
 
     def to_integer(a: Value) -> Value:
         return as_computed(make("to_int", f"b{width}", as_float(whole(a), given), data=sign_of(result)))
 
     if result in FLOATS and given not in FLOATS:
+        if rounding_of(op) and given_width == 64:
+            raise Refused("this rounding of a 64-bit integer is not modelled")
         return clamped(op, result, from_integer)
     if result in FLOATS:
         if result == given and (mode or "sat" in op.modifiers):
             return clamped(op, result, whole)
-        return clamped(op, result, lambda a: convert(whole(a), given, result))
+        return clamped(op, result, lambda a: convert(whole(a), given, result, rounding_of(op)))
     if given in FLOATS:
         if not mode:
             raise op.malformed("a conversion to an integer needs a rounding mode")
@@ -155,7 +179,11 @@ def _set_predicate(op: Op) -> Step:
 
 @instruction("set")
 def _set(op: Op) -> Step:
-    if len(op.types) != 2 or op.choice("and or xor", ""):
+    if (
+        len(op.types) != 2
+        or op.choice("and or xor", "")
+        or (op.types[0].endswith("x2") > op.types[1].endswith("x2"))
+    ):
         raise Refused("this form is not modelled")
     result, given = op.types
     test, kind = _comparison(op, given), result.removesuffix("x2")

@@ -1,30 +1,36 @@
-"""Loads, stores, atomics and asynchronous copies."""
+"""Loads, stores and fences."""
 
 from basalt_cert.proofs.ptx.faults import Fault
-from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, is_float, known
-from basalt_cert.proofs.ptx.isa.floats import lanewise
-from basalt_cert.proofs.ptx.isa.integers import arithmetic
-from basalt_cert.proofs.ptx.memory import Port
-from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.terms import ORDERED, Junk, Value, junk
-from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
-from basalt_cert.proofs.ptx.values import pack, part, real, resize
+from basalt_cert.proofs.ptx.isa.decoding import CACHE_HINTS, Op, instruction, known, unconditional
+from basalt_cert.proofs.ptx.races import Port, Route
+from basalt_cert.proofs.ptx.stops import Refused, Stuck
+from basalt_cert.proofs.ptx.terms import arbitrary
+from basalt_cert.proofs.ptx.thread import ProxyFence, Registers, Step, Thread
+from basalt_cert.proofs.ptx.values import part, resize
 
-_SPACES = "global shared shared::cta local const param param::entry param::func"
-_HINTS = "v2 v4 v8 weak volatile nc ca cg cs lu cv wb wt"
+# With one block in a cluster, the cluster's shared memory and scope are the block's.
+SPACES = "global shared shared::cta shared::cluster local const param param::entry param::func"
+BLOCK_SCOPES, SCOPES = "cta cluster", "cta cluster gpu sys"
+_LOAD_MODIFIERS = f"{SPACES} {CACHE_HINTS} {SCOPES} v2 v4 v8 weak volatile relaxed acquire nc ca cg cs lu cv"
+_STORE_MODIFIERS = f"{SPACES} {CACHE_HINTS} {SCOPES} v2 v4 v8 weak volatile relaxed release wb cg cs wt"
 
 
-def _port(op: Op) -> Port:
+def port_of(op: Op) -> Port:
     if op.width < 8:
         raise op.malformed("predicates cannot be kept in memory")
-    space = op.choice(_SPACES, "").partition("::")[0]
-    return Port(space, op.width // 8, int(op.choice("v2 v4 v8", "v1")[1]), op.where)
+    route = Route.PLAIN
+    if op.name in ("atom", "red") or op.choice("relaxed acquire release", ""):
+        route = Route.ATOMIC_IN_BLOCK if op.choice(BLOCK_SCOPES, "") else Route.ATOMIC
+    elif op.name == "ldu" or "nc" in op.modifiers:
+        route = Route.NON_COHERENT
+    space = op.choice(SPACES, "").partition("::")[0]
+    return Port(space, op.width // 8, int(op.choice("v2 v4 v8", "v1")[1]), op.where, route)
 
 
 @instruction("ld ldu")
 def _load(op: Op) -> Step:
-    op.allow(f"{_SPACES} {_HINTS}")
-    port, (to, at, *_) = _port(op), op.operands(2, optional=1)
+    op.allow(_LOAD_MODIFIERS)
+    port, (to, at, *_) = port_of(op), op.operands(2, optional=1)
     targets = [op.target(item, op.type, or_wider=True) for item in op.vector(to, port.count)]
     address, widths, width, is_signed = op.address(at), op.layout.widths, op.width, op.type[0] == "s"
 
@@ -34,13 +40,18 @@ def _load(op: Op) -> Step:
                 value if widths[slot] == width else resize(value, width, widths[slot], is_signed)
             )
 
-    return step
+    def single_step(thread: Thread, registers: Registers) -> None:
+        (registers[targets[0]],) = thread.memory.load(thread, port, address(registers))
+
+    return single_step if [widths[slot] for slot in targets] == [width] else step
 
 
 @instruction("st")
 def _store(op: Op) -> Step:
-    op.allow(f"{_SPACES} {_HINTS}")
-    port, (at, of, *_) = _port(op), op.operands(2, optional=1)
+    op.allow(_STORE_MODIFIERS)
+    port, (at, of, *_) = port_of(op), op.operands(2, optional=1)
+    if "_" in op.vector(of):
+        raise Refused("a store that skips an element is not modelled")
     sources = [op.source(item, op.type, or_wider=True) for item in op.vector(of, port.count)]
     address, width = op.address(at), op.width
 
@@ -51,126 +62,84 @@ def _store(op: Op) -> Step:
     return step
 
 
-@instruction("atom red")
-def _atomic(op: Op) -> Step:
-    if op.choice("cas exch inc dec", ""):
-        raise Refused("its result depends on the order of the threads")
-    op.allow(f"{_SPACES} v2 v4 v8 add min max and or xor noftz cta gpu sys relaxed acquire release acq_rel")
-    name, vector, kind = op.choice("add min max and or xor"), _port(op), op.type.removesuffix("x2")
-    *to, at, of = op.operands(2 + (op.name == "atom"), optional=1)[: 2 + (op.name == "atom")]
-    if not is_float(op.type):
-        combine = arithmetic(name, op.type, op.width)
-    elif name in ("add", "min", "max"):
-        combine = lanewise(op.type, lambda old, new: real(name, kind, old, new))
-    else:
-        raise op.malformed("floats have no such operation")
-    port, address = Port(vector.space, vector.size, 1, op.where), op.address(at)
-    sources = [op.source(item, op.type) for item in op.vector(of, vector.count)]
-    targets = [op.target(item, op.type) for items in to for item in op.vector(items, vector.count)]
-    returned = junk(
-        Junk(f"the result of {op.written.opcode}", op.layout.owner, op.where), f"b{op.width}", ORDERED
-    )
-    # Sums commute whatever their sign, but a signed and an unsigned maximum do not.
-    label = name if name == "add" and not is_float(kind) else f"{name}.{kind}"
-    advance = arithmetic("add", "u64", 64)
-
-    def step(thread: Thread, registers: Registers) -> None:
-        for index, slot in enumerate(sources):
-            here = advance(address(registers), index * port.size)
-            thread.memory.update(thread, port, here, label, combine, registers[slot])
-        for slot in targets:
-            registers[slot] = returned
-
-    return step
-
-
-@instruction("cp")
-def _copy(op: Op) -> Step:
-    op.allow("async ca cg shared shared::cta global commit_group wait_group wait_all")
-    op.choice("async")
-    action = op.choice("commit_group wait_group wait_all", "")
-    step = _settle_copies(op, action) if action else _start_copy(op)
-
-    def unconditional(thread: Thread, registers: Registers) -> None:
-        known(thread.guard, "being reached")
-        step(thread, registers)
-
-    return unconditional
-
-
-def _start_copy(op: Op) -> Step:
-    to, of, amount, *rest = op.operands(3, optional=2)
-    size = known(op.layout.registers[op.source(amount, "u32")], "size")
-    if size not in (4, 8, 16):
-        raise op.malformed("the size must be 4, 8 or 16")
-    rest = rest[:-1] if "L2::cache_hint" in op.modifiers else rest
-    given = rest[0] if rest else amount
-    is_literal = isinstance(given, str) and given[0].isdigit()
-    limit = op.source(given, "u32" if is_literal else "pred", or_wider=True)
-    target, source = op.address(to), op.address(of)
-    shared = Port("shared", 4, size // 4, op.where)
-
-    def fetch(thread: Thread, address: Value, length: int) -> list[Value]:
-        unit = next(unit for unit in (4, 2, 1) if length % unit == 0)
-        if length == size:
-            return thread.memory.load(thread, Port("global", 4, size // 4, op.where), address)
-        single, advance = Port("global", unit, 1, op.where), arithmetic("add", "u64", 64)
-        pieces = [
-            thread.memory.load(thread, single, advance(address, at))[0] for at in range(0, length, unit)
-        ]
-        pieces += [0] * ((size - length) // unit)
-        return [pack(pieces[at : at + 4 // unit], 8 * unit) for at in range(0, len(pieces), 4 // unit)]
-
-    def step(thread: Thread, registers: Registers) -> None:
-        length = known(registers[limit], "size")
-        if op.layout.widths[limit] == 1:  # A predicate that says to copy nothing.
-            length = 0 if length else size
-        address, words = target(registers), fetch(thread, source(registers), min(length, size))
-        # Until the wait, the target may hold the old bytes or the new.
-        what = "the target of a cp.async that was not yet waited for"
-        owner = op.layout.owner, thread.now, address, thread.jumps
-        in_flight: list[Value] = [junk(Junk(what, (owner, i), op.where), "b32") for i in range(size // 4)]
-        thread.memory.store(thread, shared, address, in_flight)
-        thread.copies[-1].append(lambda: thread.memory.store(thread, shared, address, words))
-
-    return step
-
-
-def _settle_copies(op: Op, action: str) -> Step:
-    operands = op.operands(int(action == "wait_group"))
-    pending = known(op.layout.registers[op.source(operands[0], "u32")], "count") if operands else 0
-
-    def step(thread: Thread, _: Registers) -> None:
-        if action != "wait_group":
-            thread.copies.append([])
-        while action != "commit_group" and len(thread.copies) > pending + 1:  # The last group is still open.
-            for finish in thread.copies.pop(0):
-                finish()
-
-    return step
+def _nothing(thread: Thread, registers: Registers) -> None:
+    return None
 
 
 @instruction("membar fence")
 def _fence(op: Op) -> Step:
-    op.allow("cta gl gpu sys sc acq_rel")
+    """An ordinary fence orders nothing that we rely on; it only casts doubt on races. See `program.py`."""
+    if "proxy" not in op.modifiers:
+        op.allow(f"{SCOPES} gl sc acq_rel acquire release mbarrier_init")
+        return _nothing
+    if "tensormap::generic" in op.modifiers:
+        op.allow(f"proxy tensormap::generic acquire release {SCOPES}")
+        return _acquire_map(op) if op.choice("acquire release") == "acquire" else _nothing
+    op.allow("proxy async global shared::cta shared::cluster")
+    op.choice("async")
+    space = op.choice(SPACES, "").partition("::")[0]
 
     def step(thread: Thread, _: Registers) -> None:
-        thread.memory.has_fence = True
+        thread.block.proxy_fences.append(ProxyFence(space, thread.now, thread.seen))
+        thread.tick()
+
+    return unconditional(step)
+
+
+def _acquire_map(op: Op) -> Step:
+    address = op.address(op.operands(2)[0])
+
+    def step(thread: Thread, registers: Registers) -> None:
+        fence = ProxyFence("global", thread.now, thread.seen)
+        thread.block.acquired_maps[known(address(registers), "address")].append(fence)
+        thread.tick()
+
+    return unconditional(step)
+
+
+@instruction("prefetch prefetchu nanosleep")
+def _hint(op: Op) -> Step:
+    op.allow(f"global local const param tensormap L1 L2 {CACHE_HINTS}")
+    return _nothing
+
+
+@instruction("setmaxnreg")
+def _trade_registers(op: Op) -> Step:
+    op.allow("inc dec sync aligned")
+    return _nothing
+
+
+@instruction("griddepcontrol")
+def _overlap_launches(op: Op) -> Step:
+    op.allow("wait launch_dependents")
+
+    def step(thread: Thread, _: Registers) -> None:
+        thread.memory.assumptions.add("each launch starts after the one before it has ended")
 
     return step
 
 
-@instruction("prefetch prefetchu nanosleep")
-def _hint(_: Op) -> Step:
-    return lambda thread, registers: None
+@instruction("createpolicy")
+def _make_cache_policy(op: Op) -> Step:
+    target = op.target(op.operands(1, optional=3)[0], "b64")
+
+    def step(_: Thread, registers: Registers) -> None:
+        registers[target] = arbitrary("a cache policy", op.where, 64)
+
+    return step
 
 
 @instruction("trap")
 def _trap(op: Op) -> Step:
+    return trap(op, "aborts the kernel")
+
+
+def trap(op: Op, what: str) -> Step:
     def step(thread: Thread, _: Registers) -> None:
-        details = {"thread": thread.now.position, "block": thread.now.block}
         thread.memory.faults.add(
-            Fault("trap", f"{thread.now} aborts the kernel", op.where, details, thread.guard)
+            Fault("trap", f"{thread.now} {what}", op.where, thread.coordinates, thread.guard)
         )
+        if thread.guard == 1:
+            raise Stuck
 
     return step

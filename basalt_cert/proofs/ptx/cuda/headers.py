@@ -1,0 +1,67 @@
+"""The headers that are not the user's: CUDA's own, and the host's, which NVRTC cannot read."""
+
+import os
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+_STANDARD = re.compile(
+    r"""c?(assert|complex|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|signal|stdarg|stdbool
+        |stddef|stdint|stdio|stdlib|string|time|wchar|wctype)(\.h)?
+    |algorithm|any|array|atomic|barrier|bit|bitset|charconv|chrono|concepts|condition_variable|deque
+    |exception|execution|filesystem|format|forward_list|fstream|functional|future|initializer_list|iomanip
+    |ios|iosfwd|iostream|istream|iterator|list|map|memory|mutex|new|numbers|numeric|optional|ostream|queue
+    |random|ranges|ratio|regex|set|shared_mutex|span|sstream|stack|stdexcept|streambuf|string_view
+    |system_error|thread|tuple|type_traits|typeinfo|unordered_map|unordered_set|utility|valarray|variant|vector
+    |(dirent|dlfcn|fcntl|getopt|glob|libgen|malloc|memory|mpi|netdb|omp|pthread|sched|strings|unistd)\.h
+    |[wW]indows\.h|Python\.h|(sys|bits|arpa|netinet|E?GL|GLES\d|pybind11|nanobind|gtest|opencv2|nvtx3)/.*
+    |(cuda_profiler_api|cudaProfiler|cuda_gl_interop|nvToolsExt\w*|nvml|nvrtc)\.h""",
+    re.VERBOSE,
+)
+# Libraries that only the host calls. Kernels rely on them to bring in CUDA's 16-bit floats.
+_LIBRARIES = re.compile(
+    r"(cublas|cudnn|cufft|cusolver|cusparse|nccl|npp)\w*\.h|curand\.h|(torch|ATen|c10)/.*",
+)
+_FLOAT_TYPES = ("cuda_fp16.h", "cuda_bf16.h")
+# NVRTC refuses cub.cuh, which holds the host's algorithms too.
+_CUB_ON_DEVICE = tuple(
+    f"cub/{level}/{level}_{name}.cuh"
+    for level, names in (
+        ("warp", "reduce scan load store"),
+        ("block", "reduce scan load store exchange radix_sort discontinuity"),
+    )
+    for name in names.split()
+)
+INCLUDED_BY_CUDA = ("stdlib.h", "stdint.h")  # cuda.h wants them, and the prelude has what it uses.
+
+
+def stand_ins(header: str, words: set[str]) -> tuple[str, ...] | None:
+    """What to include for a header of the host's, in device code that has these words. None for any other."""
+    if _LIBRARIES.fullmatch(header):
+        return _FLOAT_TYPES
+    if header == "cub/cub.cuh":
+        return _CUB_ON_DEVICE if "cub" in words else ()
+    # These serve device code too, but most files include them for the host or for another kernel.
+    library = next((name for name in ("thrust", "curand") if header.startswith(name)), "")
+    if _STANDARD.fullmatch(header) or (library and not any(word.startswith(library) for word in words)):
+        return ()
+    return None
+
+
+@cache
+def cuda_folders() -> list[Path]:
+    """Those of NVIDIA's wheels, and then those of a toolkit."""
+    roots = [root for entry in sys.path for root in sorted(Path(entry or ".").glob("nvidia/*"), reverse=True)]
+    roots.sort(key=lambda root: not re.fullmatch(r"cu\d+", root.name))  # CUDA 12 has a folder for each wheel.
+    roots += [Path(root) for root in (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME")) if root]
+    folders = [
+        root / sub for root in (*roots, Path("/usr/local/cuda")) for sub in ("include", "include/cccl")
+    ]
+    return [folder.absolute() for folder in folders if folder.is_dir()]
+
+
+def is_foreign(header: str) -> bool:
+    return stand_ins(header, set()) is not None or any(
+        map(os.path.isfile, (f / header for f in cuda_folders()))
+    )

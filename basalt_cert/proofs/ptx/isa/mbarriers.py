@@ -1,0 +1,169 @@
+"""Barriers in shared memory, which count arrivals and bytes, one phase after another.
+
+We run one order of the threads. It stands for all only if every arrival and every wait falls into the same
+phase in all of them, so that is checked as we go.
+"""
+
+from dataclasses import dataclass, field
+
+from basalt_cert.proofs.ptx.faults import Fault
+from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known, unconditional
+from basalt_cert.proofs.ptx.ordering import Completion, Moment, Release, View, joined
+from basalt_cert.proofs.ptx.races import Port
+from basalt_cert.proofs.ptx.stops import Refused, Stuck
+from basalt_cert.proofs.ptx.terms import Value, arbitrary
+from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Registers, Step, Thread
+
+_SHARED = "shared shared::cta shared::cluster"
+_MAX_COUNT = (1 << 20) - 1
+_AMBIGUOUS = "which phase of the mbarrier it falls into depends on the order of the threads"
+
+
+@dataclass
+class Phase:
+    pending: int  # arrivals
+    bytes: int = 0
+    has_copies: bool = False
+    extensions: list[Moment] = field(default_factory=list)  # at which it was told to wait for more
+    release: Release = field(default_factory=Release)
+    completion: Completion = field(default_factory=Completion)
+    view: View = ()  # once it is complete: what a wait for it teaches
+
+
+@dataclass
+class MBarrier:
+    expected: int
+    phases: list[Phase]  # the last is the current one
+    bits: Value  # what its memory holds
+
+    def current(self, thread: Thread) -> Phase:
+        if not self.is_known_complete(len(self.phases) - 2, thread):
+            raise Refused(_AMBIGUOUS)
+        return self.phases[-1]
+
+    def is_known_complete(self, number: int, thread: Thread) -> bool:
+        if number < 0:
+            return True
+        phase = self.phases[number]
+        if phase.completion.is_known(thread.now, thread.seen):
+            return True
+        # A phase that waited for no copy is complete for whoever follows all its arrivals.
+        return not phase.has_copies and all(
+            rank == thread.now.rank or clock <= thread.seen[rank]
+            for rank, clock in phase.release.clocks.items()
+        )
+
+    def advance(self) -> None:
+        phase = self.phases[-1]
+        if phase.pending < 0:
+            raise Refused("more threads arrive than the mbarrier counts, and PTX leaves the result open")
+        if phase.pending or phase.bytes:
+            return
+        phase.view = phase.release.view()
+        if any(moment.clock >= phase.view[moment.rank] for moment in phase.extensions):
+            raise Refused(_AMBIGUOUS)
+        # A wait knows a phase by its parity, so a warp that is two phases late would wait for ever.
+        waits = self.phases[-2].completion.waits.values() if self.phases[1:] else ()
+        in_time = {wait.rank // WARP for wait in waits if wait.clock < phase.view[wait.rank]}
+        if any(wait.rank // WARP not in in_time for wait in waits):
+            raise Refused("a warp may miss a phase of the mbarrier, depending on the order of the threads")
+        self.phases.append(Phase(self.expected))
+
+
+def mbarrier_at(thread: Thread, address: Value, where: str) -> MBarrier:
+    """A use counts as a read, so that it races with `mbarrier.init` unless the two are ordered."""
+    (bits,) = thread.memory.load(thread, Port("shared", 8, 1, where), known(address, "address"))
+    barrier = thread.block.mbarriers.get(known(address, "address"))
+    if barrier is None or barrier.bits is not bits:
+        message = f"{thread.now} uses an mbarrier that is not yet initialised, or no longer"
+        thread.memory.faults.add(Fault("uninitialized_read", message, where, thread.coordinates))
+        raise Stuck
+    return barrier
+
+
+@instruction("mbarrier")
+def _mbarrier(op: Op) -> Step:
+    builders = {"init": _set_up, "inval": _set_up, "test_wait": _wait, "try_wait": _wait}
+    builders |= dict.fromkeys(("arrive", "arrive_drop", "expect_tx"), _arrive)
+    return unconditional(builders[op.choice(" ".join(builders))](op))
+
+
+def _set_up(op: Op) -> Step:
+    op.allow(f"init inval {_SHARED}")
+    at, *given = op.operands(1 + ("init" in op.modifiers))
+    address, counts = op.address(at), [op.source(operand, "u32") for operand in given]
+
+    def step(thread: Thread, registers: Registers) -> None:
+        place, bits = known(address(registers), "address"), arbitrary("the bits of an mbarrier", op.where, 64)
+        thread.memory.store(thread, Port("shared", 8, 1, op.where), place, [bits])
+        thread.block.mbarriers.pop(place, None)
+        for count in (known(registers[slot], "count") for slot in counts):
+            if not 1 <= count <= _MAX_COUNT:
+                raise Refused(f"an mbarrier cannot count to {count}")
+            thread.block.mbarriers[place] = MBarrier(count, [Phase(count)], bits)
+
+    return step
+
+
+def _arrive(op: Op) -> Step:
+    action, expects = op.choice("arrive arrive_drop expect_tx"), "expect_tx" in op.modifiers
+    ordering = "relaxed" if action == "expect_tx" else "release"
+    op.allow(f"{action} expect_tx noComplete {ordering} cta cluster {_SHARED}")
+    operands = op.operands(2, optional=1)
+    target = None if action == "expect_tx" else op.target(operands[0], "b64")
+    at, given, *_ = (*operands[target is not None :], "1")
+    address, amount = op.address(at), op.source(given, "u32")
+
+    def step(thread: Thread, registers: Registers) -> None:
+        barrier, number = mbarrier_at(thread, address(registers), op.where), known(registers[amount], "count")
+        phase, arrivals = barrier.current(thread), 1 if expects else number
+        phase.bytes += number * expects
+        if target is None:
+            phase.extensions.append(thread.now)
+        else:
+            registers[target] = len(barrier.phases) - 1  # Opaque to the kernel.
+            phase.pending -= arrivals
+            barrier.expected -= arrivals * (action == "arrive_drop")
+            thread.release(phase.release)
+        barrier.advance()
+        if "noComplete" in op.modifiers and phase.view:
+            raise Refused("it completes the phase, and PTX leaves the result open")
+
+    return step
+
+
+def _wait(op: Op) -> Step:
+    """It blocks until the phase is complete. `retries.py` checks that the kernel does no more than retry."""
+    op.allow(f"test_wait try_wait parity acquire cta cluster {_SHARED}")
+    to, at, given, *_ = op.operands(3, optional=1)
+    target, address = op.target(to, "pred"), op.address(at)
+    token = op.source(given, "u32" if "parity" in op.modifiers else "b64")
+
+    def step(thread: Thread, registers: Registers) -> int:
+        barrier, parity = (
+            mbarrier_at(thread, address(registers), op.where),
+            known(registers[token], "phase") & 1,
+        )
+        current = len(barrier.phases) - 1
+        number = current if current % 2 == parity else current - 1
+        if not barrier.is_known_complete(number - 1, thread):  # It might pass on the phase two before.
+            raise Refused(_AMBIGUOUS)
+
+        def act(threads: list[Thread]) -> None:
+            if len(barrier.phases) > number + 2:
+                raise Refused(_AMBIGUOUS)
+            views: dict[int, tuple[View, View]] = {}
+            for each in threads if number >= 0 else ():
+                phase = barrier.phases[number]
+                if id(each.seen) not in views:
+                    views[id(each.seen)] = each.seen, joined((each.seen, phase.view))
+                each.seen = views[id(each.seen)][1]
+                each.tick()
+                phase.completion.waits.setdefault(each.now.rank, each.now)
+
+        registers[target] = 1
+        key = "mbarrier", id(barrier), number
+        thread.meeting = Meeting(key, (), op.where, act, is_ready=lambda _: len(barrier.phases) > number + 1)
+        return PAUSE
+
+    return step

@@ -1,0 +1,118 @@
+"""The values that an integer term can take, given the ranges of the integer inputs."""
+
+from basalt_cert.proofs.ptx.evaluate import Evaluator
+from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Input, Term, Value, remembered
+from basalt_cert.proofs.ptx.values import integer
+
+MAX_CASES = 4096
+
+
+def lowest(variable: Term) -> int:
+    """Bits that the variable can have: zero, or else the nearest to it."""
+    source = variable.data
+    return (
+        min(max(0, source.low), source.high) % (1 << WIDTH[variable.kind]) if isinstance(source, Input) else 0
+    )
+
+
+@remembered
+def _sole_index(term: Term) -> Term | None:
+    """The integer input that the term depends on, if there is just one and its range is small."""
+    if term.op == "var":
+        source = term.data
+        is_small = (
+            term.kind not in FLOATS and isinstance(source, Input) and source.high - source.low < MAX_CASES
+        )
+        return term if is_small else None
+    indices = {_sole_index(arg) for arg in term.args if arg.flags & FREE}
+    return indices.pop() if len(indices) == 1 else None
+
+
+@remembered
+def _at(bits: int) -> Evaluator:
+    return Evaluator(lambda _: bits, rounded=True)
+
+
+@remembered
+def _allowed(index: Term, guard: Value) -> tuple[int, ...]:
+    """The bits of the index that those parts of the guard allow which depend on nothing else."""
+    if isinstance(guard, Term) and guard.op == "both":
+        outer, inner = guard.args
+        values = _allowed(index, outer)
+        return (
+            tuple(bits for bits in values if _at(bits).value(inner))
+            if _sole_index(inner) is index
+            else values
+        )
+    values = tuple(value % (1 << WIDTH[index.kind]) for value in range(index.data.low, index.data.high + 1))
+    if isinstance(guard, Term) and _sole_index(guard) is index:
+        return tuple(bits for bits in values if _at(bits).value(guard))
+    return values
+
+
+def decided(condition: Term, guard: Value) -> Value:
+    """The condition; or 0 or 1 if the range of its one input leaves no choice, as at the end of a loop."""
+    if not (index := _sole_index(condition)):
+        return condition
+    outcomes = {int(_at(bits).value(condition)) for bits in _allowed(index, guard)}
+    return outcomes.pop() if len(outcomes) == 1 else condition
+
+
+@remembered
+def cases(address: Term, guard: Value) -> list[tuple[Value, int]]:
+    """The address for each value of the one small integer that it depends on, if that is so."""
+    if not (index := _sole_index(address)):
+        return []
+    equals = integer("ieq", WIDTH[index.kind])
+    return [(equals(index, bits), _at(bits).value(address)) for bits in _allowed(index, guard)]
+
+
+@remembered
+def bounds(term: Term) -> tuple[int, int]:
+    """Of the term's bits as an unsigned number, inclusive."""
+    everything = 0, (1 << WIDTH[term.kind]) - 1
+    low, high = _unwrapped(term) or everything
+    if low >> WIDTH[term.kind] != high >> WIDTH[term.kind]:
+        return everything
+    return low & everything[1], high & everything[1]
+
+
+def _unwrapped(term: Term) -> tuple[int, int] | None:
+    if term.kind in FLOATS or term.op == "var":
+        return (
+            (term.data.low, term.data.high)
+            if term.kind not in FLOATS and isinstance(term.data, Input)
+            else None
+        )
+    if term.op == "const":
+        return term.data, term.data
+    if term.op == "concat":
+        low = high = 0
+        for piece in reversed(term.args):
+            low, high = (
+                old << WIDTH[piece.kind] | new for old, new in zip((low, high), bounds(piece), strict=True)
+            )
+        return low, high
+    if term.op == "sext":
+        low, high = bounds(term.args[0])
+        return (low, high) if high >> WIDTH[term.args[0].kind] - 1 == 0 else None
+    if term.op == "slice":
+        low, high = bounds(term.args[0])
+        return low >> term.data, high >> term.data
+    if term.op not in ("iadd", "imul", "and", "umin", "urem", "select", "shl", "ushr"):
+        return None
+    (a_low, a_high), (b_low, b_high) = map(bounds, term.args[-2:])
+    match term.op:
+        case "iadd":
+            return a_low + b_low, a_high + b_high
+        case "imul":
+            return a_low * b_low, a_high * b_high
+        case "and" | "umin":
+            return 0, min(a_high, b_high)
+        case "urem":
+            return (0, b_high - 1) if b_low else None
+        case "select":
+            return min(a_low, b_low), max(a_high, b_high)
+        case "shl":
+            return (a_low << b_low, a_high << b_high) if b_high < WIDTH[term.kind] else None
+    return a_low >> b_high, a_high >> b_low
