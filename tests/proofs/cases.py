@@ -27,7 +27,36 @@ def launch(kernel: str, grid: Any = 1, block: Any = 1, **more: Any) -> dict[str,
 def toml(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(toml, value)) + "]"
     return json.dumps(value)
+
+
+def write_proof(folder: Path, source: str, buffers: dict[str, Any], **sides: Any) -> Path:
+    """A side is a launch or a list of them. By default each takes the buffers in order, from `source`."""
+    (folder / "k.cu").write_text(source)
+    common = {"file": "k.cu", "args": list(buffers)}
+    table = {"kind": "safety" if "kernel" in sides else "equivalence", "buffers": buffers}
+    for side, given in sides.items():
+        table[side] = [common | each for each in given] if isinstance(given, list) else common | given
+    (folder / "proof.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in table.items()))
+    return folder / "proof.toml"
+
+
+def prove_source(folder: Path, source: str, buffers: dict[str, Any], **sides: Any) -> Proof:
+    return prove(write_proof(folder, source, buffers, **sides), 100)
+
+
+def outcome(proof: Proof) -> str:
+    """Such as `proved` or `refuted race`."""
+    return " ".join([proof.verdict, *(finding.kind for finding in proof.findings[:1])])
+
+
+def edited(source: str, old: str, new: str) -> str:
+    """With the last `old` changed, since candidates come after their references."""
+    before, found, after = source.rpartition(old)
+    assert found, old
+    return before + new + after
 
 
 @dataclass(frozen=True)
@@ -41,14 +70,10 @@ class Pair:
 
     def write(self, folder: Path, source: str | None = None) -> Path:
         """With no `source`, the kernels are those of portable.cu."""
-        (folder / "k.cu").write_text((KERNELS / "portable.cu").read_text() if source is None else source)
-        common = {"file": "k.cu", "args": [*self.buffers, *self.scalars]}
-        sides = {"reference": common | self.reference, "candidate": common | self.candidate}
-        table = {"kind": "equivalence", "buffers": self.buffers, **sides}
-        (folder / "proof.toml").write_text(
-            "".join(f"{key} = {toml(value)}\n" for key, value in table.items())
-        )
-        return folder / "proof.toml"
+        source = (KERNELS / "portable.cu").read_text() if source is None else source
+        args = {"args": [*self.buffers, *self.scalars]}
+        sides = {"reference": args | self.reference, "candidate": args | self.candidate}
+        return write_proof(folder, source, self.buffers, **sides)
 
     def prove(self, folder: Path, source: str | None = None, seconds: float = 100) -> Proof:
         return prove(self.write(folder, source), seconds)
@@ -103,4 +128,29 @@ PORTABLE = {
     "transpose": transpose(6, 7),
     "layernorm": layernorm(2, 6),
     "shrink": shrink(6),
+}
+
+# For the kernels in hopper.cu.
+HOPPER = {
+    "wmma": Pair(
+        {"a": given(256, "float16"), "b": given(256, "float16"), "c": result(256)},
+        (),
+        launch("product", 1, [16, 16]),
+        launch("product_wmma", 1, 32),
+    ),
+    "swaps": Pair(
+        {"x": given(8), "y": result(1, role="inout")}, (), launch("largest"), launch("largest_by_swaps", 2, 4)
+    ),
+    "stages": Pair(
+        {"x": given(128), "y": result(128)},
+        (),
+        launch("reversed", 4, 32),
+        launch(
+            "reversed_in_stages",
+            1,
+            64,
+            args=[{"tensor": "x", "shape": [4, 32], "box": [1, 32]}, "y"],
+            arch="sm_90",
+        ),
+    ),
 }

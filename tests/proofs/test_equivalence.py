@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.proofs.cases import KERNELS, PORTABLE, Pair, given, launch, reduction, result, softmax
+from tests.proofs.cases import KERNELS, PORTABLE, Pair, edited, given, launch, reduction, result, softmax
 
 SOURCE = (KERNELS / "portable.cu").read_text()
 WARP_SOURCE = SOURCE + (KERNELS / "warp.cu").read_text()
@@ -14,13 +14,6 @@ HALF_MATMUL = Pair(
     launch("matmul_half", [2, 2], [16, 16]),
     launch("matmul_mma", [4, 2], 32),
 )
-
-
-def edited(source, old, new):
-    """With the last `old` changed, since candidates come after their references."""
-    before, found, after = source.rpartition(old)
-    assert found
-    return before + new + after
 
 
 @pytest.mark.parametrize("name", PORTABLE)

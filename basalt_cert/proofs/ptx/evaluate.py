@@ -133,9 +133,15 @@ def folded(term: Term) -> Value:
     """The bits of a float term with no variable, unless rounding would change its value."""
     evaluator = _without_variables(False)
     exact, bits = evaluator.value(term), evaluator.bits(term)
-    if not mp.isfinite(exact) or not exact:
+    if not mp.isfinite(exact):
         return bits
-    if term.flags & APPROXIMATE and any(abs(mp.frexp(evaluator.value(arg))[0]) > 0.5 for arg in term.args):
+    if _without_variables(True).bits(term) != bits:  # It was rounded on the way, as a counter that stalls is.
+        return term
+    if (
+        exact
+        and term.flags & APPROXIMATE
+        and any(abs(mp.frexp(evaluator.value(arg))[0]) > 0.5 for arg in term.args)
+    ):
         return term  # Only on powers of two do we take an approximation to be exact.
     return bits if decode(bits, term.kind) == exact else term
 

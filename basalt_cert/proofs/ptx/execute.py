@@ -194,7 +194,7 @@ def _buffer(name: str, buffer: Buffer, number: int, side: str) -> Region:
             return input_term(name, buffer, index)
         return junk(Junk(f"{name}[{index}]", side), buffer.kind)
 
-    item, base = WIDTH[buffer.kind] // 8, base_address(_FIRST_BUFFER + number, "global")
+    item, base = WIDTH[buffer.kind] // 8, base_address(_FIRST_BUFFER + number)
     return Region(
         name, "global", base, buffer.count * item, item, initial, buffer.role == "input", buffer.is_given
     )
@@ -247,7 +247,7 @@ def _place_variables(call: Call, execution: Execution) -> dict[str, Region]:
             continue
         key = os.path.normpath(call.launch.file), full_name(symbol)
         if key not in execution.variables:
-            base = base_address(_FIRST_VARIABLE + len(execution.variables), declared.space)
+            base = base_address(_FIRST_VARIABLE + len(execution.variables))
             execution.variables[key] = _module_variable(declared, name, base)
         placed[symbol] = execution.variables[key]
     return placed

@@ -21,7 +21,7 @@ from basalt_cert.proofs.ptx.terms import (
     negate,
     source_of,
 )
-from basalt_cert.proofs.ptx.unwritten import dependence
+from basalt_cert.proofs.ptx.unwritten import dependence, left_alone
 from basalt_cert.proofs.ptx.values import as_float, as_kind, integer
 from basalt_cert.proofs.ptx.witness import shown
 
@@ -112,11 +112,9 @@ class Judge:
                 source = source_of(term, ARBITRARY)
                 raise Refused(f"In the {run.side}, {name}[{index}] depends on {source.what}", source.where)
             if term.flags & JUNK and looks_for_junk:
-                first = region.initial(index)
-                may_stay = is_for_safety and isinstance(first, Term) and not buffer.is_given
-                looks_for_junk = self._is_clean(
-                    run, name, index, as_kind(first, buffer.kind) if may_stay else None
-                )
+                first = as_kind(region.initial(index), buffer.kind)
+                stored = left_alone(term, first) if is_for_safety and not buffer.is_given else term
+                looks_for_junk = self._is_clean(run, name, index, self.routines.named(stored))
         if buffer.role == "output" and (missing := buffer.count - len(written)) and not is_for_safety:
             index = next((n for n, found in enumerate(written) if n != found), len(written))
             more = f", nor {missing - 1} more of its {buffer.count} cells" if missing > 1 else ""
@@ -124,10 +122,10 @@ class Judge:
             witness = {"kernel": run.side, "buffer": name, "index": index, "cells": missing}
             self.bugs.append(Finding(kind="never_written", message=message, witness=witness))
 
-    def _is_clean(self, run: Execution, name: str, index: int, kept: Term | None) -> bool:
-        term, cell = self.routines.named(run.result(name, index)), f"In the {run.side}, {name}[{index}]"
+    def _is_clean(self, run: Execution, name: str, index: int, term: Term) -> bool:
+        cell = f"In the {run.side}, {name}[{index}]"
         try:
-            found = dependence(term, kept, self.decider)
+            found = dependence(term, self.decider)
         except Undecided:
             source = source_of(term, JUNK)
             message = f"{cell} may depend on {source.what}, which was never written."

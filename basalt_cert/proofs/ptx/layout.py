@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from basalt_cert.proofs.ptx.regions import MAX_SHARED_VARIABLES, base_address
+from basalt_cert.proofs.ptx.regions import MAX_SHORT_ADDRESSES, base_address, short_address
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import Function, Scope, Variable
 from basalt_cert.proofs.ptx.terms import Junk, Value, junk
@@ -46,11 +46,14 @@ class Layout:
         if variable.space == "shared" and variable.count is None:
             key = DYNAMIC  # All `extern __shared__` arrays start at one address.
         if key not in self.addresses:
-            is_shared = variable.space == "shared"
-            number = 1 + sum((other.space == "shared") == is_shared for other, _ in self.addresses.values())
-            if is_shared and number > MAX_SHARED_VARIABLES:
-                raise Refused(f"the kernel has more than {MAX_SHARED_VARIABLES} shared variables")
-            base = (isinstance(key, str) and self.placed.get(key)) or base_address(number, variable.space)
+            is_shared, taken = variable.space == "shared", [base for _, base in self.addresses.values()]
+            short = 1 + sum(base < 1 << 32 for base in taken)
+            if is_shared and short > MAX_SHORT_ADDRESSES:
+                raise Refused(f"the kernel has more than {MAX_SHORT_ADDRESSES} shared variables and arrays")
+            # Triton keeps the addresses of arrays of other spaces in 32 bits as well.
+            is_short = is_shared or (variable.count != 1 and short < MAX_SHORT_ADDRESSES // 2)
+            base = short_address(short) if is_short else base_address(1 + len(taken))
+            base = self.placed.get(key, base) if isinstance(key, str) else base
             if is_shared and variable.size >= _SMALLEST_TILE:
                 self.free_below = (self.free_below - variable.size) // _TILE_ALIGNMENT * _TILE_ALIGNMENT
                 base += max(self.free_below, 0)

@@ -18,6 +18,7 @@ Poly: TypeAlias = dict[Monomial, Number]  # never changed once it is returned
 
 ONE: Monomial = ((), 0)
 _SHORT = 4  # A sum of up to this many terms is multiplied out at once.
+_LONG = 32
 _MAX_DENOMINATORS = 12
 
 
@@ -123,9 +124,15 @@ class Ring:
         def divides(poly: Poly) -> bool:
             return any(power < 0 for powers, _ in poly for _, power in powers)
 
-        if len(a) > _SHORT or (len(a) > 1 and divides(b)):
+        def could_cancel(poly: Poly, other: Poly) -> bool:
+            # Factoring `x - mean` would expand the mean again for each x.
+            atoms = (self.atoms[atom] for powers, _ in poly for atom, power in powers if power > 0)
+            is_light = all(kind != "sum" or len(self.polys[of]) <= _LONG for kind, of in atoms)
+            return len(poly) > 1 and divides(other) and is_light
+
+        if len(a) > _SHORT or could_cancel(a, b):
             a = self.factored(a)
-        if len(b) > _SHORT or (len(b) > 1 and divides(a)):
+        if len(b) > _SHORT or could_cancel(b, a):
             b = self.factored(b)
         return self.distributed(a, b)
 

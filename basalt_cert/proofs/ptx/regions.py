@@ -8,14 +8,19 @@ from basalt_cert.proofs.ptx.races import History
 from basalt_cert.proofs.ptx.terms import Input, Junk, Term, Value, junk, renamed, variable
 from basalt_cert.proofs.ptx.values import pack, part
 
-MAX_SHARED_VARIABLES = 255  # Their addresses must fit in 32 bits.
+MAX_SHORT_ADDRESSES = 255
 
 Offsets: TypeAlias = tuple[tuple[str, int], ...]  # by input buffer, in elements
 
 
-def base_address(number: int, space: str) -> int:
+def base_address(number: int) -> int:
     """Where a region starts: in the middle of a slot of its own. Numbers start at one."""
-    return (2 * number + 1) << (23 if space == "shared" else 39)
+    return (2 * number + 1) << 39
+
+
+def short_address(number: int) -> int:
+    """Likewise, for an address that must fit in 32 bits."""
+    return (2 * number + 1) << 23
 
 
 def slot_of(address: int) -> int:

@@ -10,7 +10,7 @@ from basalt_cert.proofs.ptx.isa.atomics import commuting, scrambled
 from basalt_cert.proofs.ptx.isa.decoding import Op
 from basalt_cert.proofs.ptx.isa.transfers import port_of
 from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.terms import ARBITRARY, FLOATS, Term, Value, arbitrary, negate
+from basalt_cert.proofs.ptx.terms import ARBITRARY, COMMUTATIVE, FLOATS, Term, Value, arbitrary, negate
 from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import as_bits, as_float, plain, real
 
@@ -19,7 +19,6 @@ _ONLY_REGISTERS = {
     *("and", "or", "xor", "not", "shl", "shr", "shf", "bfe", "bfi", "prmt", "lop3", "setp", "set", "selp"),
     *("copysign", "rcp", "sqrt", "ex2", "lg2", "nanosleep"),
 }
-_COMMUTING = ("add", "mul", "min", "max", "iadd", "imul", "and", "or", "xor", "smin", "smax", "umin", "umax")
 _MAX_LENGTH = 256
 
 
@@ -132,7 +131,7 @@ def _as_update(old: Term, new: Term, width: int) -> tuple[str, str, Value] | Non
     name, args = new.op, list[Value](new.args)
     if name == "fma":
         name, args = "add", [real("mul", new.kind, *args[:2]), args[2]]
-    if name not in _COMMUTING or old not in args or new.data is not None:
+    if name not in COMMUTATIVE or old not in args or new.data is not None:
         return None
     operand = args[args[0] is old]
     if isinstance(operand, Term) and operand.flags & ARBITRARY:

@@ -24,7 +24,6 @@ from basalt_cert.proofs.ptx.terms import (
     make,
     remake,
     remembered,
-    subterms,
 )
 from basalt_cert.proofs.ptx.values import as_kind
 from basalt_cert.proofs.ptx.witness import Sample
@@ -49,6 +48,7 @@ _EXACT = (
     "rounded",
     *ROUNDINGS.values(),
 )
+_NONE = frozenset[Term]()
 _MAX_WHOLE_EVALUATIONS = 16
 
 
@@ -57,19 +57,14 @@ def check_rounding(
 ) -> None:
     """For terms that are equal over the reals. Raises RoundingDecides if that is not enough."""
     a, b = finite(a), finite(b)
-    if not (_needs_care(a) or _needs_care(b)):
+    left, right = _concerns(a), _concerns(b)
+    if left == right:
         return
-    left, right = ([term for term in subterms(root) if _needs_care(term)] for root in (a, b))
-    shared = set(left) & set(right)
-    if any(_has_drifted(term) for term in left + right if term not in shared):
+    if not all(map(_is_edge, left ^ right)):
         raise RoundingDecides("a sum on the way is too long for its format, and may lose all its digits")
-    if all(term in shared for term in left + right if _is_edge(term)):
-        return
-    jumps = _jumps(a, left, samples) | _jumps(b, right, samples)
-    if (own := [t for t in left + right if t in jumps and t not in shared]) and not are_equal(
-        _pinned(a, frozenset(jumps)), _pinned(b, frozenset(jumps))
-    ):
-        what = _JUMPS.get(own[0].op, "a directed rounding")
+    jumps = frozenset(_jumps(a, samples) | _jumps(b, samples))
+    if (own := jumps & (left ^ right)) and not are_equal(_pinned(a, jumps), _pinned(b, jumps)):
+        what = min(_JUMPS.get(jump.op, "a directed rounding") for jump in own)
         raise RoundingDecides(
             f"it depends on {what}, and the floats that go into that are not computed alike"
         )
@@ -87,11 +82,15 @@ def _is_directed(term: Term) -> bool:
 
 
 @remembered
-def _needs_care(term: Term) -> bool:
-    if not term.args:
-        return False
-    is_narrow_sum = term.kind in ("f16", "bf16") and term.op in ("add", "fma", "cvt")
-    return not term.flags & FREE or is_narrow_sum or _is_edge(term) or any(map(_needs_care, term.args))
+def _concerns(term: Term) -> frozenset[Term]:
+    """The edges under a term, and the places at which a sum has first drifted too far."""
+    found = _NONE
+    for arg in term.args:
+        if (more := _concerns(arg)) and more is not found:
+            found = found | more if found else more
+    if _is_edge(term) or (term.args and _has_drifted(term) and not any(map(_has_drifted, term.args))):
+        return found | {term}
+    return found
 
 
 def _is_exact(term: Term) -> bool:
@@ -118,6 +117,7 @@ def _error(term: Term) -> float:
     return own + max(map(_error, term.args), default=0) if term.kind in FLOATS else 0
 
 
+@remembered
 def _has_drifted(term: Term) -> bool:
     if term.flags & FREE or term.kind not in FLOATS:
         return _error(term) > 1
@@ -144,13 +144,14 @@ def _is_never_negative(term: Term) -> bool:
     return op in ("abs", "exp", "exp2", "exp10")
 
 
-def _jumps(root: Term, terms: list[Term], samples: Sequence[Sample]) -> set[Term]:
+def _jumps(root: Term, samples: Sequence[Sample]) -> set[Term]:
     """The edges, but for those at which the result is continuous, as that of a ReLU is."""
-    edges = dict.fromkeys(filter(_is_edge, terms))
-    users: dict[Term, list[Term]] = {edge: [] for edge in edges}
+    terms, users = [root], {root: list[Term]()}
     for term in terms:
-        for arg in term.args:
-            users.get(arg, []).append(term)
+        for arg in filter(_concerns, term.args):
+            terms += [] if arg in users else [arg]
+            users.setdefault(arg, []).append(term)
+    edges = filter(_is_edge, terms)
     jumps, budget = set(), _MAX_WHOLE_EVALUATIONS if root.kind in FLOATS else 0
     for edge in edges:
         if edge.op in _COMPARISONS and _tests_a_size_for_zero(edge):
@@ -187,7 +188,7 @@ def _meets(edge: Term, result: Term, samples: Sequence[Sample]) -> bool:
 @remembered
 def _pinned(term: Term, jumps: frozenset[Term]) -> Term:
     """With each float that goes into a jump made opaque, so that algebra cannot rearrange it."""
-    if not _needs_care(term):
+    if not _concerns(term):
         return term
     if term not in jumps:
         return remake(term, [_pinned(arg, jumps) for arg in term.args])

@@ -13,11 +13,10 @@ from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.sources import ptx_of_routines
 from basalt_cert.proofs.ptx.spec import Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline
-from basalt_cert.proofs.ptx.terms import BITWISE, EXPONENTIAL, NON_FINITE, Term, make, remake
+from basalt_cert.proofs.ptx.terms import BITWISE, COMMUTATIVE, EXPONENTIAL, NON_FINITE, Term, make, remake
 from basalt_cert.proofs.ptx.values import as_kind, convert
 
 FUNCTIONS = ("exp", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh", "sinh", "cosh", "erf", "erfc")
-_COMMUTATIVE = ("add", "mul", "fma", "iadd", "and", "or", "xor", "both")
 
 Bindings = dict[Term, Term]
 
@@ -99,7 +98,7 @@ def _match(pattern: Term, term: Term, bindings: Bindings) -> Bindings | None:
     if term.op in ("lt", "le", "eq") and (pattern.args[0].kind, term.args[0].kind) == ("f64", "f32"):
         # The compiler compares a widened float before it is widened, which gives the same answer.
         orders = [tuple(as_kind(convert(arg, "f32", "f64"), "f64") for arg in term.args)]
-    if term.op in _COMMUTATIVE:
+    if term.op in COMMUTATIVE or term.op in ("fma", "both"):
         orders.append((term.args[1], term.args[0], *term.args[2:]))
     for args in orders:
         extended: Bindings | None = bindings

@@ -12,16 +12,16 @@ from basalt_cert.devices.nvrtc import compile_cuda, nvrtc_version
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.files import read_text, text_digest
 from basalt_cert.proofs.kinds import missing
-from basalt_cert.proofs.ptx.cuda.build import Build, Request, build, is_device_code_only
+from basalt_cert.proofs.ptx.cuda.build import Request, build, has_private_arrays, is_device_code_only
 from basalt_cert.proofs.ptx.cuda.unit import Unit, read_unit
-from basalt_cert.proofs.ptx.names import KernelName, matching, name_of, parse_name
+from basalt_cert.proofs.ptx.names import KernelName, full_name, matching, name_of, parse_name
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.spec import MAX_PTX_BYTES, Launch
 from basalt_cert.proofs.ptx.syntax import Function, Module
 
 # Taking a kernel's address makes the compiler resolve its name, and instantiate it if it is a template.
 _PICKER = "kcert_picker"
-_MISSING_HEADER = re.compile(r'(\S+)\((\d+)\): catastrophic error: cannot open source file "(.*?)"')
+_MISSING_HEADER = re.compile(r'failed: (.+?)\((\d+)\): catastrophic error: cannot open source file "(.*?)"')
 _MAX_LISTED = 40
 
 
@@ -29,7 +29,7 @@ _MAX_LISTED = 40
 class Kernel:
     module: Module
     entry: Function
-    build: Build | None = None
+    request: Request | None = None  # for this kernel alone, if it comes from CUDA
 
 
 @dataclass
@@ -40,8 +40,7 @@ class Sources:
     digests: dict[str, str] = field(default_factory=dict)
     compiler: str = ""
     _units: dict[Hashable, Unit] = field(default_factory=dict)
-    _modules: dict[Hashable, tuple[Module, Build | None]] = field(default_factory=dict)
-    _checked: dict[str, Module | None] = field(default_factory=dict)
+    _modules: dict[Path | Request, Module] = field(default_factory=dict)
 
     def kernel(self, launch: Launch, key: str) -> Kernel:
         """`key` is the launch's place in the proof file, for messages."""
@@ -51,30 +50,36 @@ class Sources:
             if path not in self._modules:
                 text = read_text(path, MAX_PTX_BYTES, errors="replace")
                 self._record(path, text)
-                self._modules[path] = parse(text, path.name), None
-            module = self._modules[path][0]
-            return Kernel(module, _find_entry(module, name, {}, where))
+                self._modules[path] = parse(text, path.name)
+            return Kernel(self._modules[path], _find_entry(self._modules[path], name, {}, where))
         unit = self._unit(path, launch.include)
-        declared = _declared_kernels(unit)
-        module, built = self._compiled(unit, launch, name, declared, where)
+        declared, defines = _declared_kernels(unit), [f"{macro}={to}" for macro, to in launch.defines.items()]
+        bare = name_of(name.path[-1]).path[-1]
+        request = Request(unit, launch.arch, tuple(defines), bare, _picker(name, declared))
+        try:
+            # A file with no host code is compiled whole, and once for all of its kernels.
+            module = self._compiled(replace(request, kernel="") if is_device_code_only(unit) else request)
+        except DeviceError as error:
+            raise _explained(str(error), path, name, declared, where) from error
         if picker := module.entries.get(_PICKER):
             symbol = next(x for line in picker.body for x in line.operands if x in module.entries)
-            return Kernel(module, module.entries[str(symbol)], built)
-        return Kernel(module, _find_entry(module, name, declared, where), built)
+            return Kernel(module, module.entries[str(symbol)], request)
+        return Kernel(module, _find_entry(module, name, declared, where), request)
 
     def with_bounds_checks(self, kernel: Kernel) -> Kernel | None:
-        """The kernel with a trap for each index past a private array, if the compiler left any in it."""
-        if not kernel.build:
+        """The kernel with a trap for each index past a private array; None if the compiler rules all out."""
+        if not kernel.request or not has_private_arrays(kernel.request):
             return None
-        if kernel.build.ptx not in self._checked:
-            ptx = kernel.build.with_bounds_checks()
-            self._checked[kernel.build.ptx] = parse(ptx, kernel.module.name) if ptx else None
-        module = self._checked[kernel.build.ptx]
-        if not module or not (entry := module.entries.get(kernel.entry.name)):
+        try:
+            module = self._compiled(replace(kernel.request, checks_bounds=True))
+        except DeviceError:  # C++ that the rewriting misread.
             return None
+        namesakes = (e for e in module.entries.values() if full_name(e.name) == full_name(kernel.entry.name))
         called = [function for function in module.functions.values() if not function.is_entry]
-        has_trap = any(line.opcode == "trap" for function in (entry, *called) for line in function.body)
-        return Kernel(module, entry) if has_trap else None
+        for entry in namesakes:
+            if any(line.opcode == "trap" for function in (entry, *called) for line in function.body):
+                return Kernel(module, entry)
+        return None
 
     def _record(self, path: Path, text: str) -> None:
         self.digests[Path(os.path.relpath(path, self.proof_file.parent)).as_posix()] = text_digest(text)
@@ -90,49 +95,43 @@ class Sources:
                 self._record(file.path, file.text)
         return self._units[path, include]
 
-    def _compiled(
-        self, unit: Unit, launch: Launch, name: KernelName, declared: dict[str, KernelName], where: str
-    ) -> tuple[Module, Build | None]:
-        path, bare = unit.files[0].path, name_of(name.path[-1]).path[-1]
-        namesakes = {head: full for head, full in declared.items() if KernelName(name.path).describes(full)}
-        paths = {full.path for full in namesakes.values()}
-        epilogue = ""
-        if name.template_arguments or name.parameters:
-            epilogue = _picker(replace(name, path=paths.pop()) if len(paths) == 1 else name)
-        defines = tuple(f"{macro}={value}" for macro, value in launch.defines.items())
-        # A file with no host code is compiled whole, and once for all of its kernels.
-        request = Request(unit, launch.arch, defines, "" if is_device_code_only(unit) else bare, epilogue)
-        key = (path, launch.include, launch.arch, defines, request.kernel, epilogue)
-        if key not in self._modules:
-            try:
-                built = build(request)
-            except DeviceError as error:
-                if header := _MISSING_HEADER.search(str(error)):
-                    raise InputError(
-                        f"{header[1]}, line {header[2]}: the header {header[3]!r} was not found; "
-                        'name its folder in the launch, as include = ["folder"]'
-                    ) from error
-                if not str(error).partition(": ")[2].startswith(_PICKER):
-                    raise InputError(f"{path}: {error}") from error
-                if not namesakes:
-                    raise InputError(
-                        f"{where}: {_unknown(name, list(map(str, declared.values())))}"
-                    ) from error
-                cause = re.split(r"error: ", str(error))[1].split(_PICKER)[0].split(" 1 error")[0].strip()
-                raise InputError(
-                    f"{where}: {str(name)!r} does not pick one kernel ({cause}); "
-                    f"there is {'; '.join(namesakes)}"
-                ) from error
-            self._modules[key] = parse(built.ptx, f"the PTX of {path.name}"), built
-        return self._modules[key]
+    def _compiled(self, request: Request) -> Module:
+        if request not in self._modules:
+            self._modules[request] = parse(build(request), f"the PTX of {request.unit.files[0].path.name}")
+        return self._modules[request]
 
 
-def _picker(name: KernelName) -> str:
-    address = f"&{replace(name, parameters='')}"
+def _namesakes(name: KernelName, declared: dict[str, KernelName]) -> dict[str, KernelName]:
+    return {head: full for head, full in declared.items() if KernelName(name.path).describes(full)}
+
+
+def _picker(name: KernelName, declared: dict[str, KernelName]) -> str:
+    if not name.template_arguments and not name.parameters:
+        return ""
+    paths = {full.path for full in _namesakes(name, declared).values()}
+    address = f"&{KernelName(paths.pop() if len(paths) == 1 else name.path, name.template_arguments)}"
     if name.parameters:
         address = f"static_cast<void (*){name.parameters}>({address})"
-    return (
-        f'#line 1 "{_PICKER}"\nextern "C" __global__ void {_PICKER}(void **p) {{ *p = (void *){address}; }}'
+    body = f"*to = (void *){address};"
+    return f'#line 1 "{_PICKER}"\nextern "C" __global__ void {_PICKER}(void **to) {{ {body} }}'
+
+
+def _explained(
+    errors: str, path: Path, name: KernelName, declared: dict[str, KernelName], where: str
+) -> InputError:
+    if header := _MISSING_HEADER.search(errors):
+        return InputError(
+            f"{header[1]}, line {header[2]}: the header {header[3]!r} was not found; "
+            'name its folder in the launch, as include = ["folder"]'
+        )
+    errors = re.sub(r" \d+ (catastrophic )?errors? detected in .*", "", errors)
+    if not (in_name := re.match(rf"[^:]*: {_PICKER}\(1\): error: (.*?)(?: {_PICKER}|$)", errors)):
+        return InputError(f"{path}: {errors}")
+    if not (namesakes := _namesakes(name, declared)):
+        return InputError(f"{where}: {_unknown(name, list(map(str, declared.values())))}")
+    choices = "; ".join(namesakes)
+    return InputError(
+        f"{where}: {str(name)!r} does not pick one kernel ({in_name[1]}); the file has {choices}"
     )
 
 

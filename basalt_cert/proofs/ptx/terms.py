@@ -33,6 +33,7 @@ _OWN_FLAGS = {
     **dict.fromkeys(("bits", "float", "rounded"), BITWISE),
     "exp2": EXPONENTIAL,
 }
+COMMUTATIVE = {"add", "mul", "min", "max", "iadd", "imul", "and", "or", "xor", "smin", "smax", "umin", "umax"}
 
 
 class Term:
@@ -74,6 +75,9 @@ def make(op: str, kind: str, *args: Term, data: Any = None, flags: int = 0) -> T
     key = (op, kind, args, data)
     term = _TERMS.get(key)
     if term is None:
+        # Then the lanes of a butterfly reduction all end with one term.
+        if op in COMMUTATIVE and (term := _TERMS.get((op, kind, args[::-1], data))):
+            return term
         flags |= _OWN_FLAGS.get(op, 0)
         for arg in args:
             flags |= arg.flags

@@ -16,10 +16,13 @@ from basalt_cert.proofs.ptx.terms import (
     Term,
     Value,
     both,
+    constant,
     either,
     junk,
+    remake,
     remembered,
     renamed,
+    source_of,
     subterms,
 )
 from basalt_cert.proofs.ptx.values import as_kind, select
@@ -38,10 +41,9 @@ class Dependence:
     with_filling: int
 
 
-def dependence(term: Term, kept: Term | None, decider: Decider) -> Dependence | None:
-    """A witness, or None once it is proved that there is none. A cell may keep its first value, `kept`."""
-    reached = _reaches(term, kept)
-    if reached == 0:
+def dependence(term: Term, decider: Decider) -> Dependence | None:
+    """A witness, or None once it is proved that there is none."""
+    if (reached := _reaches(term)) == 0:
         return None
     condition = as_kind(reached, "pred")
     if not (found := decider.samples[0] if reached == 1 else decider.occurrence(condition)):
@@ -50,15 +52,25 @@ def dependence(term: Term, kept: Term | None, decider: Decider) -> Dependence | 
         zeroed = sample.with_junk(0, term)
         for filled in (sample.with_junk(byte, term) for byte in _FILLINGS):
             before, after = zeroed.rounded.bits(term), filled.rounded.bits(term)
-            if before != after and filled.rounded.value(condition):
-                return Dependence(_source(term, kept, filled), sample, filled.junk_byte, before, after)
+            if before != after:
+                return Dependence(_source(term, filled), sample, filled.junk_byte, before, after)
     # Bits, unlike floats, can really be masked off. Then other junk must give the same result.
-    arithmetic = (t for t in subterms(term) if t.flags & JUNK and t.kind in FLOATS)
-    if any(t.op not in ("var", "select", *_CARRIERS) and _has_raw_junk(t) for t in arithmetic):
+    arithmetic = (t for t in subterms(term) if t.args and t.op not in ("select", *_CARRIERS))
+    if any(t.kind in FLOATS and _has_raw_junk(t) for t in arithmetic):
         raise Undecided
-    if decider.difference(term, renamed(term, _other_junk, kept)):
+    if decider.difference(term, renamed(term, _other_junk, None)):
         raise Undecided
     return None
+
+
+@remembered
+def left_alone(term: Term, first: Term) -> Term:
+    """With zero wherever a cell only keeps its `first` value, as under a conditional store."""
+    if term is first:
+        return constant(0, term.kind)
+    if not term.flags & JUNK or term.op not in ("select", *_CARRIERS):
+        return term
+    return remake(term, [arg if arg.kind == "pred" else left_alone(arg, first) for arg in term.args])
 
 
 @remembered
@@ -68,38 +80,33 @@ def _has_raw_junk(term: Term) -> bool:
     return bool(term.flags & JUNK) and passes and (not term.args or any(map(_has_raw_junk, term.args)))
 
 
-def _other_junk(term: Term, kept: Term | None) -> Term:
-    if not term.flags & JUNK or term is kept:
-        return term
-    return junk(term.data._replace(owner=(term.data.owner, "other")), term.kind)
+def _other_junk(term: Term, _: None) -> Term:
+    return (
+        junk(term.data._replace(owner=(term.data.owner, "other")), term.kind) if term.flags & JUNK else term
+    )
 
 
 @remembered
-def _reaches(term: Term, kept: Term | None) -> Value:
+def _reaches(term: Term) -> Value:
     """The condition under which junk flows into the term."""
-    if not term.flags & JUNK or term is kept:
-        return 0
-    if term.op == "var":
-        return 1
+    if not term.flags & JUNK or not term.args:
+        return int(bool(term.flags & JUNK))
+    flows = [_reaches(arg) for arg in term.args]
     if term.op == "select":
-        condition, yes, no = term.args
-        return either(
-            _reaches(condition, None), select(condition, _reaches(yes, kept), _reaches(no, kept), 1)
-        )
-    flows = [_reaches(arg, kept if term.op in _CARRIERS else None) for arg in term.args]
+        return either(flows[0], select(term.args[0], flows[1], flows[2], 1))
     if term.op == "both":  # A side that is surely false settles it.
         flows = [both(flows[0], either(flows[1], term.args[1])), both(flows[1], term.args[0])]
     return reduce(either, flows)
 
 
-def _source(term: Term, kept: Term | None, sample: Sample) -> Junk:
-    """Follow the flow back."""
+def _source(term: Term, sample: Sample) -> Junk:
+    """Follow the flow back, as far as the sample shows it."""
     while term.args:
         args = term.args
         if term.op == "select":
             args = args[0], args[1 if sample.rounded.value(args[0]) else 2]
-        kept = kept if term.op in ("select", *_CARRIERS) else None
-        flowing = (arg for arg in args if sample.rounded.value(as_kind(_reaches(arg, kept), "pred")))
-        term = next(flowing, next(arg for arg in term.args if arg.flags & JUNK))
-    assert isinstance(term.data, Junk)
-    return term.data
+        flowing = [arg for arg in args if sample.rounded.value(as_kind(_reaches(arg), "pred"))]
+        if not flowing:
+            break
+        term = flowing[0]
+    return source_of(term, JUNK)

@@ -12,6 +12,7 @@ from basalt_cert.proofs.ptx.evaluate import as_computed, folded
 from basalt_cert.proofs.ptx.numbers import INTEGER, signed
 from basalt_cert.proofs.ptx.terms import (
     APPROXIMATE,
+    COMMUTATIVE,
     FLOATS,
     FREE,
     WIDTH,
@@ -26,7 +27,6 @@ from basalt_cert.proofs.ptx.terms import (
 )
 
 Binary = Callable[[Value, Value], Value]
-_COMMUTATIVE = ("and", "or", "xor", "iadd", "imul", "ieq")
 
 
 def plain(term: Term) -> Value:
@@ -185,7 +185,7 @@ def integer(op: str, width: int) -> Binary:
     def apply(a: Value, b: Value) -> Value:
         if type(a) is int and type(b) is int:
             return compute(width, a, b) & mask
-        if op in _COMMUTATIVE and isinstance(a, int):
+        if isinstance(a, int) and (op in COMMUTATIVE or op == "ieq"):
             a, b = b, a
         if spreads.is_known(a) and spreads.is_known(b):
             return spreads.combined(op, width, a, b)

@@ -31,11 +31,22 @@ def matmul(a, b, c, n, BLOCK: tl.constexpr):
     tl.store(c + rows * n + columns, total)
 
 
-def save(kernel, types, block, warps, aligned):
+@triton.jit
+def matmul_sm90(a, b, c, n, BLOCK: tl.constexpr):
+    """64 x n times n x 16, on tensor maps that it makes itself."""
+    left = tl.make_tensor_descriptor(a, [64, n], [n, 1], [64, BLOCK])
+    right = tl.make_tensor_descriptor(b, [n, 16], [16, 1], [BLOCK, 16])
+    total = tl.zeros((64, 16), tl.float32)
+    for k in range(0, n, BLOCK):
+        total = tl.dot(left.load([0, k]), right.load([k, 0]), total)
+    tl.make_tensor_descriptor(c, [64, 16], [16, 1], [64, 16]).store([0, 0], total)
+
+
+def save(kernel, types, block, warps, aligned, arch=80):
     signature = dict(zip(kernel.arg_names, [*types, "constexpr"], strict=True))
     hints = {(index,): [["tt.divisibility", 16]] for index in range(len(types)) if aligned}
     source = triton.compiler.ASTSource(kernel, signature, {"BLOCK": block}, hints)
-    ptx = triton.compile(source, GPUTarget("cuda", 80, 32), {"num_warps": warps}).asm["ptx"]
+    ptx = triton.compile(source, GPUTarget("cuda", arch, 32), {"num_warps": warps}).asm["ptx"]
     ptx = re.sub(r'"/[^"]*/', '"', ptx.split("\t.section")[0])  # No paths, and no debug sections.
     Path(__file__).with_name(f"triton_{kernel.__name__}.ptx").write_text(re.sub(r"[ \t]*//.*", "", ptx))
 
@@ -43,3 +54,4 @@ def save(kernel, types, block, warps, aligned):
 if __name__ == "__main__":
     save(softmax, ["*fp32", "*fp32", "i32"], block=64, warps=4, aligned=False)
     save(matmul, ["*fp16", "*fp16", "*fp32", "i32"], block=16, warps=1, aligned=True)
+    save(matmul_sm90, ["*fp16", "*fp16", "*fp32", "i32"], block=32, warps=4, aligned=True, arch=90)

@@ -10,12 +10,11 @@ from basalt_cert.devices.nvrtc import IEEE_OPTIONS, compile_cuda
 from basalt_cert.errors import DeviceError
 from basalt_cert.proofs.ptx.cuda import private_arrays
 from basalt_cert.proofs.ptx.cuda.declarations import Declaration
-from basalt_cert.proofs.ptx.cuda.headers import INCLUDED_BY_CUDA, cuda_folders, stand_ins
+from basalt_cert.proofs.ptx.cuda.headers import INCLUDED_BY_CUDA, cuda_folders, stand_ins, standard_headers
 from basalt_cert.proofs.ptx.cuda.tokens import expanded, words_of
 from basalt_cert.proofs.ptx.cuda.unit import File, Unit, needed
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
-_STANDARD_LIBRARY = ("std", "numeric_limits", "is_same", "is_same_v")
 _CXX20 = ("concept", "requires", "consteval", "constinit", "bit_cast")
 _ERROR_PLACE = re.compile(r"\((\d+)\): (?:catastrophic )?error")
 _MAX_RETRIES = 8
@@ -28,24 +27,7 @@ class Request:
     defines: tuple[str, ...]  # as `NAME=value`
     kernel: str  # its bare name, or nothing for all kernels
     epilogue: str = ""  # code to put after the source
-
-
-@dataclass(frozen=True)
-class Build:
-    request: Request
-    ptx: str
-    kept: set[Declaration]
-    words: set[str]
-
-    def with_bounds_checks(self) -> str | None:
-        """The PTX with a trap for each index past a private array; None if the compiler rules all out."""
-        if not any(private_arrays.with_checks(_blanked(file, self.kept)) for file in self.request.unit.files):
-            return None
-        try:
-            ptx = _compile(self.request, self.kept, self.words, private_arrays.with_checks)
-        except DeviceError:  # C++ that the rewriting misread.
-            return None
-        return ptx if ptx.count("trap;") > self.ptx.count("trap;") else None
+    checks_bounds: bool = False  # with a trap for each index past a private array
 
 
 def is_device_code_only(unit: Unit) -> bool:
@@ -55,17 +37,25 @@ def is_device_code_only(unit: Unit) -> bool:
     )
 
 
-def build(request: Request) -> Build:
-    """Raises DeviceError, with the compiler's first errors."""
+def has_private_arrays(request: Request) -> bool:
+    kept = needed(request.unit, _roots(request), set())[0]
+    return any(private_arrays.with_checks(_blanked(file, kept)) for file in request.unit.files)
+
+
+def _roots(request: Request) -> list[str]:
+    return [request.kernel, *words_of(" ".join((request.epilogue, *request.defines)))]
+
+
+def build(request: Request) -> str:
+    """The PTX. Raises DeviceError, with the compiler's first errors."""
     unit, rejected, first_error = request.unit, set[Declaration](), None
-    roots = [request.kernel, *words_of(" ".join((request.epilogue, *request.defines)))]
     for _ in range(_MAX_RETRIES):
-        kept, words = needed(unit, roots, rejected)
+        kept, words = needed(unit, _roots(request), rejected)
         if not request.kernel:
             kept = set(unit.declarations)
             words = expanded((word for each in kept for word in each.words), unit.macros)
         try:
-            return Build(request, _compile(request, kept, words), kept, words)
+            return _compile(request, kept, words)
         except DeviceError as error:
             first_error = first_error or error
             blamed = {each for each in _at_fault(unit, str(error)) & kept if _can_go(each, kept)}
@@ -96,7 +86,7 @@ def _can_go(declaration: Declaration, kept: set[Declaration]) -> bool:
     if declaration.is_function and "{" in declaration.words:
         return False
     return declaration.is_function or not any(
-        other is not declaration and other.names & declaration.names for other in kept
+        other is not declaration and not other.is_macro and other.names & declaration.names for other in kept
     )
 
 
@@ -125,12 +115,7 @@ def _blanked(file: File, kept: set[Declaration], includes: Callable[[File | str]
     return "".join([*pieces, file.text[done:]])
 
 
-def _compile(
-    request: Request,
-    kept: set[Declaration],
-    words: set[str],
-    rewrite: Callable[[str], str | None] | None = None,
-) -> str:
+def _compile(request: Request, kept: set[Declaration], words: set[str]) -> str:
     files = request.unit.files
     with tempfile.TemporaryDirectory(prefix="kcert-") as name:
         folder, copies = Path(name), dict[File | str, str]()
@@ -145,25 +130,31 @@ def _compile(
         numbers: dict[File | str, int] = {file: number for number, file in enumerate(files)}
         for file in files:
             text = re.sub(r"\b__ldg\b", "kcert_ldg", _blanked(file, kept, include))
-            copies[file] = f'#line 1 "{_label(file)}"\n{(rewrite and rewrite(text)) or text}\n'
+            checked = request.checks_bounds and private_arrays.with_checks(text)
+            copies[file] = f'#line 1 "{_label(file)}"\n{checked or text}\n'
         for header, text in copies.items():
             (folder / f"{numbers[header]}.h").write_text(text, "utf-8", errors="replace")
         for empty in INCLUDED_BY_CUDA:
             (folder / empty).touch()
-        source = f"{private_arrays.CHECKS if rewrite else ''}{include(files[0])}\n{request.epilogue}\n"
-        flags = list(_flags(request, kept, words, [*cuda_folders(), folder]))
+        opening = _standard_library(request.unit, kept, words) + private_arrays.CHECKS * request.checks_bounds
+        source = f"{opening}{include(files[0])}\n{request.epilogue}\n"
+        flags = list(_flags(request, words, [*cuda_folders(), folder]))
         return compile_cuda(source, request.arch.replace("sm_", "compute_"), flags, name="kcert").ptx
 
 
-def _flags(
-    request: Request, kept: set[Declaration], words: set[str], folders: Sequence[Path]
-) -> Iterator[str]:
+def _standard_library(unit: Unit, kept: set[Declaration], words: set[str]) -> str:
+    """Code that puts into `std` what the device code may want from it. Each header takes long to compile."""
+    users = [each.words for each in kept] + [frozenset(unit.macros[w]) for w in words & unit.macros.keys()]
+    is_open = any(each.is_implicit and not each.is_function and "std" in each.words for each in kept)
+    qualified = {word for own in users if "std" in own for word in own}
+    headers = standard_headers(qualified, words if is_open else set())
+    includes = "".join(f"#include <cuda/std/{header}>\n" for header in headers)
+    return f"{includes}namespace std {{ {'using namespace ::cuda::std;' * bool(headers)} }}\n"
+
+
+def _flags(request: Request, words: set[str], folders: Sequence[Path]) -> Iterator[str]:
     yield from (*IEEE_OPTIONS, "-lineinfo", "-w", "--device-int128", "-default-device")
     yield "--std=c++17" if words.isdisjoint(_CXX20) else "--std=c++20"
-    users = [each.words for each in kept if not each.is_implicit or each.is_function]
-    users += [frozenset(request.unit.macros[word]) for word in words & request.unit.macros.keys()]
-    if not all(own.isdisjoint(_STANDARD_LIBRARY) for own in users):
-        yield "-DKCERT_STANDARD_LIBRARY"  # It takes seconds to compile.
     yield f"--pre-include={_PRELUDE}"
     yield from (f"-D{define}" for define in request.defines)
     yield from (f"-I{folder}" for folder in folders)

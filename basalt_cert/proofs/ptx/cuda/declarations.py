@@ -6,7 +6,7 @@ compiler error.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple, TypeAlias
 
 from basalt_cert.proofs.ptx.cuda.tokens import PASTE, Macros, Token, expanded, is_name
@@ -23,6 +23,7 @@ _ATTRIBUTES = {
     *("__launch_bounds__", "__maxnreg__", "__cluster_dims__", "__align__", "__builtin_align__"),
     *("__attribute__", "__declspec", "alignas", "decltype", "requires", "noexcept", "_Pragma"),
 }
+_COMMON_WORDS = {*_ON_DEVICE, *_NOT_VARIABLES, "void", "template", "inline", "static", "extern"}
 _MAX_CLASS_DEPTH = 16
 
 
@@ -36,6 +37,7 @@ class Declaration:
     is_host: bool = False
     is_function: bool = False
     is_kernel: bool = False
+    is_macro: bool = False  # then `names` holds all that it might declare
     is_implicit: bool = False  # it can take effect without being named, as an operator does
     host_members: tuple[Span, ...] = ()
 
@@ -132,6 +134,11 @@ def _outline(tokens: Sequence[Token]) -> list[_Part]:
     return parts
 
 
+def _is_pointer(group: _Part) -> bool:
+    """As in `float (*name)(float)`."""
+    return bool(group.inside) and group.inside[0].text in "*&"
+
+
 def _names_in(tokens: Sequence[Token]) -> set[str]:
     return {token.text for token in tokens if is_name(token.text)}
 
@@ -145,7 +152,7 @@ def _function_names(outline: list[_Part], macros: Macros) -> set[str] | None:
     calls = [
         (name.text, group.inside)
         for name, group in pairwise(head)
-        if group.text == "(" and is_name(name.text) and (not group.inside or group.inside[0].text not in "*&")
+        if group.text == "(" and is_name(name.text) and not _is_pointer(group)
     ]
     if "typedef" in texts or not calls:
         return None
@@ -162,9 +169,11 @@ def _other_names(outline: list[_Part]) -> set[str]:
     for part, following in pairwise([*outline, _Part(";")]):
         if part.text in ("=", ":", ",", "{"):
             is_past_name = part.text in ("=", ":")
-        if (part.text == "{" and is_enum) or (part.text == "(" and not is_past_name):
-            names |= _names_in(part.inside[: None if is_enum else 3])  # or `(*pointer)`
-        elif not is_past_name and following.text in (";", ",", "=", "[", "{", ":", "final"):
+        if (part.text == "{" and is_enum) or (part.text == "(" and not is_past_name and _is_pointer(part)):
+            names |= _names_in(part.inside)
+        elif (following.text == "(" and outline[0].text == "typedef" and not _is_pointer(following)) or (
+            not is_past_name and following.text in (";", ",", "=", "[", "{", ":", "final")
+        ):
             names.add(part.text)
     return set(filter(is_name, names)) - _NOT_VARIABLES
 
@@ -175,15 +184,24 @@ def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, d
     written = "".join(" " * (a.end < b.start) + b.text for a, b in pairwise([*head[:1], *head]))
     if _is_whole_macro(texts[0], macros):
         made = frozenset(expanded(texts, macros))
-        return Declaration(span, namespace, made, made, written, is_implicit=PASTE in made)
+        possible = _made_by_macro(texts, macros)
+        return Declaration(span, namespace, frozenset(possible), made, written, is_macro=True)
     marks = expanded((part.text for part in outline), macros)
     on_device = not marks.isdisjoint(_ON_DEVICE)
     if (names := _function_names(outline, macros)) is not None:
         is_trait = texts[:2] == ["template", "<"] and "{" not in marks  # It may serve `decltype` alone.
         is_host = not on_device and marks.isdisjoint(_FOR_BOTH_SIDES) and not (is_trait and not depth)
-        is_implicit, is_kernel = not names or PASTE in names, "__global__" in marks
-        declared, words = frozenset(names - {"static_assert"}), frozenset(texts)
-        return Declaration(span, namespace, declared, words, written, is_host, True, is_kernel, is_implicit)
+        return Declaration(
+            span,
+            namespace,
+            frozenset(names - {"static_assert"}),
+            frozenset(texts),
+            written,
+            is_host=is_host,
+            is_function=True,
+            is_kernel="__global__" in marks,
+            is_implicit=not names,
+        )
     host_members: list[Span] = []
     body = next((part.inside for part in outline if part.text == "{"), ())
     if not marks.isdisjoint(_CLASSES) and "enum" not in marks and depth < _MAX_CLASS_DEPTH:
@@ -200,6 +218,19 @@ def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, d
         is_implicit=texts[:2] == ["using", "namespace"],
         host_members=tuple(host_members),
     )
+
+
+def _made_by_macro(call: list[str], macros: Macros) -> set[str]:
+    """The arguments, and the words of the macros that stand outside all brackets or in an enumeration."""
+    names = set(call)
+    for body in (macros[word] for word in expanded(call, macros) if word in macros):
+        depths = accumulate((word in _OPENERS) - (word in _CLOSERS) for word in body)
+        names |= {
+            word
+            for word, depth in zip(body, depths, strict=True)
+            if depth <= 0 or "enum" in body or "namespace" in body
+        }
+    return {name for name in names if name == PASTE or name[0].isalnum() or is_name(name)} - _COMMON_WORDS
 
 
 def _outside(tokens: list[Token], spans: list[Span]) -> Iterator[str]:

@@ -33,6 +33,24 @@ _CUB_ON_DEVICE = tuple(
     )
     for name in names.split()
 )
+# The headers of CUDA's copy of the standard library, by the words that call for them.
+_IN_STD = {
+    "type_traits": r"is_\w+|(bool|integral)_constant|(true|false)_type|(enable_if|conditional|decay"
+    r"|void_t|common_type|remove_\w+|add_\w+|make_(un)?signed|underlying_type)(_t)?",
+    "limits": "numeric_limits",
+    "array": "array",
+    "tuple": "tuple|make_tuple|tie",
+    "utility": r"pair|make_pair|swap|declval|(make_)?(index|integer)_sequence",
+    "bit": "bit_cast|popcount",
+}
+# Without `std::` before them, these are CUDA's own.
+_ALSO_GLOBAL = {
+    "algorithm": "min|max|clamp",
+    "cmath": r"(f?abs|exp|exp2|expm1|log|log2|log10|log1p|sqrt|pow|sin|cos|tan|tanh|erf|fma|fmax|fmin"
+    r"|floor|ceil|round|rint|trunc|copysign|isnan|isinf|isfinite|hypot|fmod|a(sin|cos|tan|tan2))f?",
+    "cstdint": r"u?int(8|16|32|64|ptr)_t",
+    "cstddef": "size_t|ptrdiff_t|byte|nullptr_t",
+}
 INCLUDED_BY_CUDA = ("stdlib.h", "stdint.h")  # cuda.h wants them, and the prelude has what it uses.
 
 
@@ -47,6 +65,13 @@ def stand_ins(header: str, words: set[str]) -> tuple[str, ...] | None:
     if _STANDARD.fullmatch(header) or (library and not any(word.startswith(library) for word in words)):
         return ()
     return None
+
+
+def standard_headers(near_std: set[str], unqualified: set[str]) -> list[str]:
+    """For the words of code that mentions `std`, and those of code under `using namespace std`."""
+    wanted = [(header, pattern, near_std | unqualified) for header, pattern in _IN_STD.items()]
+    wanted += [(header, pattern, near_std) for header, pattern in _ALSO_GLOBAL.items()]
+    return [header for header, pattern, words in wanted if any(re.fullmatch(pattern, word) for word in words)]
 
 
 @cache

@@ -69,18 +69,3 @@ template <class T> __device__ __forceinline__ T kcert_ldg(const T *address) {
     asm("" : "+l"(address));
     return __ldg(address);
 }
-
-#ifdef KCERT_STANDARD_LIBRARY
-#include <cuda/std/algorithm>
-#include <cuda/std/array>
-#include <cuda/std/cmath>
-#include <cuda/std/cstddef>
-#include <cuda/std/cstdint>
-#include <cuda/std/limits>
-#include <cuda/std/tuple>
-#include <cuda/std/type_traits>
-#include <cuda/std/utility>
-namespace std { using namespace ::cuda::std; }
-#else
-namespace std {}
-#endif

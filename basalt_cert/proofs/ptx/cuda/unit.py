@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from basalt_cert.proofs.ptx.cuda.tokens import PASTE, Macros, Token, definitions
 MAX_FILES = 1000
 MAX_BYTES = 16 << 20
 
+_LONGEST_NAME = 256
 _HEADER = re.compile(r'"([^"\n]+)"|<([^>\n]+)>')
 
 
@@ -29,7 +30,7 @@ class File:
     declarations: list[Declaration] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Unit:
     files: list[File]  # the source file first
     macros: Macros
@@ -100,17 +101,30 @@ def needed(unit: Unit, roots: Iterable[str], rejected: set[Declaration]) -> tupl
     for each in usable:
         # A library may call the user's function for the user's type, though no line here names it.
         is_helper = each.is_function and not each.is_kernel
-        for word in each.names | (types.intersection(re.findall(r"\w+", each.head)) if is_helper else set()):
+        for word in each.names - {PASTE} | (
+            types.intersection(re.findall(r"\w+", each.head)) if is_helper else set()
+        ):
             by_word[word].append(each)
-        if not each.is_kernel:
-            by_word[PASTE].append(each)  # A macro that joins words can spell any name.
     kept = {each for each in usable if each.is_implicit}
+    pasting = [each for each in usable if PASTE in each.names]
     fresh = {*roots, *(word for each in kept for word in each.words)}
     fresh |= {token.text for file in unit.fragments for token in file.tokens}
     words = set[str]()
     while fresh := expanded(fresh, unit.macros) - words:
         words |= fresh
         found = {each for word in fresh for each in by_word.get(word, ())} - kept
+        # A macro that joins words can spell a name that stands nowhere in the text.
+        found |= {each for each in pasting if any(_is_spelled(word, each.names) for word in fresh)} - kept
+        if PASTE in words:
+            found |= {each for name in by_word if _is_spelled(name, words) for each in by_word[name]} - kept
         kept |= found
         fresh = {word for each in found for word in each.words}
     return kept, words
+
+
+def _is_spelled(name: str, pieces: Set[str]) -> bool:
+    """Whether two or more of the pieces, joined, make the name."""
+    starts = [0]
+    for end in range(1, min(len(name), _LONGEST_NAME)):
+        starts += [end] if any(name[start:end] in pieces for start in starts) else []
+    return any(name[start:] in pieces for start in starts[1:])

@@ -99,9 +99,15 @@ def _function(name: str, kind: str, mode: str | None) -> Callable[..., Value]:
             return rounded(a, one, b)
         return real("add", kind, a, b, mode=mode)
 
+    def copysign(a: Value, b: Value) -> Value:
+        if not isinstance(a, int):
+            return real("copysign", kind, a, b)
+        return real("neg", kind, real("abs", kind, b)) if a & sign else real("abs", kind, b)
+
     special: dict[str, Callable[..., Value]] = {
         "fma": fma,
         "add": add,
+        "copysign": copysign,
         "sub": lambda a, b: add(a, real("neg", kind, b)),
         "rcp": lambda a: real("div", kind, one, a, mode=mode),
         "rsqrt": lambda a: real("div", kind, one, real("sqrt", kind, a, mode=mode), mode=mode),

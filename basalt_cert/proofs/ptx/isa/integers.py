@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known
-from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.terms import Value, both, either, negate
+from basalt_cert.proofs.ptx.terms import Value, arbitrary, both, either, negate
 from basalt_cert.proofs.ptx.thread import Step
 from basalt_cert.proofs.ptx.values import Binary, count_bits, integer, join, pack, part, resize, select, split
 
@@ -37,9 +36,8 @@ def _divide(op: Op) -> Step:
     divide = arithmetic(op.name, op.type, op.width)
 
     def checked(a: Value, b: Value) -> Value:
-        if b == 0:
-            raise Refused("it divides by zero, and PTX leaves the result open")
-        return divide(a, b)
+        # It does not trap, and compilers do divide ahead of the test that would have ruled this out.
+        return arbitrary("a division by zero", op.where, op.width) if b == 0 else divide(a, b)
 
     return op.compute(checked, op.type, op.type, op.type)
 

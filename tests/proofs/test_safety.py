@@ -1,0 +1,149 @@
+"""`kind = "safety"`, and the memory model that both kinds rest on. `t` is the thread, and `i` its cell."""
+
+import pytest
+
+from basalt_cert.errors import InputError
+from tests.proofs.cases import given, launch, outcome, prove_source, result
+
+BUFFERS = {
+    "x": given(128),
+    "k": given(128, "int32", min=0, max=7),
+    "y": result(128),
+    "z": result(128, role="inout"),
+    "flag": result(2, "int32", "inout") | {"min": 0, "max": 0},
+}
+
+
+def prove(folder, body, grid=2, block=64, **more):
+    source = f"""__global__ void one(const float *x, const int *k, float *y, float *z, int *flag) {{
+        int t = threadIdx.x, i = blockIdx.x * blockDim.x + t; __shared__ float s[64];
+        {body}
+    }}"""
+    return prove_source(folder, source, BUFFERS, kernel=launch("one", grid, block, **more))
+
+
+def message_passing(fence):
+    return f"""volatile int *f = flag;
+        if (i == 0) {{ y[0] = x[0]; {fence}; *f = 1; }}
+        if (i == 64) {{ while (!*f); {fence}; y[1] = y[0]; }}"""
+
+
+def locked(fence):
+    return (
+        f"if (t == 0) {{ while (atomicCAS(flag, 0, 1)); {fence}; *z += x[i]; {fence}; atomicExch(flag, 0); }}"
+    )
+
+
+def named_barriers(producer):
+    return f"""if (t < 32) {{ {producer} }}
+        else {{ asm volatile("bar.sync 1, 64;" ::: "memory"); y[i] = s[t - 32]; }}"""
+
+
+ARRIVE = 'asm volatile("bar.arrive 1, 64;" ::: "memory");'
+CASES = [
+    ("s[t] = x[i]; __syncthreads(); y[i] = s[63 - t];", "proved"),
+    ("s[t] = x[i]; y[i] = s[63 - t];", "refuted race"),
+    ("y[t] = x[i];", "refuted race"),
+    ("y[i] = x[i + 1];", "refuted out_of_bounds"),
+    ("s[t] = x[i]; if (t < 9) __syncthreads(); y[i] = s[t];", "refuted divergent_barrier"),
+    ("assert(k[i] < 7);", "refuted trap"),
+    ("assert(k[i] < 8);", "proved"),
+    # Unwritten memory
+    ("if (t) s[t] = x[i]; __syncthreads(); y[i] = s[63 - t];", "refuted uninitialized_read"),
+    ("y[i] += x[i];", "refuted uninitialized_read"),
+    ("if (x[i] > 0) y[i] = x[i];", "proved"),
+    ("if (x[i] > 0) s[t] = x[i]; float v = ((volatile float *)s)[t]; y[i] = x[i] > 1 ? v : 0;", "proved"),
+    (
+        "y[i] = x[i]; if (x[i] == 1234.5f) y[i] += 0.0f * ((volatile float *)s)[t];",
+        "refuted uninitialized_read",
+    ),
+    # Indices and lengths that come from the data
+    ("s[t] = x[i]; __syncthreads(); y[i] = s[(__float_as_int(x[i]) ^ k[i]) & 3];", "proved"),
+    (
+        "if (t == 0) { float sum = 0; for (int j = 0; j < k[i]; j++) sum += x[121 + j]; y[i] = sum; }",
+        "proved",
+    ),
+    (
+        "if (t == 0) { float sum = 0; for (int j = 0; j < k[i]; j++) sum += x[122 + j]; y[i] = sum; }",
+        "refuted out_of_bounds",
+    ),
+    ("if (k[blockIdx.x] == 3) return; s[t] = x[i]; __syncthreads(); y[i] = s[63 - t];", "proved"),
+    ("s[t] = x[i]; if (k[0]) __syncthreads(); y[i] = s[63 - t];", "refused not_modelled"),
+    # The scope of atomics and fences
+    ("atomicAdd(z, x[i]);", "proved"),
+    ("atomicAdd_block(z + blockIdx.x, x[i]);", "proved"),
+    ("atomicAdd_block(z, x[i]);", "refuted race"),
+    ("if (blockIdx.x) atomicAdd(z, x[i]); else atomicAdd_block(z, x[i]);", "refuted race"),
+    ("y[i] = atomicAdd(flag, 1); atomicMax(flag, t); atomicExch(flag + 1, i);", "proved"),
+    ("if (atomicAdd(flag, 1) == 0) y[0] = x[i];", "refused not_modelled"),
+    ("atomicInc((unsigned *)y, 5);", "unknown undecided"),
+    (message_passing("__threadfence_block()"), "refuted race"),
+    (message_passing("__threadfence()"), "refused not_modelled"),
+    (locked("__threadfence_block()"), "refuted race"),
+    (locked("__threadfence()"), "refused not_modelled"),
+    ("y[t] = x[i]; __threadfence();", "refuted race"),
+    # The non-coherent cache
+    ("y[i] = __ldg(z + t);", "proved"),
+    ("z[i] = 2 * __ldg(z + i);", "proved"),
+    ("z[i] = x[i]; __syncthreads(); y[i] = __ldg(z + (i ^ 1));", "refuted stale_read"),
+    ("y[i] = __ldg(z + i); z[i] = x[i];", "refused not_modelled"),
+    # Named barriers and warps
+    (named_barriers(f"s[t] = x[i]; {ARRIVE}"), "proved"),
+    (named_barriers(f"{ARRIVE} s[t] = x[i];"), "refuted race"),
+    ('asm volatile("bar.sync 1, 32;");', "refused not_modelled"),
+    ("if (t % 32 < 5) y[i] = x[132 - __popc(__activemask())];", "proved"),
+    ("if (t % 32 < 4) y[i] = x[132 - __popc(__activemask())];", "refuted out_of_bounds"),
+    ("y[i] = x[131 - __popc(__match_any_sync(~0u, t / 4))];", "proved"),
+]
+
+
+@pytest.mark.parametrize(("body", "expected"), CASES, ids=range(len(CASES)))
+def test_verdicts(body, expected, tmp_path):
+    proof = prove(tmp_path, body)
+    assert outcome(proof) == expected, proof.summary
+    assert all(finding.witness for finding in proof.findings[: proof.verdict == "refuted"])
+
+
+def test_the_summary_says_what_is_not_written(tmp_path):
+    assert "does not write 127 of the 128 cells of y" in prove(tmp_path, "if (i == 0) *y = 1;").summary
+
+
+def test_dynamic_shared_memory_that_is_not_given_is_stated(tmp_path):
+    body = "extern __shared__ float d[]; d[t] = x[i]; __syncthreads(); y[i] = d[t ^ 1];"
+    assert "at least 256 bytes of dynamic shared memory" in prove(tmp_path, body).assumptions[1]
+    assert outcome(prove(tmp_path, body, shared=252)) == "refuted out_of_bounds"
+
+
+@pytest.mark.parametrize(
+    ("body", "more", "problem"),
+    [
+        ("", {"block": [1, 1, 128]}, "kernel.block: no device launches more than 64 along z"),
+        ("", {"grid": [1, 65536]}, "kernel.grid: no device launches more than 65,535 along y"),
+        ("__shared__ volatile float big[32768]; big[t] = 0;", {}, "131,072 bytes of .shared memory"),
+        ("((volatile float *)s)[t] = 0;", {"shared": 227 << 10}, "kernel.shared: .* more than the 227 KiB"),
+        ("} __global__ void __launch_bounds__(32) two() {", {"kernel": "two"}, "at most 32 threads"),
+    ],
+)
+def test_a_launch_that_no_device_accepts(body, more, problem, tmp_path):
+    source = "__global__ void one() { int t = threadIdx.x; __shared__ float s[64]; " + body + "}"
+    kernel = launch("one", 1, 64, args=[]) | more
+    with pytest.raises(InputError, match=problem):
+        prove_source(tmp_path, source, BUFFERS, kernel=kernel)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "named"),
+    [
+        ("add.sat.s32 t, t, t;", ".sat"),
+        ("ld.mmio.relaxed.sys.global.u32 t, [0];", ".mmio"),
+        ("max.xorsign.abs.f32 t, t, t;", ".xorsign"),
+        ("fence.proxy.alias;", ".alias"),
+        ("barrier.cluster.arrive;", ".cluster"),
+        ("mbarrier.arrive.relaxed.cta.shared.b64 _, [t];", ".relaxed"),
+        ("vadd.s32.s32.s32 t, t, t;", "vadd"),
+    ],
+)
+def test_what_is_not_modelled_is_refused_with_its_line(instruction, named, tmp_path):
+    proof = prove(tmp_path, f'asm volatile("{{ .reg .b32 t; {instruction} }}");', arch="sm_90")
+    assert (proof.verdict, proof.findings[0].where) == ("refused", "k.cu:3")
+    assert named in proof.summary
