@@ -15,9 +15,12 @@ from tests.proofs.cases import attention, layernorm, matmul, reduction, softmax
 CASES = {
     "tree reduction of 1,024": reduction(1024, 1024),
     "tiled matmul, 64x64x64": matmul(64, 16),
+    "tiled matmul, 96x96x96": matmul(96, 16),
+    "tiled matmul, 128x128x128": matmul(128, 16),
+    "the same, ragged at 120": matmul(120, 16),
     "online softmax, 4x64": softmax(4, 64, 64),
     "flash attention, 2x32x4": attention(2, 32),
-    "one-pass layernorm, 2x512": layernorm(2, 512),
+    "one-pass layernorm, 2x768": layernorm(2, 768),
 }
 
 

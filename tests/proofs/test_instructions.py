@@ -24,6 +24,13 @@ def test_proved(name, tmp_path):
         ("wmma", "(left, a, 16)", "(left, a, 24)", "refuted out_of_bounds"),
         ("wmma", "b[i];\n    __syncwarp();", "b[i];", "refused not_modelled"),
         ("wmma", "total.x[i] *= 2", "total.x[i] *= threadIdx.x ? 2 : 3", "refused not_modelled"),
+        ("swaps", "fmaxf(own,", "[](float a, float b) { return a > b ? a : b; }(own,", "proved"),
+        (
+            "swaps",
+            "fmaxf(own,",
+            "[](float a, float b) { return a < b ? a : b; }(own,",
+            "refuted output_differs",
+        ),
         ("swaps", "fmaxf(own,", "fminf(own,", "refuted output_differs"),
         ("swaps", "fmaxf(own,", "-fmaxf(own,", "refused not_modelled"),
         ("swaps", "while (assumed != old)", "while (0)", "refuted race"),

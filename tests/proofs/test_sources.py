@@ -79,6 +79,11 @@ def test_bad_input_names_the_cause(kernel, more, problem, tmp_path):
         prove(tmp_path, kernel, **more)
 
 
+def test_text_that_is_no_declaration_is_a_compiler_error(tmp_path):
+    with pytest.raises(InputError, match=r"k.cu\(\d+\): error"):
+        prove(tmp_path, "hidden", PROGRAM + "this is not C++")
+
+
 def test_a_name_in_ptx(tmp_path):
     entry = ".entry _ZN2ns1kIfLi{}EEEvPKT_Pf(.param .u64 x, .param .u64 y) {{ {} }}\n"
     head = ".version 8.0\n.target sm_80\n.address_size 64\n"

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from itertools import accumulate
 from operator import mul
 
-from basalt_cert.numerics.formats import format_name
 from basalt_cert.proofs.ptx.isa.tensor_maps import MAP_BYTES, Tiling
 from basalt_cert.proofs.ptx.numbers import encode
 from basalt_cert.proofs.ptx.regions import Region
-from basalt_cert.proofs.ptx.spec import KINDS, Argument, Field, Number, TensorMap
+from basalt_cert.proofs.ptx.spec import KINDS, Argument, Field, Number, TensorMap, dtype_named
 from basalt_cert.proofs.ptx.stops import LaunchError
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Variable
 from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH, Value, arbitrary
@@ -66,7 +65,7 @@ def _structure(
         if isinstance(field, str):
             number, kind = buffers[field].base, "b64"
         elif isinstance(field, Number):
-            number, kind = field.value, KINDS[format_name(field.dtype, tuple(KINDS))]
+            number, kind = field.value, KINDS[dtype_named(field.dtype)]
         else:
             number, kind = field, "f32" if isinstance(field, float) else "b32"
         length = WIDTH[kind] // 8

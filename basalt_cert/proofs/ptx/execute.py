@@ -143,11 +143,13 @@ def _check_sizes(call: Call, program: Program) -> int:
     sizes = {
         space: sum(v.size for v in (*used, *call.entry.parameters) if v.space == space) for space in _LIMITS
     }
-    for space, limit in _LIMITS.items():
+    # Code for one architecture alone, such as sm_90a, may declare all of the shared memory.
+    lifted = {"shared": MAX_SHARED_BYTES >> 10} if call.module.target.endswith("a") else {}
+    for space, limit in (_LIMITS | lifted).items():
         if sizes[space] > limit << 10:
             raise LaunchError(
                 f"{call.key}.kernel: {call.launch.kernel} declares {sizes[space]:,} bytes of .{space} "
-                f"memory, and no device allows more than {limit} KiB"
+                f"memory, and {call.module.target or 'PTX'} allows at most {limit} KiB"
             )
     if sizes["shared"] + (call.launch.shared or 0) > MAX_SHARED_BYTES:
         raise LaunchError(

@@ -104,6 +104,11 @@ class Functions(Ring):
         sign = 1 if a[self.leader(a)] > 0 else -1
         return scaled(self.atom(name, self.intern(scaled(a, sign))), sign)
 
+    def even(self, name: str, a: Poly) -> Poly:
+        """A function for which f(-x) is f(x), and f(0) is 1."""
+        odd = self.odd(name, a)
+        return dict.fromkeys(odd, 1) or number(1)
+
     def maximum(self, a: Poly, b: Poly) -> Poly:
         """Nested maxima become one set, so their order and grouping make no difference."""
         members = self._members(self.key(a)) | self._members(self.key(b))

@@ -41,6 +41,18 @@ class Memory:
 
     def load(self, thread: Thread, port: Port, address: Value) -> list[Value]:
         if isinstance(address, int):
+            # Most loads are of one cell that was used before, so it is in bounds and aligned.
+            region = thread.regions.get(slot_of(address))
+            if region and port.count == 1 and port.size == region.unit and port.space == region.space:
+                value = region.cells.get(offset := address - region.base)
+                if value is not None and region.can_race:
+                    return [
+                        self._record(
+                            thread, region, offset, Access(READS, thread.now, port, thread.guard, value)
+                        )
+                    ]
+                if value is not None:
+                    return [value]
             return self._load(thread, port, address, thread.guard)
         values: list[Value] = [0] * port.count
         for number, (condition, target) in enumerate(self._targets(thread, port, address, READS)):

@@ -146,6 +146,8 @@ class Normaliser:
                 return scaled(total([ring.exp(a), falling]), Fraction(1, 2))
             case "erf" | "sin":
                 return ring.odd(op, a)
+            case "cos":
+                return ring.even(op, a)
             case "erfc":
                 return minus(one, ring.odd("erf", a))
         return None

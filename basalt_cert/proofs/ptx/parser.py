@@ -53,6 +53,7 @@ class _Parser:
         self.lines.append(self.lines[-1] if self.lines else 1)
         self.at = 0
         self.source: tuple[int, int] | None = None
+        self.located: dict[tuple[int, int, int], tuple[int, int]] = {}
         self.scopes = count()
 
     def error(self, problem: str) -> InputError:
@@ -125,7 +126,7 @@ class _Parser:
         if self.accept(".version"):
             self.take()
         elif self.accept(".target"):
-            self.name()
+            self.result.target = self.name()
             while self.accept(","):
                 self.name()
         elif self.accept(".address_size"):
@@ -230,17 +231,17 @@ class _Parser:
                 function.body.append(self.instruction(scope))
 
     def location(self) -> None:
-        file, line, _ = self.number(), self.number(), self.number()
+        """A line in a header helps nobody, so code inlined from another file gets the line of its call."""
+        here = self.number(), self.number(), self.number()
+        self.source = here[:2]
         while self.accept(","):
             if self.take() == "inlined_at":
-                caller = self.number(), self.number()
-                self.number()
-                # A line in a header helps nobody: name the caller, or stay where the outer call was.
-                if caller[0] != file:
-                    file, line = caller if not self.source or caller[0] == self.source[0] else self.source
+                call = self.number(), self.number(), self.number()
+                outer = self.located.get(call, call[:2])
+                self.source = here[:2] if outer[0] == here[0] else outer
             else:
                 self.operand()
-        self.source = file, line
+        self.located[here] = self.source
 
     def instruction(self, scope: Scope) -> Instruction:
         line = self.lines[self.at]

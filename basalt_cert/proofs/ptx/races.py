@@ -58,11 +58,15 @@ class History:
     writes: list[Access] = field(default_factory=list)
     atomics: dict[tuple[str, Route], list[Access]] = field(default_factory=dict)
     sole_user: Thread | None = None  # while there is one, nothing can race
+    is_at_rest: bool = False  # all its writes are behind every thread, so no read can race
     settled: View = ()  # the barrier up to which accesses have been forgotten
 
     def record(self, thread: Thread, access: Access) -> list[Access]:
         """Add an access, and return the earlier ones that are not ordered before it and can matter."""
-        rivals = []
+        if access.action is READS and self.is_at_rest:
+            self.reads.append(access)
+            return []
+        self.is_at_rest, rivals = False, []
         if self.sole_user is not thread or access.moment.completion:
             self.sole_user = None
             rivals = self._rivals(thread, access)
@@ -106,6 +110,7 @@ class History:
 
         self.settled = settled
         self.reads = list(filter(is_open, self.reads))
+        self.sole_user, self.is_at_rest = None, not self.atomics and not any(map(is_open, self.writes))
         self.writes[:-1] = filter(is_open, self.writes[:-1])
 
     def narrowed(self, offset: int, width: int) -> "History":

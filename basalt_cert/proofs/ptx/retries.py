@@ -127,9 +127,13 @@ def _last_swap(op: Op, general: Step, rest: list[Step], closer: Op, leaves_if: b
 
 def _as_update(old: Term, new: Term, width: int) -> tuple[str, str, Value] | None:
     """The operation, kind and operand that make `new` of `old`, if threads can apply them in any order."""
+    if new.op == "select" and new.args[0].op in ("lt", "le"):
+        new = as_float(new, f"f{width}")
     old = as_float(old, new.kind) if new.kind in FLOATS else as_bits(old, width)
     name, args = new.op, list[Value](new.args)
-    if name == "fma":
+    if name == "select" and new.kind in FLOATS and (test := new.args[0]).op in ("lt", "le"):
+        name, args = {test.args: "min", test.args[::-1]: "max"}.get(new.args[1:], name), args[1:]
+    elif name == "fma":
         name, args = "add", [real("mul", new.kind, *args[:2]), args[2]]
     if name not in COMMUTATIVE or old not in args or new.data is not None:
         return None

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.files import convert, read_text, read_toml
-from basalt_cert.numerics.formats import format_name
 from basalt_cert.proofs.ptx.names import parse_name
 from basalt_cert.proofs.ptx.terms import WIDTH
 
@@ -29,6 +28,14 @@ _SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".ptx")
 
 Extent = Annotated[tuple[Annotated[int, Meta(ge=1, lt=1 << 31)], ...], Meta(min_length=1, max_length=3)]
 Axes = Annotated[tuple[Annotated[int, Meta(ge=1, lt=1 << 32)], ...], Meta(min_length=1, max_length=5)]
+
+
+def dtype_named(spelling: str) -> str:
+    if spelling in KINDS:
+        return spelling
+    from basalt_cert.numerics.formats import format_name  # It loads NumPy, which proofs otherwise do without.
+
+    return format_name(spelling, tuple(KINDS))
 
 
 class Buffer(Struct, frozen=True, forbid_unknown_fields=True):
@@ -144,7 +151,7 @@ def read_spec(path: Path) -> Equivalence | Safety:
 def _checked(table: object, where: str) -> Buffer:
     buffer = convert(table, Buffer, where)
     with _blaming(where):
-        buffer = replace(buffer, dtype=format_name(buffer.dtype, tuple(KINDS)))
+        buffer = replace(buffer, dtype=dtype_named(buffer.dtype))
     if (buffer.min, buffer.max) != (None, None):
         if "int" not in buffer.dtype or not buffer.is_given:
             raise InputError(f"{where}: only an integer input can have min and max")
@@ -174,7 +181,7 @@ def check_launch(launch: Launch, names: list[str], path: Path, key: str) -> None
         with _blaming(f"{path}: {key}.args[{index}]"):
             for item in arg if isinstance(arg, tuple) else (arg,):
                 if isinstance(item, Number):
-                    format_name(item.dtype, tuple(KINDS))
+                    dtype_named(item.dtype)
                 buffer = item.tensor if isinstance(item, TensorMap) else item
                 if isinstance(buffer, str) and buffer not in names:
                     raise InputError(unknown("buffer", buffer, names))

@@ -64,6 +64,7 @@ class Function:
 @dataclass
 class Module:
     name: str
+    target: str = ""  # such as `sm_90a`
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)

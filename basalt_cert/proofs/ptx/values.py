@@ -180,11 +180,11 @@ def count_bits(op: str, value: Value, width: int) -> Value:
 @cache
 def integer(op: str, width: int) -> Binary:
     """One of the binary operations of `numbers.INTEGER`, at one width."""
-    compute, mask = INTEGER[op], (1 << width) - 1
+    compute, mask, is_sum = INTEGER[op], (1 << width) - 1, op == "iadd"
 
     def apply(a: Value, b: Value) -> Value:
         if type(a) is int and type(b) is int:
-            return compute(width, a, b) & mask
+            return (a + b if is_sum else compute(width, a, b)) & mask
         if isinstance(a, int) and (op in COMMUTATIVE or op == "ieq"):
             a, b = b, a
         if spreads.is_known(a) and spreads.is_known(b):

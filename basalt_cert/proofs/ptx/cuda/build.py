@@ -15,6 +15,7 @@ from basalt_cert.proofs.ptx.cuda.tokens import expanded, words_of
 from basalt_cert.proofs.ptx.cuda.unit import File, Unit, needed
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
+_REPLACED = re.compile(r"(?<![\w:./])(?:__(?=ldg))?((?<=__)ldg|sinf|cosf|sincosf)\b")  # See the prelude.
 _CXX20 = ("concept", "requires", "consteval", "constinit", "bit_cast")
 _ERROR_PLACE = re.compile(r"\((\d+)\): (?:catastrophic )?error")
 _MAX_RETRIES = 8
@@ -83,7 +84,7 @@ def _can_go(declaration: Declaration, kept: set[Declaration]) -> bool:
 
     It can go if no other declaration would silently take its place.
     """
-    if declaration.is_function and "{" in declaration.words:
+    if declaration.is_function and ("{" in declaration.words or ";" not in declaration.words):
         return False
     return declaration.is_function or not any(
         other is not declaration and not other.is_macro and other.names & declaration.names for other in kept
@@ -129,7 +130,7 @@ def _compile(request: Request, kept: set[Declaration], words: set[str]) -> str:
 
         numbers: dict[File | str, int] = {file: number for number, file in enumerate(files)}
         for file in files:
-            text = re.sub(r"\b__ldg\b", "kcert_ldg", _blanked(file, kept, include))
+            text = _REPLACED.sub(r"kcert_\1", _blanked(file, kept, include))
             checked = request.checks_bounds and private_arrays.with_checks(text)
             copies[file] = f'#line 1 "{_label(file)}"\n{checked or text}\n'
         for header, text in copies.items():

@@ -186,6 +186,18 @@ def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, d
         made = frozenset(expanded(texts, macros))
         possible = _made_by_macro(texts, macros)
         return Declaration(span, namespace, frozenset(possible), made, written, is_macro=True)
+    if texts[-1] not in (";", "}") and not depth:  # Cut short, which NVRTC should get to say.
+        is_call = texts[-1] == ")" and texts[1:2] == ["("]  # of a macro from one of the host's headers
+        return Declaration(
+            span,
+            namespace,
+            frozenset(),
+            frozenset(texts),
+            written,
+            is_host=is_call,
+            is_function=True,
+            is_implicit=True,
+        )
     marks = expanded((part.text for part in outline), macros)
     on_device = not marks.isdisjoint(_ON_DEVICE)
     if (names := _function_names(outline, macros)) is not None:

@@ -23,6 +23,14 @@ _STANDARD = re.compile(
 _LIBRARIES = re.compile(
     r"(cublas|cudnn|cufft|cusolver|cusparse|nccl|npp)\w*\.h|curand\.h|(torch|ATen|c10)/.*",
 )
+# These serve device code too, but take seconds to compile. By the words that show them to be needed:
+_ON_DEMAND = {
+    "cooperative_groups": "cooperative_groups",
+    "cub/": r"cub|CUB_\w+|cuda",
+    "cuda/": r"cuda|CU_\w+|CUtensorMap\w*",
+    "curand": r"curand\w*",
+    "thrust/": "thrust",
+}
 _FLOAT_TYPES = ("cuda_fp16.h", "cuda_bf16.h")
 # NVRTC refuses cub.cuh, which holds the host's algorithms too.
 _CUB_ON_DEVICE = tuple(
@@ -58,13 +66,12 @@ def stand_ins(header: str, words: set[str]) -> tuple[str, ...] | None:
     """What to include for a header of the host's, in device code that has these words. None for any other."""
     if _LIBRARIES.fullmatch(header):
         return _FLOAT_TYPES
-    if header == "cub/cub.cuh":
-        return _CUB_ON_DEVICE if "cub" in words else ()
-    # These serve device code too, but most files include them for the host or for another kernel.
-    library = next((name for name in ("thrust", "curand") if header.startswith(name)), "")
-    if _STANDARD.fullmatch(header) or (library and not any(word.startswith(library) for word in words)):
+    if _STANDARD.fullmatch(header):
         return ()
-    return None
+    library = next((name for name in _ON_DEMAND if header.startswith(name)), None)
+    if library and not any(map(re.compile(_ON_DEMAND[library]).fullmatch, words)):
+        return _FLOAT_TYPES
+    return _CUB_ON_DEVICE if header == "cub/cub.cuh" else None
 
 
 def standard_headers(near_std: set[str], unqualified: set[str]) -> list[str]:

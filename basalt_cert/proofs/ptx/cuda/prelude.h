@@ -69,3 +69,9 @@ template <class T> __device__ __forceinline__ T kcert_ldg(const T *address) {
     asm("" : "+l"(address));
     return __ldg(address);
 }
+
+// Likewise for sinf and cosf, whose code for huge angles looks up tables by the angle's bits. PTX has no `.rn`
+// here: it stands for the function, as opposed to the hardware's approximation.
+__device__ __forceinline__ float kcert_sinf(float x) { asm("sin.rn.f32 %0, %0;" : "+f"(x)); return x; }
+__device__ __forceinline__ float kcert_cosf(float x) { asm("cos.rn.f32 %0, %0;" : "+f"(x)); return x; }
+__device__ __forceinline__ void kcert_sincosf(float x, float *s, float *c) { *s = kcert_sinf(x), *c = kcert_cosf(x); }

@@ -216,11 +216,13 @@ class Op:
         def step(_: Thread, registers: Registers) -> None:
             registers[target] = function(*[registers[slot] for slot in slots])
 
+        a, b, c = (*slots, 0, 0)[:3]
+
         def binary_step(_: Thread, registers: Registers) -> None:  # The commonest, and twice as fast.
-            registers[target] = function(registers[slots[0]], registers[slots[1]])
+            registers[target] = function(registers[a], registers[b])
 
         def ternary_step(_: Thread, registers: Registers) -> None:
-            registers[target] = function(registers[slots[0]], registers[slots[1]], registers[slots[2]])
+            registers[target] = function(registers[a], registers[b], registers[c])
 
         return {2: binary_step, 3: ternary_step}.get(len(slots), step)
 

@@ -88,7 +88,10 @@ def _function(name: str, kind: str, mode: str | None) -> Callable[..., Value]:
         return as_computed(make("rounded", kind, *[as_float(arg, kind) for arg in args], data=mode or "rn"))
 
     def fma(a: Value, b: Value, c: Value) -> Value:
-        if type(c) is int and c & ~sign in rounders:
+        if type(a) is Term and type(b) is Term and type(c) is Term and a.kind == b.kind == c.kind == kind:
+            if a.flags & FREE and mode is None:  # The commonest case, by a short cut.
+                return make("fma", kind, a, b, c)
+        elif type(c) is int and c & ~sign in rounders:
             return rounded(a, b, c)
         return real("fma", kind, a, b, c, mode=mode)
 

@@ -51,6 +51,8 @@ def _multiply(op: Op) -> Step:
     times = integer("imul", full)
 
     def extended(a: Value, b: Value) -> Value:
+        if half == "wide" and type(a) is int and type(b) is int and (a | b) >> width - 1 == 0:
+            return a * b
         a, b = (resize(part(x, 0, used) if used < width else x, used, full, is_signed) for x in (a, b))
         return part(times(a, b), width, width) if half == "hi" else times(a, b)
 

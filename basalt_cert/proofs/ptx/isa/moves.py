@@ -1,5 +1,6 @@
 """Moves, conversions, comparisons and selections."""
 
+import re
 from collections.abc import Callable
 
 from basalt_cert.proofs.ptx.evaluate import as_computed
@@ -17,7 +18,7 @@ from basalt_cert.proofs.ptx.isa.integers import LOGIC, sign_of
 from basalt_cert.proofs.ptx.numbers import ROUNDINGS, encode
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS
-from basalt_cert.proofs.ptx.terms import FLOATS, Value, make, negate
+from basalt_cert.proofs.ptx.terms import FLOATS, Value, arbitrary, make, negate
 from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import (
     Binary,
@@ -33,6 +34,7 @@ from basalt_cert.proofs.ptx.values import (
 )
 
 _UNSIGNED_ORDERINGS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
+_UNPREDICTABLE = re.compile(r"%(clock(64|_hi)?|globaltimer(_lo|_hi)?|n?smid|n?warpid|gridid)")
 _TO_WHOLE = "rni rzi rmi rpi"
 
 
@@ -40,6 +42,8 @@ _TO_WHOLE = "rni rzi rmi rpi"
 def _move(op: Op) -> Step:
     op.allow()
     to, of = map(op.vector, op.operands(2))
+    if _UNPREDICTABLE.fullmatch(str(of[0])):
+        return _unpredictable(op, f"the register {of[0]}")
     width = op.width // max(len(to), len(of))
     piece = op.type if len(to) == len(of) == 1 else f"b{width}"
     if piece not in TYPE_BITS or min(len(to), len(of)) > 1 or op.width % max(len(to), len(of)):
@@ -56,6 +60,15 @@ def _move(op: Op) -> Step:
             registers[slot] = value
 
     return copy if len(to) == len(of) else repack
+
+
+def _unpredictable(op: Op, what: str) -> Step:
+    target = op.target(op.written.operands[0], op.type)
+
+    def step(_: Thread, registers: Registers) -> None:
+        registers[target] = arbitrary(what, op.where, op.width)
+
+    return step
 
 
 @instruction("cvta")
