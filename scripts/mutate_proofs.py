@@ -1,42 +1,90 @@
-"""Tests the equivalence prover from outside, against real runs on the OpenCL device.
+"""Tests the PTX prover from outside, on kernels with one edit each.
 
-Every mutant that is proved must agree with its reference on the device, and every witness of a differing
-output must show there. Run from the repository's root: python -m scripts.mutate_proofs
+Portable kernels are really run, on the OpenCL device. A mutant that is proved equal must agree with its
+reference there, and every witness of a differing output must show. One that is proved safe must not notice
+the order of its threads, nor what unwritten memory holds. Each verdict must also be the one that is reached
+block by block. Kernels on newer instructions cannot run there, so their proved mutants are listed to be read.
+
+Run from the repository's root: python -m scripts.mutate_proofs
 """
 
 import argparse
+import re
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
-from tests.proofs.device import can_be_checked, mutants
+from basalt_cert.errors import InputError
+from basalt_cert.proofs.ptx import execute
+from tests.proofs.cases import HOPPER, KERNELS, outcome
+from tests.proofs.device import can_be_checked, edits, mutants
+
+NEWER_EDITS = [
+    (r"(?m)^ +(PTX|wait|__sync|wmma::(fill|load|mma|store))[^\n]*;\n", [""]),
+    (r"(?<![\w%.])(1|2|4|16|31|32|128)\b(?![.d])", ["0", "1", "8", "32"]),
+    (r"\b(full|empty)\b(?!\[)", ["full", "empty"]),
+    (r"\b(s|parity|row)\b(?! [=<])", ["0", "1"]),
+    (r"\b(assumed|old|own)\b(?! =|;\n    do)", ["assumed", "old", "own"]),
+    (r" != | == | < ", [" <= ", " > "]),
+    (r"(row|col)_major", ["row_major", "col_major"]),
+    (r"atomicCAS|fmaxf", ["atomicCAS_block", "fminf"]),
+]
+
+
+def lacks_witness(proof):
+    return proof.verdict == "refuted" and not proof.findings[0].witness
+
+
+def portable(folder, count, seed, tally):
+    for mutant in islice(mutants(seed), count):
+        for kind in ("equivalence", "safety"):
+            if (proof := mutant.prove(folder, kind)) is None:
+                continue
+            with patch.object(execute, "run_folded", return_value=False):
+                plain = mutant.prove(folder, kind) if proof.verdict != "unknown" else proof
+            is_wrong = plain.verdict != proof.verdict or lacks_witness(proof)
+            is_wrong = is_wrong or (can_be_checked(proof) and mutant.contradicts(proof))
+            tally[f"{kind}: {outcome(proof)}"] += 1
+            if is_wrong:
+                tally["WRONG"] += 1
+                print(f"WRONG {kind}, {outcome(proof)}: {mutant.family}, {mutant.edit}", flush=True)
+
+
+def newer(folder, tally):
+    source = (KERNELS / "hopper.cu").read_text() + "int main() {}"
+    for pair in HOPPER.values():
+        body = re.search(rf"void {pair.candidate['kernel']}\(.*?\n(.*?\n}}\n)", source, re.DOTALL)[1]
+        for edit, text in edits(body, NEWER_EDITS):
+            with suppress(InputError):
+                proof = pair.prove(folder, source.replace(body, text), seconds=5)
+                tally[f"newer instructions: {outcome(proof)}"] += 1
+                tally["WRONG"] += lacks_witness(proof)
+                if proof.verdict == "proved":
+                    line = body[: int(edit.rpartition(" ")[2])].count("\n")
+                    print(
+                        f"proved: {edit.rpartition(' at ')[0]} in: {body.splitlines()[line].strip()}",
+                        flush=True,
+                    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=280)
+    parser.add_argument("--count", type=int, default=180, help="mutants of the portable kernels")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    tally, wrong, started = Counter[str](), 0, time.monotonic()
+    tally = Counter({"WRONG": 0})
     with tempfile.TemporaryDirectory() as folder:
-        for mutant in mutants(options.seed):
-            if tally.total() == options.count:
-                break
-            if (proof := mutant.prove(Path(folder))) is None:
-                continue
-            outcome = " ".join([proof.verdict, *(finding.kind for finding in proof.findings[:1])])
-            is_wrong = can_be_checked(proof) and mutant.contradicts(proof)
-            tally[outcome] += 1
-            wrong += is_wrong
-            if is_wrong or proof.verdict != "refuted":
-                print(f"{'WRONG ' * is_wrong}{outcome}: {mutant.family}, {mutant.edit}", flush=True)
-    for outcome, count in sorted(tally.items()):
-        print(f"{count:5} {outcome}")
-    print(f"{tally.total()} mutants; the device contradicts {wrong}.")
-    print(f"{time.monotonic() - started:.0f} s, {time.process_time():.0f} CPU s")
-    return int(wrong > 0)
+        portable(Path(folder), options.count, options.seed, tally)
+        newer(Path(folder), tally)
+    for label, count in sorted(tally.items()):
+        print(f"{count:5} {label}")
+    print(f"{time.process_time():.0f} CPU s")
+    return int(tally["WRONG"] > 0)
 
 
 if __name__ == "__main__":

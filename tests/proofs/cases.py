@@ -66,13 +66,24 @@ class Pair:
     buffers: dict[str, dict[str, Any]]
     scalars: tuple[float, ...]
     reference: dict[str, Any]
-    candidate: dict[str, Any]
+    candidate: dict[str, Any] | list[dict[str, Any]]
 
-    def write(self, folder: Path, source: str | None = None) -> Path:
-        """With no `source`, the kernels are those of portable.cu."""
+    def launches(self, side: str) -> list[dict[str, Any]]:
+        given = getattr(self, side)
+        return [
+            {"args": [*self.buffers, *self.scalars]} | each
+            for each in (given if isinstance(given, list) else [given])
+        ]
+
+    def write(self, folder: Path, source: str | None = None, kind: str = "equivalence") -> Path:
+        """With no `source`, the kernels are those of portable.cu. Safety is that of the candidate."""
         source = (KERNELS / "portable.cu").read_text() if source is None else source
-        args = {"args": [*self.buffers, *self.scalars]}
-        sides = {"reference": args | self.reference, "candidate": args | self.candidate}
+        keys = (
+            {"kernel": "candidate"}
+            if kind == "safety"
+            else {side: side for side in ("reference", "candidate")}
+        )
+        sides = {key: many if len(many := self.launches(side)) > 1 else many[0] for key, side in keys.items()}
         return write_proof(folder, source, self.buffers, **sides)
 
     def prove(self, folder: Path, source: str | None = None, seconds: float = 100) -> Proof:
@@ -119,6 +130,16 @@ def shrink(n: int) -> Pair:
     )
 
 
+def two_passes(n: int) -> Pair:
+    blocks = -(-n // 4)
+    buffers = {"x": given(n), "part": result(blocks, role="scratch"), "y": result(1)}
+    passes = [
+        launch("sum_blocks", blocks, 4, args=["x", "part", n]),
+        launch("sum_parts", args=["part", "y", n]),
+    ]
+    return Pair(buffers, (), launch("sum_serial", args=["x", "y", n]), passes)
+
+
 # Small, and ragged where the kernel allows it.
 PORTABLE = {
     "reduction": reduction(21, 8),
@@ -128,6 +149,8 @@ PORTABLE = {
     "transpose": transpose(6, 7),
     "layernorm": layernorm(2, 6),
     "shrink": shrink(6),
+    "two passes": two_passes(30),
+    "matmul in like blocks": matmul(8, 2),
 }
 
 # For the kernels in hopper.cu.

@@ -69,6 +69,8 @@ CASES = [
     ),
     ("if (k[blockIdx.x] == 3) return; s[t] = x[i]; __syncthreads(); y[i] = s[63 - t];", "proved"),
     ("s[t] = x[i]; if (k[0]) __syncthreads(); y[i] = s[63 - t];", "refused not_modelled"),
+    ("const float *p = x[i] > 0 ? x : z; y[i] = p[k[i]];", "proved"),
+    ("const float *p = x[i] > 0 ? x : z + 121; y[i] = p[k[i]];", "refuted out_of_bounds"),
     # The scope of atomics and fences
     ("atomicAdd(z, x[i]);", "proved"),
     ("atomicAdd_block(z + blockIdx.x, x[i]);", "proved"),

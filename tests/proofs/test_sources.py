@@ -112,6 +112,8 @@ PIECES = [
     ("template <class T, int N = (3 > 2)> __device__ pair<T, T> NAME(T a) { return {a, a}; }", False),
     ('void NAME() { puts("} \\" {"); k<<<1, 2>>>(R"x()" })x"); }', True),
     ("struct alignas(16) NAME : base<int> { int a{1}; NAME() : a{2}, b(3) {} };", False),
+    ("template <int N, std::enable_if_t<N < 3 && N >= 1, int> = 0> __device__ void NAME() {}", False),
+    ("typedef struct { int a; } NAME;", False),
     ("typedef float (*NAME)(float);", False),
     ("using NAME = std::vector<int>;", False),
     ("static float NAME[2] = {1'000, 2};", True),

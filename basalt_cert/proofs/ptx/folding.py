@@ -20,7 +20,7 @@ from basalt_cert.proofs.ptx.memory import Memory
 from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.regions import Moved, Region, slot_of
 from basalt_cert.proofs.ptx.spreads import Shifts
-from basalt_cert.proofs.ptx.stops import Deadline, NotAlike, Refused, Stuck
+from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, NotAlike, Refused, Stuck
 from basalt_cert.proofs.ptx.terms import ARBITRARY, JUNK, PER_BLOCK, Term, Value
 from basalt_cert.proofs.ptx.thread import Thread
 from basalt_cert.proofs.ptx.values import Binary
@@ -121,9 +121,9 @@ def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadlin
     own, originals = _GroupMemory(memory.private, memory.signals), {_copy(r): r for r in grid.regions}
     try:
         grid.run(numbers, own, list(originals), deadline)
-    except Stuck:
+    except (Stuck, LimitReached) as stop:
         if not own.faults.has_bug:
-            raise NotAlike from None
+            raise (NotAlike() if isinstance(stop, Stuck) else stop) from None
     faults = [fault for group in own.faults.groups.values() for fault in group]
     if own.faults.has_bug:  # It is a bug of the first block, whatever the others do.
         memory.faults.extend(fault for fault in faults if fault.is_certain)

@@ -8,7 +8,7 @@ from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.faults import Fault, Faults
 from basalt_cert.proofs.ptx.hazards import Reach
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route
-from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, lowest
+from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, lowest, pointers
 from basalt_cert.proofs.ptx.regions import Region, slot_of
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import (
@@ -201,10 +201,20 @@ class Memory:
             return [(1, address)]
         if address.flags & ARBITRARY:
             raise Refused(f"its address depends on {source_of(address, ARBITRARY).what}")
-        return cases(address, thread.guard) or self._cells_in_reach(thread, port, address, action)
+        if found := cases(address, thread.guard):
+            return found
+        for chosen, option in pointers(address):
+            guard = both(thread.guard, chosen)
+            within = (
+                [(1, option)]
+                if isinstance(option, int)
+                else self._cells_in_reach(thread, port, option, guard, action)
+            )
+            found = found + [(both(chosen, condition), target) for condition, target in within]
+        return found
 
     def _cells_in_reach(
-        self, thread: Thread, port: Port, address: Term, action: str
+        self, thread: Thread, port: Port, address: Term, guard: Value, action: str
     ) -> list[tuple[Value, int]]:
         region, size = self.region(thread, Evaluator(lowest).value(address)), port.size * port.count
         if region is None:
@@ -214,7 +224,7 @@ class Memory:
         fits = integer("ult", width)(offset, max(region.size - size + 1, 0))
         aligned = integer("ieq", width)(integer("and", width)(offset, size - 1), 0)
         message = f"{thread.now} {action} at an address that the data can put outside {region.name}"
-        strays, details = both(thread.guard, negate(both(fits, aligned))), {"buffer": region.name}
+        strays, details = both(guard, negate(both(fits, aligned))), {"buffer": region.name}
         self.faults.add(Fault("out_of_bounds", message, port.where, thread.coordinates | details, strays))
         targets = range(
             max(low - low % size, region.base), min(high, region.base + region.size - size) + 1, size

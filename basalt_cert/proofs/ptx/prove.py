@@ -21,7 +21,7 @@ _REAL_ARITHMETIC = (
     "real arithmetic: floats and conversions between them are exact, inputs are finite, nothing overflows "
     "or is subnormal, +0 equals -0, and nothing is divided by zero or taken outside a function's domain"
 )
-_FINITE_INPUTS = "inputs are finite, no float overflows, and nothing is divided by zero"
+_FINITE_INPUTS = "inputs are finite, no float overflows or is subnormal, and nothing is divided by zero"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,11 @@ def _attempt(
     try:
         for each in runs:
             judge.inspect(each, isinstance(spec, Safety))
-        if isinstance(spec, Equivalence) and not judge.findings and not any(each.stop for each in runs):
+        if (
+            isinstance(spec, Equivalence)
+            and judge.verdict in ("proved", "unknown")
+            and not any(each.stop for each in runs)
+        ):
             judge.compare(*runs)
     except (Refused, LimitReached) as stop:
         judge.note_stop(stop)

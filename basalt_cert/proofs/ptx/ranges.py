@@ -1,10 +1,11 @@
 """The values that an integer term can take, given the ranges of the integer inputs."""
 
 from basalt_cert.proofs.ptx.evaluate import Evaluator
-from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Input, Term, Value, remembered
-from basalt_cert.proofs.ptx.values import integer
+from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Input, Term, Value, both, negate, remembered
+from basalt_cert.proofs.ptx.values import integer, plain
 
 MAX_CASES = 4096
+_LOWEST_ADDRESS = 1 << 24
 
 
 def lowest(variable: Term) -> int:
@@ -65,6 +66,30 @@ def cases(address: Term, guard: Value) -> list[tuple[Value, int]]:
         return []
     equals = integer("ieq", WIDTH[index.kind])
     return [(equals(index, bits), _at(bits).value(address)) for bits in _allowed(index, guard)]
+
+
+@remembered
+def pointers(address: Term) -> list[tuple[Value, Value]]:
+    """The address for each pointer that the data may choose, with the condition for that choice."""
+    if address.op == "select":
+        condition, *arms = address.args
+        return [
+            (both(side, chosen), option)
+            for side, arm in zip((condition, negate(condition)), arms, strict=True)
+            for chosen, option in pointers(arm)
+        ]
+    for pointer, offset in (address.args, address.args[::-1]) if address.op == "iadd" else ():
+        if _is_pointer(pointer) and len(options := pointers(pointer)) > 1:
+            add = integer("iadd", WIDTH[address.kind])
+            return [(chosen, add(option, plain(offset))) for chosen, option in options]
+    return [(1, plain(address))]
+
+
+@remembered
+def _is_pointer(term: Term) -> bool:
+    if term.op == "const":
+        return bool(_LOWEST_ADDRESS <= term.data < 1 << WIDTH[term.kind] - 1)
+    return term.op in ("select", "iadd") and any(map(_is_pointer, term.args[-2:]))
 
 
 @remembered

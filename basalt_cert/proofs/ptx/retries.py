@@ -62,7 +62,7 @@ def shorten_swap_loop(ops: list[Op], steps: list[Step], targets: Mapping[int, in
         written |= ops[j].writes
     for j in _guesses(ops, body, carried & written, swap):
         steps[j] = _guess(ops[j])
-    if not exits and closer > at:
+    if not exits and not any(op.written.predicate for op in ops[at:closer]):
         steps[at] = _last_swap(swap, steps[at], steps[at + 1 : closer], ops[closer], leaves_if=closer != last)
     steps[closer] = lambda thread, registers: way_out
     steps[body[0]] = _forgetting(steps[body[0]], swap, written)

@@ -158,3 +158,20 @@ extern "C" __global__ void shrink_branch(const float *x, float *y, int n) {
     if (x[i] > 3.0f) y[i] = 3.0f;
     else if (x[i] > 0.5f || x[i] < -0.5f) y[i] = x[i];
 }
+
+// Two launches: a sum for each block, and then the sum of those.
+extern "C" __global__ void sum_blocks(const float *x, float *part, int n) {
+    __shared__ float cells[4];
+    int t = threadIdx.x, i = blockIdx.x * 4 + t;
+    cells[t] = i < n ? x[i] : 0.0f;
+    __syncthreads();
+    if (t < 2) cells[t] += cells[t + 2];
+    __syncthreads();
+    if (t == 0) part[blockIdx.x] = cells[0] + cells[1];
+}
+
+extern "C" __global__ void sum_parts(const float *part, float *y, int n) {
+    float total = 0.0f;
+    for (int i = 0; i * 4 < n; i++) total += part[i];
+    y[0] = total;
+}

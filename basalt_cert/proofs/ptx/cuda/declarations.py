@@ -124,6 +124,8 @@ def _outline(tokens: Sequence[Token]) -> list[_Part]:
                     parts.pop()
                 elif (tokens[start].text, tokens[start + 1].text) != ("[", "["):
                     parts.append(_Part(tokens[start].text, tokens[start + 1 : at]))
+        elif angles and word in "<>" and _is_comparison(tokens[at - 1 : at + 2]):
+            continue
         elif word == "<" and (angles or (is_name(last) and last != "operator" and not is_initialiser)):
             angles += 1
         elif angles:
@@ -132,6 +134,15 @@ def _outline(tokens: Sequence[Token]) -> list[_Part]:
             is_initialiser |= word == "="
             parts.append(_Part(word))
     return parts
+
+
+def _is_comparison(around: Sequence[Token]) -> bool:
+    """Only spacing tells `N < 4` and `N >= 4` from the brackets of a template."""
+    if len(around) < 3 or around[0].end == around[1].start or around[0].text == "template":
+        return False
+    if around[1].end == around[2].start:
+        return around[2].text == "="
+    return around[1].text == "<" or around[2].text[0].isdigit()
 
 
 def _is_pointer(group: _Part) -> bool:
@@ -214,6 +225,8 @@ def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, d
             is_kernel="__global__" in marks,
             is_implicit=not names,
         )
+    is_host_variable = not on_device and marks.isdisjoint(_NOT_VARIABLES)
+    is_misread = is_host_variable and not _ON_DEVICE.isdisjoint(texts)  # Then NVRTC had better see it.
     host_members: list[Span] = []
     body = next((part.inside for part in outline if part.text == "{"), ())
     if not marks.isdisjoint(_CLASSES) and "enum" not in marks and depth < _MAX_CLASS_DEPTH:
@@ -226,8 +239,8 @@ def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, d
         frozenset(_other_names(outline)),
         frozenset(_outside(tokens, host_members)),
         written,
-        is_host=not on_device and marks.isdisjoint(_NOT_VARIABLES),
-        is_implicit=texts[:2] == ["using", "namespace"],
+        is_host=is_host_variable and not is_misread,
+        is_implicit=is_misread or texts[:2] == ["using", "namespace"],
         host_members=tuple(host_members),
     )
 

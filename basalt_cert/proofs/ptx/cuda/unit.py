@@ -99,8 +99,8 @@ def needed(unit: Unit, roots: Iterable[str], rejected: set[Declaration]) -> tupl
     types = {name for each in usable if not each.is_function for name in each.names}
     by_word = defaultdict[str, list[Declaration]](list)
     for each in usable:
-        # A library may call the user's function for the user's type, though no line here names it.
-        is_helper = each.is_function and not each.is_kernel
+        # A library may call the user's function or trait for the user's type, though no line here names it.
+        is_helper = (each.is_function or each.head.startswith("template")) and not each.is_kernel
         for word in each.names - {PASTE} | (
             types.intersection(re.findall(r"\w+", each.head)) if is_helper else set()
         ):

@@ -18,7 +18,8 @@ _COMMUTING, _ORDER_DEPENDENT = "add min max and or xor", "cas exch inc dec"
 def commuting(name: str, kind: str) -> tuple[str, Binary]:
     """A label, which only operations that commute share, and the operation. `name` is as terms have it."""
     if kind in FLOATS:
-        return f"{name}.{kind}", lambda old, new: real(name, kind, old, new)
+        mode = None if name in ("min", "max") else "approx"  # The order decides how a sum is rounded.
+        return f"{name}.{kind}", lambda old, new: real(name, kind, old, new, mode=mode)
     return f"{name.removeprefix('i')}.{kind}", integer(name, int(kind[1:]))
 
 

@@ -84,7 +84,8 @@ def _barrier(op: Op) -> Step:
 
     def step(thread: Thread, registers: Registers) -> int:
         name, count = _name_and_count(thread, slots)
-        key, everyone = ("barrier", name, count, mode), range(len(thread.seen))
+        everyone = range(len(thread.seen))
+        key = "barrier", name, count or len(everyone) + -len(everyone) % WARP, mode
         offer, is_ready = (target, vote(registers)), has_count if count else None
         thread.meeting = Meeting(key, everyone, op.where, act, offer, aligned_at, is_ready)
         return PAUSE

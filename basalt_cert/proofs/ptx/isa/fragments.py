@@ -20,7 +20,7 @@ from basalt_cert.proofs.ptx.terms import Value
 from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import pack, split
 
-ASSUMPTION = "the kernel treats all elements of a wmma fragment alike, or relies on the layout of sm_80"
+ASSUMPTION = "nothing depends on the layout of wmma fragments, but for sm_80's of a 16x16 accumulator"
 _SHAPES = "m16n16k16 m8n32k16 m32n8k16 m16n16k8 m8n8k4"
 _TYPES = ("f16", "bf16", "tf32", "f32", "f64", "s8", "u8", "s32")
 _ALIGNMENT = 16

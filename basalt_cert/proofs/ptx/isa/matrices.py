@@ -62,8 +62,8 @@ def widener(type_: str, total: str) -> Callable[[Value], Value]:
 
 def dot(total: str, so_far: Value, pairs: list[tuple[Value, Value]]) -> Value:
     for a, b in pairs:
-        if total in FLOATS:
-            so_far = real("fma", total, a, b, so_far)
+        if total in FLOATS:  # PTX leaves open in which order a tensor core adds, and how it rounds.
+            so_far = real("fma", total, a, b, so_far, mode="approx")
         else:
             so_far = integer("iadd", 32)(so_far, integer("imul", 32)(a, b))
     return so_far

@@ -35,6 +35,10 @@ class MBarrier:
     expected: int
     phases: list[Phase]  # the last is the current one
     bits: Value  # what its memory holds
+    start: Completion = field(default_factory=Completion)  # as if of a phase before the first
+
+    def completion(self, number: int) -> Completion:
+        return self.phases[number].completion if number >= 0 else self.start
 
     def current(self, thread: Thread) -> Phase:
         if not self.is_known_complete(len(self.phases) - 2, thread):
@@ -63,7 +67,7 @@ class MBarrier:
         if any(moment.clock >= phase.view[moment.rank] for moment in phase.extensions):
             raise Refused(_AMBIGUOUS)
         # A wait knows a phase by its parity, so a warp that is two phases late would wait for ever.
-        waits = self.phases[-2].completion.waits.values() if self.phases[1:] else ()
+        waits = self.completion(len(self.phases) - 2).waits.values()
         in_time = {wait.rank // WARP for wait in waits if wait.clock < phase.view[wait.rank]}
         if any(wait.rank // WARP not in in_time for wait in waits):
             raise Refused("a warp may miss a phase of the mbarrier, depending on the order of the threads")
@@ -152,14 +156,13 @@ def _wait(op: Op) -> Step:
         def act(threads: list[Thread]) -> None:
             if len(barrier.phases) > number + 2:
                 raise Refused(_AMBIGUOUS)
-            views: dict[int, tuple[View, View]] = {}
-            for each in threads if number >= 0 else ():
-                phase = barrier.phases[number]
-                if id(each.seen) not in views:
-                    views[id(each.seen)] = each.seen, joined((each.seen, phase.view))
-                each.seen = views[id(each.seen)][1]
+            taught = barrier.phases[number].view if number >= 0 else None
+            before = {id(each.seen): each.seen for each in threads}  # Most of them share one view.
+            after = {key: joined((seen, taught or seen)) for key, seen in before.items()}
+            for each in threads:
+                each.seen = after[id(each.seen)]
                 each.tick()
-                phase.completion.waits.setdefault(each.now.rank, each.now)
+                barrier.completion(number).waits.setdefault(each.now.rank, each.now)
 
         registers[target] = 1
         key = "mbarrier", id(barrier), number
