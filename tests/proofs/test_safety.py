@@ -57,6 +57,16 @@ CASES = [
         "y[i] = x[i]; if (x[i] == 1234.5f) y[i] += 0.0f * ((volatile float *)s)[t];",
         "refuted uninitialized_read",
     ),
+    ("float sum; for (int j = 0; j < 4; j++) sum += x[j]; y[i] = sum;", "refuted uninitialized_read"),
+    (
+        "int n = 3, a[4]; for (int j = 0; j < n; j++) a[j] = k[j]; y[i] = a[0] + a[3];",
+        "refuted uninitialized_read",
+    ),
+    ("float2 v; v.x = 1; if (x[i] > 0) v.y = x[i]; y[i] = v.x + v.y;", "refuted uninitialized_read"),
+    (
+        "struct P { float a; } p; float v; if (x[i] > 0) v = p.a = x[i]; if (x[i] > 1) y[i] = v + p.a;",
+        "proved",
+    ),
     # Indices and lengths that come from the data
     ("s[t] = x[i]; __syncthreads(); y[i] = s[(__float_as_int(x[i]) ^ k[i]) & 3];", "proved"),
     (

@@ -64,6 +64,7 @@ EQUAL = [
     ("x[0] > 0 || x[1] > 0 ? a : b", "__any_sync(3, a > 0) ? a : b"),
     ("(float)((x[0] > 0) + (x[1] > 0))", "(float)__popc(__ballot_sync(3, a > 0))"),
     ("x[0] + x[1]", "if (i == 0) s[0] = 0; __syncthreads(); atomicAdd(s, a); __syncthreads(); y[i] = s[0];"),
+    ("x[k[i] & 1]", "__shfl_sync(3, a, k[i] & 1)"),
     ("x[0]", "s[0] = x[0]; y[i] = s[0];"),
     ("x[1 - i]", "s[i] = a; __syncwarp(3); y[i] = s[1 - i];"),
     (

@@ -9,6 +9,7 @@ from basalt_cert.errors import InputError
 from basalt_cert.proofs.ptx.cuda import unit
 from basalt_cert.proofs.ptx.cuda.declarations import declarations
 from basalt_cert.proofs.ptx.cuda.tokens import definitions, tokenise
+from basalt_cert.proofs.ptx.cuda.unset_variables import with_junk
 from basalt_cert.proofs.ptx.names import MAX_LENGTH, parse_name
 from tests.proofs.cases import KERNELS, given, launch, outcome, prove_source, result
 
@@ -168,3 +169,18 @@ def test_a_name_is_refused_or_reads_back_as_itself():
         assert parse_name(str(name)) == name
         assert not re.search(r"[;\n]", str(name))
     assert accepted > 20
+
+
+@pytest.mark.parametrize(
+    ("statement", "names"),
+    [
+        ("unsigned int a, b = f(1, c), d[N][2];", "a d"),
+        ("wmma::fragment<A, 16, B<C>> a[2];", "a"),
+        ("float a = g<b, c, d>(e), f[2] = {h, i};", ""),
+        ("SHARED float a[4]; static int b; return c; d * e; ns::f; g = h, i;", ""),
+        ("struct S { float a; }; for (int b; c;) { float d; } if (e) f;", "d"),
+    ],
+)
+def test_which_variables_get_junk(statement, names):
+    soiled = with_junk(f"float outside; void f(int n) {{ {statement} }}", {"SHARED": ["__shared__"]})
+    assert re.findall(r"kcert_soil\((\w+)\)", soiled) == names.split()

@@ -128,7 +128,7 @@ class Judge:
             found = dependence(term, self.decider)
         except Undecided:
             source = source_of(term, JUNK)
-            message = f"{cell} may depend on {source.what}, which was never written."
+            message = f"{cell} may depend on {source.what}, which has no defined value."
             self.doubts.append(Finding(kind="undecided", message=message, where=run.last_store(name, index)))
             return False
         if found:
@@ -136,8 +136,8 @@ class Judge:
                 shown(bits, self.buffers[name]) for bits in (found.with_zeros, found.with_filling)
             )
             message = (
-                f"{cell} depends on {found.source.what}, which was never written: it is {before} "
-                f"if that memory holds zeros, and {after} if it holds bytes of {found.filling:#x}."
+                f"{cell} depends on {found.source.what}, which has no defined value: it is {before} "
+                f"if that is zeros, and {after} if it is bytes of {found.filling:#x}."
             )
             inputs, where = (
                 found.sample.inputs(self.buffers, term),

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from basalt_cert.proofs.ptx.cuda.unset_variables import MARK
 from basalt_cert.proofs.ptx.regions import MAX_SHORT_ADDRESSES, base_address, short_address
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import Function, Scope, Variable
@@ -39,7 +40,8 @@ class Layout:
         return self.slots[key]
 
     def register(self, key: Hashable, name: str, width: int) -> int:
-        unset = junk(Junk(f"the register {name}", (self.owner, key)), "pred" if width == 1 else f"b{width}")
+        what = "a local variable" if name == MARK else f"the register {name}"
+        unset = junk(Junk(what, (self.owner, key)), "pred" if width == 1 else f"b{width}")
         return self.slot(key, width, unset)
 
     def address(self, key: Hashable, variable: Variable) -> int:

@@ -181,7 +181,7 @@ class Memory:
         if access.action is READS:
             # Reading ahead of a copy does no harm as long as the value is not used.
             if copies := [r for r in rivals if r.moment.completion and not r.moment.completion.was_awaited]:
-                what = "the target of an asynchronous copy that was not yet waited for"
+                what = "the target of an asynchronous copy before the wait for it"
                 value = junk(Junk(what, (copies[0].moment, offset), copies[0].port.where), f"b{width}")
                 rivals = [rival for rival in rivals if rival not in copies]
         elif access.action is not WRITES:

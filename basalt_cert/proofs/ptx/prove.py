@@ -47,7 +47,7 @@ def prove(path: Path, seconds: float) -> Proof:
         if judge.bugs and any(fragments.ASSUMPTION in each.assumptions for each in attempt.runs):
             _drop_what_the_layout_decides(judge, _attempt(spec, sources, deadline, scrambled=True).judge)
         if judge.verdict == "proved":
-            judge.doubts += _private_strays(spec, sources, deadline)
+            _check_the_source(spec, sources, judge)
         return Proof(
             file=str(path),
             kind=spec.kind,
@@ -114,25 +114,31 @@ def _drop_what_the_layout_decides(judge: Judge, second: Judge) -> None:
         )
 
 
-def _private_strays(spec: Equivalence | Safety, sources: Sources, deadline: Deadline) -> Iterator[Finding]:
-    """No refutation, since this PTX is right, and C programmers do index across the rows of an array."""
+def _check_the_source(spec: Equivalence | Safety, sources: Sources, judge: Judge) -> None:
+    """For undefined behaviour that the compiler may have left out of the PTX."""
     for side, launches in spec.sides.items():
         kernels = {key: sources.kernel(launch, key) for key, launch in launches.items()}
-        checked = {key: sources.with_bounds_checks(kernel) or kernel for key, kernel in kernels.items()}
+        checked = {key: sources.checked(kernel) or kernel for key, kernel in kernels.items()}
         if all(checked[key] is kernel for key, kernel in kernels.items()):
             continue
         calls = [Call(key, kernel.module, kernel.entry, launches[key]) for key, kernel in checked.items()]
-        judge, execution = Judge(spec.buffers, deadline), execute(calls, spec.buffers, side, deadline)
+        second = Judge(spec.buffers, judge.deadline)
         try:
-            judge.inspect_faults(execution)
+            second.inspect(execute(calls, spec.buffers, side, judge.deadline), is_for_safety=True)
         except LimitReached as limit:
-            judge.note_stop(limit)
-        yield from (doubt for doubt in judge.doubts if doubt.kind == "time_limit")
-        for trap in [bug for bug in judge.bugs if bug.kind == "trap"][:1]:
+            second.note_stop(limit)
+        judge.doubts += second.doubts
+        if traps := [bug for bug in second.bugs if bug.kind == "trap"]:
+            # No refutation, since this PTX is right, and C programmers do index across the rows of an array.
             message = f"The {side} indexes past an array of its own; compilers may differ on that."
-            yield Finding(
-                kind="undefined_behaviour", message=message, where=launches[trap.witness["kernel"]].file
-            )
+            judge.doubts.append(Finding(kind="undefined_behaviour", message=message, where=traps[0].where))
+        else:
+            judge.bugs += [bug for bug in second.bugs if bug.kind == "uninitialized_read"]
+            message = f"The {side} may use a local variable before it is set, and that could not be settled."
+            if second.findings and not judge.findings:
+                judge.doubts.append(
+                    Finding(kind="undefined_behaviour", message=message, where=second.findings[0].where)
+                )
 
 
 def _summary(spec: Equivalence | Safety, attempt: _Attempt) -> str:

@@ -12,8 +12,9 @@ from basalt_cert.devices.nvrtc import compile_cuda, nvrtc_version
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.files import read_text, text_digest
 from basalt_cert.proofs.kinds import missing
-from basalt_cert.proofs.ptx.cuda.build import Request, build, has_private_arrays, is_device_code_only
+from basalt_cert.proofs.ptx.cuda.build import Request, build, has_anything_to_check, is_device_code_only
 from basalt_cert.proofs.ptx.cuda.unit import Unit, read_unit
+from basalt_cert.proofs.ptx.cuda.unset_variables import MARK
 from basalt_cert.proofs.ptx.names import KernelName, full_name, matching, name_of, parse_name
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.spec import MAX_PTX_BYTES, Launch
@@ -66,18 +67,19 @@ class Sources:
             return Kernel(module, module.entries[str(symbol)], request)
         return Kernel(module, _find_entry(module, name, declared, where), request)
 
-    def with_bounds_checks(self, kernel: Kernel) -> Kernel | None:
-        """The kernel with a trap for each index past a private array; None if the compiler rules all out."""
-        if not kernel.request or not has_private_arrays(kernel.request):
+    def checked(self, kernel: Kernel) -> Kernel | None:
+        """The kernel with checks for undefined behaviour; None if the compiler shows them all to pass."""
+        if not kernel.request or not has_anything_to_check(kernel.request):
             return None
         try:
-            module = self._compiled(replace(kernel.request, checks_bounds=True))
+            module = self._compiled(replace(kernel.request, is_checked=True))
         except DeviceError:  # C++ that the rewriting misread.
             return None
         namesakes = (e for e in module.entries.values() if full_name(e.name) == full_name(kernel.entry.name))
         called = [function for function in module.functions.values() if not function.is_entry]
         for entry in namesakes:
-            if any(line.opcode == "trap" for function in (entry, *called) for line in function.body):
+            lines = [line for function in (entry, *called) for line in function.body]
+            if any(line.opcode == "trap" or MARK in line.operands for line in lines):
                 return Kernel(module, entry)
         return None
 

@@ -4,16 +4,16 @@ extern "C" __global__ void serial(const float *x, float *y, int n) {
     *y = total;
 }
 
-// Launched as one block of n threads.
+// Each block has n threads, and sums n cells.
 extern "C" __global__ void tree(const float *x, float *y, int n) {
     __shared__ float part[256];
     int t = threadIdx.x;
-    part[t] = x[t];
+    part[t] = x[blockIdx.x * n + t];
     for (int step = n / 2; step > 0; step /= 2) {
 #ifndef NO_BARRIER
         __syncthreads();
 #endif
         if (t < step) part[t] += part[t + step];
     }
-    if (t == 0) *y = part[0];
+    if (t == 0) y[blockIdx.x] = part[0];
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from basalt_cert.devices.nvrtc import IEEE_OPTIONS, compile_cuda
 from basalt_cert.errors import DeviceError
-from basalt_cert.proofs.ptx.cuda import private_arrays
+from basalt_cert.proofs.ptx.cuda import private_arrays, unset_variables
 from basalt_cert.proofs.ptx.cuda.declarations import Declaration
 from basalt_cert.proofs.ptx.cuda.headers import INCLUDED_BY_CUDA, cuda_folders, stand_ins, standard_headers
 from basalt_cert.proofs.ptx.cuda.tokens import expanded, words_of
@@ -16,6 +16,7 @@ from basalt_cert.proofs.ptx.cuda.unit import File, Unit, needed
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
 _REPLACED = re.compile(r"(?<![\w:./])(?:__(?=ldg))?((?<=__)ldg|sinf|cosf|sincosf)\b")  # See the prelude.
+_CHECKS = private_arrays.CHECKS + unset_variables.CHECKS
 _CXX20 = ("concept", "requires", "consteval", "constinit", "bit_cast")
 _ERROR_PLACE = re.compile(r"\((\d+)\): (?:catastrophic )?error")
 _MAX_RETRIES = 8
@@ -28,7 +29,7 @@ class Request:
     defines: tuple[str, ...]  # as `NAME=value`
     kernel: str  # its bare name, or nothing for all kernels
     epilogue: str = ""  # code to put after the source
-    checks_bounds: bool = False  # with a trap for each index past a private array
+    is_checked: bool = False  # for stray indices into private arrays, and for variables that are never set
 
 
 def is_device_code_only(unit: Unit) -> bool:
@@ -38,9 +39,15 @@ def is_device_code_only(unit: Unit) -> bool:
     )
 
 
-def has_private_arrays(request: Request) -> bool:
+def has_anything_to_check(request: Request) -> bool:
     kept = needed(request.unit, _roots(request), set())[0]
-    return any(private_arrays.with_checks(_blanked(file, kept)) for file in request.unit.files)
+    texts = (_blanked(file, kept) for file in request.unit.files)
+    return any(_checked(text, request.unit) != text for text in texts)
+
+
+def _checked(text: str, unit: Unit) -> str:
+    soiled = unset_variables.with_junk(text, unit.macros)
+    return private_arrays.with_checks(soiled) or soiled
 
 
 def _roots(request: Request) -> list[str]:
@@ -131,13 +138,13 @@ def _compile(request: Request, kept: set[Declaration], words: set[str]) -> str:
         numbers: dict[File | str, int] = {file: number for number, file in enumerate(files)}
         for file in files:
             text = _REPLACED.sub(r"kcert_\1", _blanked(file, kept, include))
-            checked = request.checks_bounds and private_arrays.with_checks(text)
-            copies[file] = f'#line 1 "{_label(file)}"\n{checked or text}\n'
+            text = _checked(text, request.unit) if request.is_checked else text
+            copies[file] = f'#line 1 "{_label(file)}"\n{text}\n'
         for header, text in copies.items():
             (folder / f"{numbers[header]}.h").write_text(text, "utf-8", errors="replace")
         for empty in INCLUDED_BY_CUDA:
             (folder / empty).touch()
-        opening = _standard_library(request.unit, kept, words) + private_arrays.CHECKS * request.checks_bounds
+        opening = _standard_library(request.unit, kept, words) + _CHECKS * request.is_checked
         source = f"{opening}{include(files[0])}\n{request.epilogue}\n"
         flags = list(_flags(request, words, [*cuda_folders(), folder]))
         return compile_cuda(source, request.arch.replace("sm_", "compute_"), flags, name="kcert").ptx

@@ -68,30 +68,33 @@ def _shuffle(op: Op) -> Step:
         op.target(item, type_) for item, type_ in zip(op.vector(to), ("b32", "pred"), strict=False)
     )
 
-    def offer(thread: Thread, registers: Registers) -> tuple[Value, int, int]:
-        lane, b = thread.now.rank % WARP, known(registers[choice], "lane") & 31
-        c = known(registers[clamp], "width")
+    def source_of(lane: int, b: int, c: int) -> int | None:
         segment = c >> 8 & 31
         bound = lane & segment | c & 31 & ~segment
-        source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": lane & segment | b & ~segment}[
-            mode
-        ]
-        is_valid = source >= bound if mode == "up" else source <= bound
-        given = registers[value]
-        for slot in in_range:
-            registers[slot] = int(is_valid)
-        return given, source if is_valid else lane, result
+        source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b}.get(mode, lane & segment | b & ~segment)
+        return source if (source >= bound if mode == "up" else source <= bound) else None
+
+    def offer(thread: Thread, registers: Registers) -> tuple[Value, Value, int, list[int]]:
+        b, c = integer("and", 32)(registers[choice], 31), known(registers[clamp], "width")
+        return registers[value], b, c, [result, *in_range]
 
     def act(threads: list[Thread]) -> None:
         given = {thread.now.rank % WARP: offer_of(thread)[0] for thread in threads}
         for thread in threads:
-            _, source, slot = offer_of(thread)
-            if source in given:
-                thread.registers[slot] = given[source]
-            else:
-                what = f"a shuffle from lane {source}, which takes no part in it"
-                owner = op, thread.now, thread.jumps
-                thread.registers[slot] = junk(Junk(what, owner, op.where), "b32")
+            own, b, c, slots = offer_of(thread)
+            got: Value = 0
+            is_valid: Value = 0
+            for option in [b] if isinstance(b, int) else range(WARP):
+                source = source_of(thread.now.rank % WARP, option, c)
+                there = own if source is None else given.get(source)
+                if there is None:
+                    what, owner = f"a shuffle from the absent lane {source}", (op, thread.now, thread.jumps)
+                    there = junk(Junk(what, owner, op.where), "b32")
+                chosen = integer("ieq", 32)(b, option) if option else 1
+                got = select(chosen, there, got, 32)
+                is_valid = select(chosen, int(source is not None), is_valid, 1)
+            for slot, outcome in zip(slots, (got, is_valid), strict=False):
+                thread.registers[slot] = outcome
 
     return warp_step(op, mask, offer, act)
 
