@@ -24,6 +24,8 @@ def test_proved(name, tmp_path):
         ("wmma", "(left, a, 16)", "(left, a, 24)", "refuted out_of_bounds"),
         ("wmma", "b[i];\n    __syncwarp();", "b[i];", "refused not_modelled"),
         ("wmma", "total.x[i] *= 2", "total.x[i] *= threadIdx.x ? 2 : 3", "refused not_modelled"),
+        ("wmma", "i < total.num_elements", "i <= total.num_elements", "unknown undefined_behaviour"),
+        ("stages", "__align__(128)", "__align__(16)", "refused not_modelled"),
         ("swaps", "fmaxf(own,", "[](float a, float b) { return a > b ? a : b; }(own,", "proved"),
         (
             "swaps",

@@ -48,6 +48,11 @@ CASES = [
     ("s[t] = x[i]; if (t < 9) __syncthreads(); y[i] = s[t];", "refuted divergent_barrier"),
     ("assert(k[i] < 7);", "refuted trap"),
     ("assert(k[i] < 8);", "proved"),
+    ("s[t] = x[i]; __syncthreads(); ((float4 *)y)[i / 4] = ((float4 *)s)[t / 4];", "proved"),
+    (
+        "__shared__ volatile float odd[3]; odd[0] = 0; ((volatile double *)s)[t / 2] = 0;",
+        "refused not_modelled",
+    ),
     # Unwritten memory
     ("if (t) s[t] = x[i]; __syncthreads(); y[i] = s[63 - t];", "refuted uninitialized_read"),
     ("y[i] += x[i];", "refuted uninitialized_read"),

@@ -16,7 +16,7 @@ from basalt_cert.proofs.ptx.layout import DYNAMIC, Layout
 from basalt_cert.proofs.ptx.memory import Memory
 from basalt_cert.proofs.ptx.names import full_name, variable_name
 from basalt_cert.proofs.ptx.program import Program, decode
-from basalt_cert.proofs.ptx.regions import Moved, Region, base_address, slot_of, unwritten
+from basalt_cert.proofs.ptx.regions import MOST_ALIGNED, Moved, Region, base_address, slot_of, unwritten
 from basalt_cert.proofs.ptx.spec import MAX_SHARED_BYTES, Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline, LaunchError, LimitReached, Refused, Stuck
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Function, Module, Variable
@@ -169,7 +169,9 @@ def _set_up(call: Call, execution: Execution, scrambled: bool) -> Grid:
     for key, (declared, base) in program.layout.addresses.items():
         if declared.space == "shared":
             size = (spare if launch.shared is None else launch.shared) if key == DYNAMIC else declared.size
-            grid.shared[key] = partial(unwritten, variable_name(declared.name), "shared", base, size)
+            grid.shared[key] = partial(
+                unwritten, variable_name(declared.name), "shared", base, size, _alignment(declared, layout)
+            )
         elif key in arguments:
             grid.regions.append(_parameter(declared, base, arguments[declared.name]))
         elif declared.space in ("local", "param"):
@@ -227,6 +229,13 @@ def _arguments(
     }
 
 
+def _alignment(declared: Variable, layout: Layout) -> int:
+    """Of a shared variable, in whichever order ptxas puts them one after the other."""
+    others = [v.size for v, _ in layout.addresses.values() if v.space == "shared" and v is not declared]
+    least = 16 if declared.count is None else TYPE_BITS.get(declared.type, 8) // 8
+    return max(least, declared.alignment, math.gcd(MOST_ALIGNED, *others))
+
+
 def _parameter(declared: Variable, base: int, held: list[Value]) -> Region:
     item = math.gcd(len(held), 8)
     elements = [pack(held[first : first + item], 8) for first in range(0, len(held), item)]
@@ -234,7 +243,9 @@ def _parameter(declared: Variable, base: int, held: list[Value]) -> Region:
 
 
 def _private(declared: Variable, base: int, key: str) -> Callable[[object], Region]:
-    return lambda thread: unwritten(declared.name, declared.space, base, declared.size, (key, base, thread))
+    return lambda thread: unwritten(
+        declared.name, declared.space, base, declared.size, MOST_ALIGNED, (key, base, thread)
+    )
 
 
 def _place_variables(call: Call, execution: Execution) -> dict[str, Region]:

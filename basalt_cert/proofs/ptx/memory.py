@@ -94,6 +94,13 @@ class Memory:
         for condition, target in self._targets(thread, port, address, READS):
             self._find(thread, port, target, both(thread.guard, condition), READS)
 
+    def doubt_alignment(
+        self, thread: Thread, region: Region, needed: int, where: str, guard: Value = 1
+    ) -> None:
+        message = f"{thread.now} needs the shared variable {region.name} to be aligned to {needed} bytes"
+        doubt = f"That depends on where ptxas puts it, unless it is declared __align__({needed})."
+        self.faults.add(Fault("misaligned", message, where, thread.coordinates, guard, doubt=doubt))
+
     def region(self, thread: Thread, address: int) -> Region | None:
         slot = slot_of(address)
         region = thread.regions.get(slot)
@@ -149,6 +156,8 @@ class Memory:
         elif region.read_only and action is not READS:
             kind, what = "input_written", f"{region.describe(offset)}, which is an input"
         else:
+            if size > region.alignment:
+                self.doubt_alignment(thread, region, size, port.where, guard)
             if port.size < region.unit:
                 region.narrow(port.size)
             return region

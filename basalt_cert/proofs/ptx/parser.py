@@ -172,15 +172,15 @@ class _Parser:
         qualifiers = self.qualifiers()
         return self.listed(lambda: self.variable(*qualifiers), ";")
 
-    def qualifiers(self) -> tuple[str, str, int]:
-        """The space, the type and the length of a vector."""
+    def qualifiers(self) -> tuple[str, str, int, int]:
+        """The space, the type, the length of a vector and the alignment."""
         if self.next not in _SPACES:
             raise self.expected("a state space such as '.param'")
-        space, type_, lanes = self.take()[1:], "", 1
+        space, type_, lanes, alignment = self.take()[1:], "", 1, 0
         while self.next.startswith("."):
             word = self.take()[1:]
             if word == "align":
-                self.number()
+                alignment = self.number()
             elif word == "attribute":
                 self.skip_past(")")
             elif word in ("v2", "v4"):
@@ -189,9 +189,9 @@ class _Parser:
                 type_ = word
         if not type_:
             raise self.expected("a type such as '.b32'")
-        return space, type_, lanes
+        return space, type_, lanes, alignment
 
-    def variable(self, space: str, type_: str, lanes: int) -> Variable:
+    def variable(self, space: str, type_: str, lanes: int, alignment: int) -> Variable:
         name = self.name()
         if self.accept("<"):
             family = Variable(f"{name}<", space, type_, self.number())
@@ -202,7 +202,8 @@ class _Parser:
             sizes.append(0 if self.next == "]" else self.number())
             self.expect("]")
         initial = tuple(self.initialiser()) if self.accept("=") else None
-        return Variable(name, space, type_, math.prod(sizes) or (len(initial) if initial else None), initial)
+        length = math.prod(sizes) or (len(initial) if initial else None)
+        return Variable(name, space, type_, length, initial, alignment)
 
     def initialiser(self) -> list[str]:
         if self.accept("{"):

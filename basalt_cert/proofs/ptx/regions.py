@@ -9,6 +9,7 @@ from basalt_cert.proofs.ptx.terms import Input, Junk, Term, Value, junk, renamed
 from basalt_cert.proofs.ptx.values import pack, part
 
 MAX_SHORT_ADDRESSES = 255
+MOST_ALIGNED = 1024
 
 Offsets: TypeAlias = tuple[tuple[str, int], ...]  # by input buffer, in elements
 
@@ -56,6 +57,7 @@ class Region:
     read_only: bool = False
     is_given: bool = False  # its first values are inputs
     is_table: bool = False  # its first values are constants, and not all the same
+    alignment: int = MOST_ALIGNED  # what its real address is sure to have
     can_race: bool = field(init=False)
     unit: int = field(init=False)  # bytes in a cell: an element, until a narrower access splits them
     cells: dict[int, Value] = field(default_factory=dict)
@@ -99,10 +101,10 @@ class Region:
         return f"byte {offset} of the {self.space} variable {self.name}"
 
 
-def unwritten(name: str, space: str, base: int, size: int, owner: object) -> Region:
+def unwritten(name: str, space: str, base: int, size: int, alignment: int, owner: object) -> Region:
     """Memory as a kernel finds it when nobody has filled it."""
 
     def initial(index: int) -> Value:
         return junk(Junk(f"byte {8 * index} of the {space} variable {name}", owner), "b64")
 
-    return Region(name, space, base, size, 8, initial)
+    return Region(name, space, base, size, 8, initial, alignment=alignment)

@@ -41,6 +41,7 @@ class Variable:
     type: str
     count: int | None  # elements, or None for `name[]`
     initial: tuple[str, ...] | None = None
+    alignment: int = 0  # if it is stated
 
     @property
     def size(self) -> int:

@@ -46,8 +46,7 @@ def has_anything_to_check(request: Request) -> bool:
 
 
 def _checked(text: str, unit: Unit) -> str:
-    soiled = unset_variables.with_junk(text, unit.macros)
-    return private_arrays.with_checks(soiled) or soiled
+    return private_arrays.with_checks(unset_variables.with_junk(text, unit.macros))
 
 
 def _roots(request: Request) -> list[str]:

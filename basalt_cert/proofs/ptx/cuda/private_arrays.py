@@ -25,12 +25,20 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/|^[ \t]*#[^\n]*", re.DOTALL | re.MULTI
 # A statement that starts with two names, as `float sums[4] = {0}, top` does.
 _DECLARATION = re.compile(r"(?<=[;{}])\s*(?!(?:return|else|do|case)\b)\w[\w:<>]*[\s*]+\w[^;(]*[;(]")
 _DECLARATOR = re.compile(r"(?:\w\s+|[,*]\s*)(?=(\w+)\s*\[)")
+# An array in a structure, as in `fragments[i].x[j]`.
+_MEMBER = re.compile(
+    r"(?<![\w.&:])(?<!->)(?:kcert_checked\(\w+\)|[A-Za-z_]\w*)(?:\[[^\[\]]*\])*\.\w+(?=\s*\[)"
+)
 _NOT_PRIVATE = re.compile(r"\b(__shared__|__constant__|__device__|extern|static|typedef)\b")
 
 
-def with_checks(source: str) -> str | None:
-    """None if it has no such array. The lines stay where they were."""
-    code = _COMMENT.sub(lambda match: re.sub(r"\S", " ", match[0]), source)
+def _without_comments(source: str) -> str:
+    return _COMMENT.sub(lambda match: re.sub(r"\S", " ", match[0]), source)
+
+
+def with_checks(source: str) -> str:
+    """The lines stay where they were."""
+    code = _without_comments(source)
     names, declarators = set(), set()
     for statement in _DECLARATION.finditer(code):
         for declarator in _DECLARATOR.finditer(code, statement.start(), statement.end()):
@@ -42,5 +50,10 @@ def with_checks(source: str) -> str | None:
         is_access = use[1] in names and use.start() not in declarators and code[use.start()] != " "
         return f"kcert_checked({use[1]})" if is_access else use[0]
 
-    # Not a member, nor an address, which may be one past the end.
-    return re.sub(r"(?<![\w.&])(?<!->)(\w+)(?=\s*\[)", checked, source) if names else None
+    def checked_member(use: re.Match[str]) -> str:
+        return use[0] if code[use.start()] == " " else f"kcert_checked({use[0]})"
+
+    # Not an address, which may be one past the end.
+    plain = re.sub(r"(?<![\w.&])(?<!->)(\w+)(?=\s*\[)", checked, source)
+    code = _without_comments(plain)
+    return _MEMBER.sub(checked_member, plain)

@@ -200,6 +200,8 @@ def _tile(op: Op, near: Operand, far: Operand) -> Callable[[Thread, Registers], 
     def pieces(thread: Thread, registers: Registers) -> Iterator[Piece]:
         first = known(shared(registers), "address")
         _require_aligned(op, thread, "shared address", first, _TILE_ALIGNMENT)
+        if (region := thread.memory.region(thread, first)) and region.alignment < _TILE_ALIGNMENT:
+            thread.memory.doubt_alignment(thread, region, _TILE_ALIGNMENT, op.where)
         tensor_map = read_map(thread, known(tensor(registers), "tensor map"), op.where)
         start_at = [signed(known(registers[slot], "coordinate"), 32) for slot in slots]
         _require_aligned(op, thread, "first coordinate", start_at[0] * tensor_map.item, _CHUNK)
