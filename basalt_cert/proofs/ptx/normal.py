@@ -184,5 +184,8 @@ class Normaliser:
         """An atom that is equal to another only if their arguments are."""
         kinds = [t.kind for t in (term, *term.args) if t.kind not in FLOATS or term.op in _FORMAT_MATTERS]
         keys = [self.ring.key(arg) for arg in args]
-        order = sorted(keys) if term.op in ("xor", "ieq") else keys
+        commutes = term.op in ("xor", "ieq") or (
+            term.op == "as_rounded" and term.data[0] in ("add", "mul", "fma")
+        )
+        order = sorted(keys[:2]) + keys[2:] if commutes else keys
         return self.ring.atom("test" if term.kind == "pred" else "call", (term.op, term.data, *kinds, *order))

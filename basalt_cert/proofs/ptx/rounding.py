@@ -214,6 +214,4 @@ def _opaque(term: Term, jumps: frozenset[Term], keeps_sign_of_zero: bool) -> Ter
         not keeps_sign_of_zero or term.op in ("neg", "abs", "cvt", "min", "max", "float")
     ):
         return remake(term, args)
-    if term.op in ("add", "mul", "fma"):
-        args[:2] = sorted(args[:2], key=id)
     return make("as_rounded", term.kind, *args, data=(term.op, term.data, term.kind))
