@@ -158,3 +158,15 @@ def test_arithmetic_on_many_blocks_at_once_is_that_of_each():
                 assert resize(got, 32, 64, is_signed) == wide
             offset = generator.choice([0, 4, 16])
             assert part(got, offset, 16) == spread_of([part(x, offset, 16) for x in expected], 16)
+
+
+def test_the_safety_of_a_launch_of_real_size(tmp_path):
+    source = """__global__ void k(const float *x, float *y, int n) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < n) y[i] = x[i] + i;
+    }"""
+    buffers = {"x": given(4_000_000), "y": result(4_000_005)}
+    kernels = [launch("k", 15_626, 256, args=["x", "y", n]) for n in (4_000_000, 4_000_001)]
+    right, wrong = (prove_source(tmp_path, source, buffers, kernel=kernel) for kernel in kernels)
+    assert right.summary.endswith("does not write 5 of the 4000005 cells of y.")
+    assert (outcome(wrong), wrong.findings[0].witness["block"]) == ("refuted out_of_bounds", (15_625, 0, 0))

@@ -39,6 +39,15 @@ class Call(NamedTuple):
     launch: Launch
 
 
+@dataclass(frozen=True)
+class Purpose:
+    is_safety: bool = False  # so no result will be compared
+    scrambles_fragments: bool = False  # see isa/fragments.py
+
+
+FOR_RESULTS = Purpose()
+
+
 @dataclass
 class Execution:
     side: str
@@ -68,27 +77,26 @@ def execute(
     buffers: Mapping[str, Buffer],
     side: str,
     deadline: Deadline,
-    scrambled: bool = False,
+    purpose: Purpose = FOR_RESULTS,
 ) -> Execution:
-    """`scrambled` asks for the second layout of `wmma` fragments."""
     regions = {name: _buffer(name, buffers[name], number, side) for number, name in enumerate(buffers)}
     execution = Execution(side, buffers, regions)
     try:
         # All are set up first, so that a mistake in the last does not wait for the first.
-        grids = [_set_up(call, execution, scrambled) for call in calls]
+        grids = [_set_up(call, execution, purpose.scrambles_fragments) for call in calls]
         execution.launches = list(map(_describe, calls, grids))
         for call, grid in zip(calls, grids, strict=True):
             memory = Memory(grid.private, grid.program.signals, assumptions=execution.assumptions)
             execution.faults[call.key] = memory.faults
-            _run(grid, memory, deadline)
+            _run(grid, memory, deadline, needs_results=not purpose.is_safety or grid is not grids[-1])
         execution.launches = list(map(_describe, calls, grids))  # Now with the shared memory that was used.
     except (Refused, LimitReached, Stuck) as error:
         execution.stop = error
     return execution
 
 
-def _run(grid: Grid, memory: Memory, deadline: Deadline) -> None:
-    if run_folded(grid, memory, deadline):
+def _run(grid: Grid, memory: Memory, deadline: Deadline, needs_results: bool) -> None:
+    if run_folded(grid, memory, deadline, needs_results):
         return
     for number in range(grid.blocks):
         if number >= _BLOCKS_AFTER_A_BUG and memory.faults.has_bug:

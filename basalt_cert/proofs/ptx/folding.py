@@ -27,6 +27,7 @@ from basalt_cert.proofs.ptx.values import Binary
 
 _MAX_BLOCKS = 1 << 16
 _MAX_GROUPS = 32
+_MAX_ELEMENTS = 1 << 28
 _NOT_MOVABLE = PER_BLOCK | JUNK | ARBITRARY  # Other blocks have junk of their own.
 
 
@@ -87,8 +88,13 @@ class _Group:
         return [shift // copy.item for shift in shifts.each] if shifts else [0] * self.size
 
 
-def run_folded(grid: Grid, memory: Memory, deadline: Deadline) -> bool:
-    """Whether it could be done. If not, nothing has changed."""
+def run_folded(grid: Grid, memory: Memory, deadline: Deadline, needs_results: bool) -> bool:
+    """Whether it could be done. If not, nothing has changed.
+
+    Without `needs_results`, it is enough that they hold no junk, and they are only counted.
+    """
+    needs_results |= any(region.last_store or region.moved for region in grid.regions)
+    forbidden = _NOT_MOVABLE if needs_results else JUNK
     if not 1 < grid.blocks <= _MAX_BLOCKS:
         return False
     waiting, groups = [list(range(grid.blocks))], list[_Group]()
@@ -96,16 +102,21 @@ def run_folded(grid: Grid, memory: Memory, deadline: Deadline) -> bool:
         while waiting:
             numbers = waiting.pop()
             try:
-                groups.append(_run_group(grid, numbers, memory, deadline))
+                groups.append(_run_group(grid, numbers, memory, deadline, forbidden))
             except NotAlike as parting:
                 waiting += _sorted_by(numbers, parting.ways)
                 if len(waiting) + len(groups) > min(_MAX_GROUPS, grid.blocks // 2):
                     raise
-        _check_apart(groups)
+        counts = _check_apart(groups)
     except (NotAlike, Refused):
         return False
     for group in groups:
-        _commit(group, memory)
+        memory.assumptions |= group.memory.assumptions
+        memory.faults.extend(fault for faults in group.memory.faults.groups.values() for fault in faults)
+        if needs_results:
+            _commit(group)
+    for region, count in counts.items() if not needs_results else ():
+        region.counted_only = count
     return True
 
 
@@ -117,7 +128,7 @@ def _sorted_by(numbers: list[int], ways: Sequence[object]) -> list[list[int]]:
     ]
 
 
-def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadline) -> _Group:
+def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadline, forbidden: int) -> _Group:
     own, originals = _GroupMemory(memory.private, memory.signals), {_copy(r): r for r in grid.regions}
     try:
         grid.run(numbers, own, list(originals), deadline)
@@ -130,7 +141,7 @@ def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadlin
         raise Stuck
     in_faults = [value for fault in faults for value in (fault.condition, *(fault.unless_equal or ()))]
     results = [copy.element(index) for copy in originals for index in copy.written()]
-    if _holds(in_faults, PER_BLOCK) or _holds(results, _NOT_MOVABLE):
+    if _holds(in_faults, PER_BLOCK) or _holds(results, forbidden):
         raise NotAlike
     return _Group(len(numbers), own, originals)
 
@@ -150,29 +161,36 @@ def _copy(region: Region) -> Region:
     return replace(region, initial=initial, cells={}, moved={}, histories={}, last_store={})
 
 
-def _footprints(groups: list[_Group], is_written: bool) -> Iterator[tuple[Region, list[int]]]:
-    """For each block and buffer, the elements that it writes; or those that it only reads."""
+def _footprints(groups: list[_Group], is_written: bool) -> Iterator[tuple[Region, int, int]]:
+    """Each stretch of elements that a block writes; or that it only reads."""
     for group in groups:
         for copy, original in group.originals.items():
             indices = set(copy.written())
             if not is_written:
                 indices = {offset // copy.item for offset in copy.histories} - indices
+            starts = sorted(index for index in indices if index - 1 not in indices)
+            ends = sorted(index + 1 for index in indices if index + 1 not in indices)
             for offset in group.offsets(copy) if indices else ():
-                yield original, [index + offset for index in indices]
+                for start, end in zip(starts, ends, strict=True):
+                    yield original, start + offset, end + offset
 
 
-def _check_apart(groups: list[_Group]) -> None:
-    written = defaultdict[Region, set[int]](set)
-    for is_written in (True, False):
-        for region, indices in _footprints(groups, is_written):
-            if not written[region].isdisjoint(indices):
-                raise NotAlike
-            written[region].update(indices if is_written else ())
+def _check_apart(groups: list[_Group]) -> dict[Region, int]:
+    """Returns how many elements of each region are written."""
+    marks = defaultdict[Region, bytearray](bytearray)
+    for region, start, end in _footprints(groups, is_written=True):
+        written = marks[region]
+        if end > _MAX_ELEMENTS or written.find(1, start, end) >= 0:
+            raise NotAlike
+        written += bytes(max(end - len(written), 0))
+        written[start:end] = b"\1" * (end - start)
+    for region, start, end in _footprints(groups, is_written=False):
+        if marks[region].find(1, start, end) >= 0:
+            raise NotAlike
+    return {region: written.count(1) for region, written in marks.items()}
 
 
-def _commit(group: _Group, memory: Memory) -> None:
-    memory.assumptions |= group.memory.assumptions
-    memory.faults.extend(fault for faults in group.memory.faults.groups.values() for fault in faults)
+def _commit(group: _Group) -> None:
     by_name = {copy.name: group.offsets(copy) for copy in group.originals if copy.is_given and copy.cells}
     for copy, original in group.originals.items():
         results = [

@@ -8,7 +8,7 @@ from pathlib import Path
 from basalt_cert.errors import InputError
 from basalt_cert.proofs.kinds import missing
 from basalt_cert.proofs.model import Finding, Proof
-from basalt_cert.proofs.ptx.execute import Call, Execution, execute
+from basalt_cert.proofs.ptx.execute import FOR_RESULTS, Call, Execution, Purpose, execute
 from basalt_cert.proofs.ptx.isa import fragments
 from basalt_cert.proofs.ptx.judge import Judge
 from basalt_cert.proofs.ptx.numbers import decode
@@ -62,19 +62,15 @@ def prove(path: Path, seconds: float) -> Proof:
 def _attempt(
     spec: Equivalence | Safety, sources: Sources, deadline: Deadline, scrambled: bool = False
 ) -> _Attempt:
-    judge = Judge(spec.buffers, deadline)
+    judge, purpose = Judge(spec.buffers, deadline), Purpose(isinstance(spec, Safety), scrambled)
     runs = [
-        run(sources, launches, spec.buffers, side, deadline, scrambled)
-        for side, launches in spec.sides.items()
+        run(sources, launches, spec.buffers, side, deadline, purpose) for side, launches in spec.sides.items()
     ]
     try:
         for each in runs:
-            judge.inspect(each, isinstance(spec, Safety))
-        if (
-            isinstance(spec, Equivalence)
-            and judge.verdict in ("proved", "unknown")
-            and not any(each.stop for each in runs)
-        ):
+            judge.inspect(each, purpose.is_safety)
+        is_sound = not (judge.bugs or judge.refusals or any(each.stop for each in runs))
+        if is_sound and not purpose.is_safety:
             judge.compare(*runs)
     except (Refused, LimitReached) as stop:
         judge.note_stop(stop)
@@ -87,12 +83,12 @@ def run(
     buffers: Mapping[str, Buffer],
     side: str,
     deadline: Deadline,
-    scrambled: bool = False,
+    purpose: Purpose = FOR_RESULTS,
 ) -> Execution:
     kernels = {key: sources.kernel(launch, key) for key, launch in launches.items()}
     calls = [Call(key, kernel.module, kernel.entry, launches[key]) for key, kernel in kernels.items()]
     try:
-        return execute(calls, buffers, side, deadline, scrambled)
+        return execute(calls, buffers, side, deadline, purpose)
     except LaunchError as error:
         raise InputError(f"{sources.proof_file}: {error}") from error
 
@@ -124,7 +120,10 @@ def _check_the_source(spec: Equivalence | Safety, sources: Sources, judge: Judge
         calls = [Call(key, kernel.module, kernel.entry, launches[key]) for key, kernel in checked.items()]
         second = Judge(spec.buffers, judge.deadline)
         try:
-            second.inspect(execute(calls, spec.buffers, side, judge.deadline), is_for_safety=True)
+            second.inspect(
+                execute(calls, spec.buffers, side, judge.deadline, Purpose(is_safety=True)),
+                is_for_safety=True,
+            )
         except LimitReached as limit:
             second.note_stop(limit)
         judge.doubts += second.doubts
@@ -144,8 +143,10 @@ def _check_the_source(spec: Equivalence | Safety, sources: Sources, judge: Judge
 def _summary(spec: Equivalence | Safety, attempt: _Attempt) -> str:
     *first, last = (" then ".join(launch.kernel for launch in side.values()) for side in spec.sides.values())
     if isinstance(spec, Safety):
-        regions = attempt.runs[0].regions
-        left = {n: b.count - len(regions[n].written()) for n, b in spec.buffers.items() if b.role == "output"}
+        written = {
+            n: region.counted_only or len(region.written()) for n, region in attempt.runs[0].regions.items()
+        }
+        left = {n: buffer.count - written[n] for n, buffer in spec.buffers.items() if buffer.role == "output"}
         gaps = [
             f"{count} of the {spec.buffers[name].count} cells of {name}"
             for name, count in left.items()

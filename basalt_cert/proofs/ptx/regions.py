@@ -62,6 +62,7 @@ class Region:
     unit: int = field(init=False)  # bytes in a cell: an element, until a narrower access splits them
     cells: dict[int, Value] = field(default_factory=dict)
     moved: dict[int, Moved] = field(default_factory=dict)  # by index: elements that have no cells yet
+    counted_only: int = 0  # elements that were written, but whose values nobody needs
     histories: dict[int, History] = field(default_factory=dict)
     last_store: dict[int, str] = field(default_factory=dict)  # where in the source, by offset
 
