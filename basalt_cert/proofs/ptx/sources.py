@@ -53,10 +53,10 @@ class Sources:
                 self._record(path, text)
                 self._modules[path] = parse(text, path.name)
             return Kernel(self._modules[path], _find_entry(self._modules[path], name, {}, where))
-        unit = self._unit(path, launch.include)
-        declared, defines = _declared_kernels(unit), [f"{macro}={to}" for macro, to in launch.defines.items()]
-        bare = name_of(name.path[-1]).path[-1]
-        request = Request(unit, launch.arch, tuple(defines), bare, _picker(name, declared))
+        defines = tuple(f"{macro}={value}" for macro, value in launch.defines.items())
+        unit = self._unit(path, launch.include, defines)
+        declared, bare = _declared_kernels(unit), name_of(name.path[-1]).path[-1]
+        request = Request(unit, launch.arch, defines, bare, _picker(name, declared))
         try:
             # A file with no host code is compiled whole, and once for all of its kernels.
             module = self._compiled(replace(request, kernel="") if is_device_code_only(unit) else request)
@@ -86,16 +86,16 @@ class Sources:
     def _record(self, path: Path, text: str) -> None:
         self.digests[Path(os.path.relpath(path, self.proof_file.parent)).as_posix()] = text_digest(text)
 
-    def _unit(self, path: Path, include: tuple[str, ...]) -> Unit:
-        if (path, include) not in self._units:
+    def _unit(self, path: Path, include: tuple[str, ...], defines: tuple[str, ...]) -> Unit:
+        if (key := (path, include, defines)) not in self._units:
             try:
                 self.compiler = f"NVRTC {nvrtc_version()}"
             except DeviceError as error:
                 raise missing("NVRTC, to compile CUDA", self.proof_file) from error
-            unit = self._units[path, include] = read_unit(path, [self.proof_file.parent / f for f in include])
+            unit = self._units[key] = read_unit(path, [self.proof_file.parent / f for f in include], defines)
             for file in unit.files:
                 self._record(file.path, file.text)
-        return self._units[path, include]
+        return self._units[key]
 
     def _compiled(self, request: Request) -> Module:
         if request not in self._modules:

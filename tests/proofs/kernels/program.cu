@@ -30,10 +30,11 @@ __global__ void overloaded(const int *x, float *y) { y[threadIdx.x] = 0; }
 
 namespace {
 enum { TWO = 2 };
+constexpr float LOWEST = -INFINITY;
 static __global__ void __launch_bounds__(64) hidden(const float *x, float *y) {
     assert(blockDim.x == 8);
     if (threadIdx.x == 0) printf("%f\n", x[0]);
-    y[threadIdx.x] = __half2float(__float2half(TWO)) * x[threadIdx.x];
+    y[threadIdx.x] = __half2float(__float2half(TWO)) * fmaxf(x[threadIdx.x], LOWEST);
 }
 }
 
@@ -53,6 +54,10 @@ __global__ void with_traits(const float *x, float *y) {
 template <int N> __global__ void never_used(const float *x, float *y) {}
 __global__ void broken(const float *x, float *y) { oops; }
 __global__ void calls_the_host(const float *x, float *y) { *y = on_host(*x); }
+
+template <class T> void launch(const T *x, T *y) { ops::scale<T, 2><<<1, 8>>>(x, y); }
+#define INSTANTIATE(T) template void launch<T>(const T *, T *);
+INSTANTIATE(float)
 
 int main() {
     float *x, *y;

@@ -50,7 +50,7 @@ def _checked(text: str, unit: Unit) -> str:
 
 
 def _roots(request: Request) -> list[str]:
-    return [request.kernel, *words_of(" ".join((request.epilogue, *request.defines)))]
+    return [request.kernel, *words_of(request.epilogue)]
 
 
 def build(request: Request) -> str:

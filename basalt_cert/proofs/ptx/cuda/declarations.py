@@ -5,7 +5,7 @@ compiler error.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple, TypeAlias
 
@@ -191,58 +191,47 @@ def _other_names(outline: list[_Part]) -> set[str]:
 
 def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, depth: int) -> Declaration:
     outline, texts = _outline(tokens), [token.text for token in tokens]
-    span, head = (tokens[0].start, tokens[-1].end), list(takewhile(lambda t: t.text not in "{;", tokens))
+    head = list(takewhile(lambda token: token.text not in ("{", ";"), tokens))
     written = "".join(" " * (a.end < b.start) + b.text for a, b in pairwise([*head[:1], *head]))
+    plain = Declaration((tokens[0].start, tokens[-1].end), namespace, frozenset(), frozenset(texts), written)
     if _is_whole_macro(texts[0], macros):
         made = frozenset(expanded(texts, macros))
-        possible = _made_by_macro(texts, macros)
-        return Declaration(span, namespace, frozenset(possible), made, written, is_macro=True)
+        is_host = made.isdisjoint(_ON_DEVICE | _NOT_VARIABLES - {"const"}) and "(" in macros[texts[0]]
+        return replace(
+            plain, names=frozenset(_made_by_macro(texts, macros)), words=made, is_host=is_host, is_macro=True
+        )
     if texts[-1] not in (";", "}") and not depth:  # Cut short, which NVRTC should get to say.
         is_call = texts[-1] == ")" and texts[1:2] == ["("]  # of a macro from one of the host's headers
-        return Declaration(
-            span,
-            namespace,
-            frozenset(),
-            frozenset(texts),
-            written,
-            is_host=is_call,
-            is_function=True,
-            is_implicit=True,
-        )
+        return replace(plain, is_host=is_call, is_function=True, is_implicit=True)
     marks = expanded((part.text for part in outline), macros)
-    on_device = not marks.isdisjoint(_ON_DEVICE)
     if (names := _function_names(outline, macros)) is not None:
-        is_trait = texts[:2] == ["template", "<"] and "{" not in marks  # It may serve `decltype` alone.
-        is_host = not on_device and marks.isdisjoint(_FOR_BOTH_SIDES) and not (is_trait and not depth)
-        return Declaration(
-            span,
-            namespace,
-            frozenset(names - {"static_assert"}),
-            frozenset(texts),
-            written,
-            is_host=is_host,
+        may_serve_decltype = texts[:2] == ["template", "<"] and "{" not in marks and not depth
+        return replace(
+            plain,
+            names=frozenset(names - {"static_assert"}),
+            is_host=marks.isdisjoint(_ON_DEVICE | _FOR_BOTH_SIDES) and not may_serve_decltype,
             is_function=True,
             is_kernel="__global__" in marks,
             is_implicit=not names,
         )
-    is_host_variable = not on_device and marks.isdisjoint(_NOT_VARIABLES)
+    is_host_variable = marks.isdisjoint(_ON_DEVICE | _NOT_VARIABLES)
     is_misread = is_host_variable and not _ON_DEVICE.isdisjoint(texts)  # Then NVRTC had better see it.
-    host_members: list[Span] = []
-    body = next((part.inside for part in outline if part.text == "{"), ())
-    if not marks.isdisjoint(_CLASSES) and "enum" not in marks and depth < _MAX_CLASS_DEPTH:
-        for own, _ in _statements(body, macros):
-            member = _describe(own, namespace, macros, depth + 1)
-            host_members += [member.span] if member.is_function and member.is_host else member.host_members
-    return Declaration(
-        span,
-        namespace,
-        frozenset(_other_names(outline)),
-        frozenset(_outside(tokens, host_members)),
-        written,
+    is_class = not marks.isdisjoint(_CLASSES) and "enum" not in marks and depth < _MAX_CLASS_DEPTH
+    host_members = list(_host_members(outline, macros, depth + 1)) if is_class else []
+    return replace(
+        plain,
+        names=frozenset(_other_names(outline)),
+        words=frozenset(_outside(tokens, host_members)),
         is_host=is_host_variable and not is_misread,
         is_implicit=is_misread or texts[:2] == ["using", "namespace"],
         host_members=tuple(host_members),
     )
+
+
+def _host_members(outline: list[_Part], macros: Macros, depth: int) -> Iterator[Span]:
+    for own, _ in _statements(next((part.inside for part in outline if part.text == "{"), ()), macros):
+        member = _describe(own, (), macros, depth)
+        yield from [member.span] if member.is_function and member.is_host else member.host_members
 
 
 def _made_by_macro(call: list[str], macros: Macros) -> set[str]:

@@ -1,5 +1,5 @@
 // What nvcc gets from the host's headers, and NVRTC lacks. A kernel may define any of it again.
-#define INFINITY __int_as_float(0x7f800000)
+#define INFINITY (1.0f / 0.0f)
 #define NAN __int_as_float(0x7fffffff)
 #define FLT_MAX 3.402823466e+38f
 #define FLT_MIN 1.175494351e-38f

@@ -41,7 +41,8 @@ class Unit:
         return [declaration for file in self.files for declaration in file.declarations]
 
 
-def read_unit(path: Path, folders: Sequence[Path]) -> Unit:
+def read_unit(path: Path, folders: Sequence[Path], defines: Sequence[str] = ()) -> Unit:
+    """`defines` are as `NAME=value`."""
     files, size = dict[Path, File](), 0
 
     def read(path: Path) -> File:
@@ -65,7 +66,8 @@ def read_unit(path: Path, folders: Sequence[Path]) -> Unit:
                 found = _find(header, file.path.parent, [*folders, path.parent])
                 file.includes[token] = read(found) if found else header[1] or header[2]
     macros: Macros = defaultdict(list)
-    for name, body in definitions(token for file in queue for token in file.tokens):
+    given = [Token(f"#define {define.replace('=', ' ', 1)}", 0) for define in defines]
+    for name, body in definitions([*given, *(token for file in queue for token in file.tokens)]):
         macros[name] += body
     macros = dict(macros)
     for file in queue:
