@@ -40,6 +40,7 @@ def named_barriers(producer):
 
 
 ARRIVE = 'asm volatile("bar.arrive 1, 64;" ::: "memory");'
+DOT = "float v = 0; for (int j = 0; j < 4; j++) v += x[j] * x[j + 4];"
 CASES = [
     ("s[t] = x[i]; __syncthreads(); y[i] = s[63 - t];", "proved"),
     ("s[t] = x[i]; y[i] = s[63 - t];", "refuted race"),
@@ -86,6 +87,10 @@ CASES = [
     ("s[t] = x[i]; if (k[0]) __syncthreads(); y[i] = s[63 - t];", "refused not_modelled"),
     ("const float *p = x[i] > 0 ? x : z; y[i] = p[k[i]];", "proved"),
     ("const float *p = x[i] > 0 ? x : z + 121; y[i] = p[k[i]];", "refuted out_of_bounds"),
+    (f"{DOT} if (v > 0) y[i] = v;", "proved"),
+    (f"{DOT} y[0] = v;", "proved"),
+    (f"{DOT} if (v == 3) y[0] = t;", "refuted race"),
+    (f"{DOT} y[i] = fmaf(((volatile float *)s)[t], x[9], v);", "refuted uninitialized_read"),
     # The scope of atomics and fences
     ("atomicAdd(z, x[i]);", "proved"),
     ("atomicAdd_block(z + blockIdx.x, x[i]);", "proved"),

@@ -43,6 +43,9 @@ class Call(NamedTuple):
 class Purpose:
     is_safety: bool = False  # so no result will be compared
     scrambles_fragments: bool = False  # see isa/fragments.py
+    # Take each sum of products in the last launch to be anything. That saves most of the memory and of the
+    # time, and what is safe for any sums is safe.
+    skips_sums: bool = False
 
 
 FOR_RESULTS = Purpose()
@@ -83,7 +86,7 @@ def execute(
     execution = Execution(side, buffers, regions)
     try:
         # All are set up first, so that a mistake in the last does not wait for the first.
-        grids = [_set_up(call, execution, purpose.scrambles_fragments) for call in calls]
+        grids = [_set_up(call, execution, purpose, call is calls[-1]) for call in calls]
         execution.launches = list(map(_describe, calls, grids))
         for call, grid in zip(calls, grids, strict=True):
             memory = Memory(grid.private, grid.program.signals, assumptions=execution.assumptions)
@@ -167,9 +170,10 @@ def _check_sizes(call: Call, program: Program) -> int:
     return MAX_SHARED_BYTES - sizes["shared"]
 
 
-def _set_up(call: Call, execution: Execution, scrambled: bool) -> Grid:
+def _set_up(call: Call, execution: Execution, purpose: Purpose, is_last: bool) -> Grid:
     placed = _place_variables(call, execution)
-    layout = Layout(call.key, scrambled, {symbol: region.base for symbol, region in placed.items()})
+    bases = {symbol: region.base for symbol, region in placed.items()}
+    layout = Layout(call.key, purpose.scrambles_fragments, purpose.skips_sums and is_last, bases)
     program = decode(call.module, call.entry, layout)
     launch, named, spare = call.launch, execution.regions, _check_sizes(call, program)
     grid = Grid(program, _three(launch.grid), _block_of(call), list(named.values()), {}, {}, launch.shared)

@@ -1,7 +1,7 @@
 """The kinds `equivalence` (do two kernels leave the same outputs?) and `safety` (is one well behaved?)."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,10 +42,14 @@ def prove(path: Path, seconds: float) -> Proof:
         for key, launch in launches.items():
             sources.kernel(launch, key)
     with workspace():
-        attempt = _attempt(spec, sources, deadline)
+        purpose = Purpose(is_safety=isinstance(spec, Safety))
+        attempt = _attempt(spec, sources, deadline, replace(purpose, skips_sums=purpose.is_safety))
+        if purpose.is_safety and attempt.judge.verdict in ("refused", "unknown") and deadline.left > 0:
+            attempt = _attempt(spec, sources, deadline, purpose)  # The sums may matter after all.
         judge = attempt.judge
         if judge.bugs and any(fragments.ASSUMPTION in each.assumptions for each in attempt.runs):
-            _drop_what_the_layout_decides(judge, _attempt(spec, sources, deadline, scrambled=True).judge)
+            second = _attempt(spec, sources, deadline, replace(purpose, scrambles_fragments=True))
+            _drop_what_the_layout_decides(judge, second.judge)
         if judge.verdict == "proved":
             _check_the_source(spec, sources, judge)
         return Proof(
@@ -59,10 +63,8 @@ def prove(path: Path, seconds: float) -> Proof:
         )
 
 
-def _attempt(
-    spec: Equivalence | Safety, sources: Sources, deadline: Deadline, scrambled: bool = False
-) -> _Attempt:
-    judge, purpose = Judge(spec.buffers, deadline), Purpose(isinstance(spec, Safety), scrambled)
+def _attempt(spec: Equivalence | Safety, sources: Sources, deadline: Deadline, purpose: Purpose) -> _Attempt:
+    judge = Judge(spec.buffers, deadline)
     runs = [
         run(sources, launches, spec.buffers, side, deadline, purpose) for side, launches in spec.sides.items()
     ]

@@ -66,6 +66,7 @@ class Junk(NamedTuple):
     where: str = ""
 
 
+SKIPPED_SUM = Junk("a sum that was not worked out", None)
 _TERMS: dict[tuple[Any, ...], Term] = {}
 _CACHES: list[Any] = []
 _SERIAL_NUMBERS = count()
@@ -132,6 +133,11 @@ def arbitrary(what: str, where: str, width: int) -> Term:
     """A new variable each time. What holds for all its values is proved, but none of them is a witness."""
     kind = "pred" if width == 1 else f"b{width}"
     return make("var", kind, data=Junk(what, next(_SERIAL_NUMBERS), where), flags=FREE | ARBITRARY)
+
+
+def any_sum(kind: str) -> Term:
+    """Arbitrary too, for a sum of products that is not worked out. It is freed once nothing holds it."""
+    return Term("var", kind, (), SKIPPED_SUM, FREE | ARBITRARY)
 
 
 @remembered

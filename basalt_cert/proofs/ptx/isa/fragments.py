@@ -11,7 +11,15 @@ from dataclasses import dataclass, replace
 from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.isa.collectives import offer_of, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, advance, instruction, known
-from basalt_cert.proofs.ptx.isa.matrices import dot, per_register, place, register_type, whole_warp, widener
+from basalt_cert.proofs.ptx.isa.matrices import (
+    Matrix,
+    multiplier,
+    per_register,
+    place,
+    register_type,
+    whole_warp,
+    widener,
+)
 from basalt_cert.proofs.ptx.isa.transfers import SPACES
 from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused
@@ -46,10 +54,8 @@ class Fragment:
         for index, slot in enumerate(self.slots):
             registers[slot] = pack(values[index * each : (index + 1) * each], TYPE_BITS[self.type])
 
-    def gathered(
-        self, threads: list[Thread], widen: Callable[[Value], Value]
-    ) -> dict[tuple[int, int], Value]:
-        matrix: dict[tuple[int, int], Value] = {}
+    def gathered(self, threads: list[Thread], widen: Callable[[Value], Value]) -> Matrix:
+        matrix = Matrix()
         for thread, places in zip(threads, self.places, strict=True):
             for where, value in zip(places, map(widen, self.values(thread.registers)), strict=True):
                 if matrix.setdefault(where, value) != value:
@@ -131,13 +137,13 @@ def _multiply(op: Op) -> Step:
         _fragment(op, matrix, type_, operand, matrix == "d")
         for matrix, type_, operand in zip("dabc", types, op.operands(4), strict=True)
     )
-    depth = range(_extent(op, "a")[1])
+    depth = _extent(op, "a")[1]
 
     def act(threads: list[Thread]) -> None:
         whole_warp(threads)
         left, right, start = (each.gathered(threads, widener(each.type, d.type)) for each in (a, b, c))
+        add_product = multiplier(op, d.type, left, right, depth)
         for thread, places in zip(threads, d.places, strict=True):
-            sums = [dot(d.type, start[i, j], [(left[i, k], right[j, k]) for k in depth]) for i, j in places]
-            d.fill(thread.registers, sums)
+            d.fill(thread.registers, [add_product(i, j, start[i, j]) for i, j in places])
 
     return warp_step(op, None, lambda *_: None, act)

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 from basalt_cert.proofs.ptx.isa.collectives import offer_of, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction
 from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Operand
-from basalt_cert.proofs.ptx.terms import FLOATS, Value
+from basalt_cert.proofs.ptx.terms import FLOATS, FREE, JUNK, Term, Value, any_sum
 from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import convert, integer, pack, real, resize, split
+
+Matrix = dict[tuple[int, int], Value]  # by row of A or column of B, and then by k
 
 # By the type of A and B. m8n8k4 on f16 is missing because its layout follows another rule.
 _SHAPES = {
@@ -46,7 +50,7 @@ def place(lane: int, index: int, run: int, rows: int) -> tuple[int, int]:
     return lane // 4 + 8 * down, (4 * right + lane % 4) * run + within
 
 
-def gather(fragments: list[list[Value]], run: int, rows: int) -> dict[tuple[int, int], Value]:
+def gather(fragments: list[list[Value]], run: int, rows: int) -> Matrix:
     return {
         place(lane, index, run, rows): value
         for lane, fragment in enumerate(fragments)
@@ -60,7 +64,22 @@ def widener(type_: str, total: str) -> Callable[[Value], Value]:
     return lambda value: value if type_ in (total, "tf32") else convert(value, type_, total)
 
 
-def dot(total: str, so_far: Value, pairs: list[tuple[Value, Value]]) -> Value:
+def multiplier(
+    op: Op, total: str, left: Matrix, right: Matrix, depth: int
+) -> Callable[[int, int, Value], Value]:
+    """Adds to a value the product of a row of A and a column of B."""
+    flags = reduce(or_, (x.flags for x in (*left.values(), *right.values()) if isinstance(x, Term)), 0)
+    can_skip = op.layout.skips_sums and total in FLOATS and flags & (FREE | JUNK) == FREE
+
+    def add_product(i: int, j: int, so_far: Value) -> Value:
+        if can_skip and (isinstance(so_far, int) or not so_far.flags & JUNK):
+            return any_sum(total)
+        return _dot(total, so_far, [(left[i, k], right[j, k]) for k in range(depth)])
+
+    return add_product
+
+
+def _dot(total: str, so_far: Value, pairs: list[tuple[Value, Value]]) -> Value:
     for a, b in pairs:
         if total in FLOATS:  # PTX leaves open in which order a tensor core adds, and how it rounds.
             so_far = real("fma", total, a, b, so_far, mode="approx")
@@ -99,11 +118,12 @@ def _multiply(op: Op) -> Step:
         whole_warp(threads)
         of_a, of_b, of_c = map(list, zip(*map(offer_of, threads), strict=True))
         a, b = gather(of_a, per_register(a_type), m), gather(of_b, per_register(b_type), n)
+        add_product = multiplier(op, total, a, b, k)
         for lane, thread in enumerate(threads):
             sums = []
             for index, start in enumerate(of_c[lane]):
                 row, column = place(lane, index, 2, m)
-                sums.append(dot(total, start, [(a[row, i], b[column, i]) for i in range(k)]))
+                sums.append(add_product(row, column, start))
             for index, slot in enumerate(targets):
                 thread.registers[slot] = pack(sums[index * each : (index + 1) * each], TYPE_BITS[total])
 

@@ -8,13 +8,21 @@ import re
 from basalt_cert.proofs.ptx.isa.collectives import offer_of, warp_step
 from basalt_cert.proofs.ptx.isa.copies import group_step, start
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known, unconditional
-from basalt_cert.proofs.ptx.isa.matrices import dot, gather, per_register, place, whole_warp, widener
+from basalt_cert.proofs.ptx.isa.matrices import (
+    Matrix,
+    gather,
+    multiplier,
+    per_register,
+    place,
+    whole_warp,
+    widener,
+)
 from basalt_cert.proofs.ptx.isa.tensor_maps import swizzled
 from basalt_cert.proofs.ptx.layout import SHARED_WINDOW
 from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS
-from basalt_cert.proofs.ptx.terms import FLOATS, Value
+from basalt_cert.proofs.ptx.terms import FLOATS
 from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import pack, real, split
 
@@ -23,8 +31,6 @@ _SHAPE = re.compile(r"m64n(\d+)k(\d+)")
 _TOTALS = {"f16": ("f16", "f32"), "bf16": ("f32",), "tf32": ("f32",), "s8": ("s32",), "u8": ("s32",)}
 _SWIZZLE_BYTES = (16, 128, 64, 32)  # by the descriptor's top two bits; 16 is no swizzle
 _CHUNK, _DEPTH_BYTES, _ROWS, _WARPS = 16, 32, 16, 4
-
-Matrix = dict[tuple[int, int], Value]  # by row of A or column of B, and then by k
 
 
 @instruction("wgmma")
@@ -129,12 +135,13 @@ def _multiply(op: Op) -> Step:
         )
         if negates and total in FLOATS:
             left = {at: real("neg", total, value) for at, value in left.items()}
+        add_product = multiplier(op, total, left, right, depth)
         for lane, thread in enumerate(threads):
             for number, slot in enumerate(sums):
                 results = split(thread.registers[slot] if offer_of(thread)[0] else 0, each, TYPE_BITS[total])
                 for index, so_far in enumerate(results):
                     i, j = place(lane, number * each + index, 2, _ROWS)
-                    results[index] = dot(total, so_far, [(left[i, k], right[j, k]) for k in range(depth)])
+                    results[index] = add_product(i, j, so_far)
                 thread.registers[slot] = pack(results, TYPE_BITS[total])
 
     return warp_step(op, None, offer, act)
