@@ -1,32 +1,29 @@
 """A run on fixed numbers: every loop is unrolled and every cell is tracked. No solver takes part."""
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from basalt_cert.devices.profiles import TileLimits
-from basalt_cert.numerics.formats import Array
-from basalt_cert.proofs.nki.machine import Coords, Flow, Lanes, Machine, Shape, Storage, Tensor, all_lanes
+from basalt_cert.proofs.nki import lifetimes
+from basalt_cert.proofs.nki.cells import DEFINED, UNWRITTEN, Cells, lanes
+from basalt_cert.proofs.nki.machine import Coords, Flow, Lanes, Machine, Shape, Storage, Tensor
 from basalt_cert.proofs.nki.shapes import show
 from basalt_cert.proofs.nki.stops import Place, Rejected, Undecided, Violation
 from basalt_cert.proofs.nki.terms import Int, Truth
 
-MAX_CELLS = 1 << 28
-
-# The state of a cell. A higher one says which read of unwritten cells its value comes from.
-_UNWRITTEN, _DEFINED, _FIRST_READ, _LAST_READ = 0, 1, 2, 255
+# The states of undefined cells. Where two meet the higher one wins, so a sure fault beats a doubt.
+_DOUBTS, _FAULTS = range(DEFINED + 1, 64), range(64, 256)
 
 
-def _lanes(shape: Shape) -> Coords:
-    if max(shape, default=0) > MAX_CELLS // 16:
-        raise Undecided(f"a view of {show(shape)} is too large to run")
-    return tuple(
-        np.arange(extent).reshape((1,) * axis + (-1,) + (1,) * (len(shape) - axis - 1))
-        for axis, extent in enumerate(shape)
-    )
+class _Origin(NamedTuple):
+    """Where an undefined value comes from. With no `kind` it is a doubt: the values of tiles decide."""
+
+    place: Place
+    kind: str
+    message: str
 
 
 def _first(where: Any, rank: int) -> Coords:
@@ -35,23 +32,18 @@ def _first(where: Any, rank: int) -> Coords:
     return tuple(map(int, np.unravel_index(found.argmax(), found.shape))) if found.ndim else (0,) * rank
 
 
-def _hull(cells: Coords) -> tuple[slice, ...]:
-    return tuple(slice(max(int(np.min(axis)), 0), int(np.max(axis)) + 1) for axis in cells)
-
-
-def _is_box(cells: Coords) -> bool:
-    """Whether each coordinate counts up along an axis of its own, so that the cells fill their hull."""
-    varying = [axis for axis in cells if np.size(axis) > 1]
-    counts_up = all(max(axis.shape) == axis.size and (np.diff(axis.ravel()) == 1).all() for axis in varying)
-    return counts_up and len({np.argmax(axis.shape) for axis in varying}) == len(varying)
-
-
 class Concrete(Machine):
+    is_exact = True
+
     def __init__(self, limits: TileLimits, deadline: float) -> None:
         super().__init__(limits, deadline)
-        self._cells: WeakKeyDictionary[Storage, int | Array] = WeakKeyDictionary()  # an int if all are alike
-        self._reads: list[tuple[Place, str]] = []
-        self._undefined_store: Violation | None = None
+        self._cells = Cells()
+        self._states: dict[_Origin, int] = {}
+        self._unused = {False: iter(_DOUBTS), True: iter(_FAULTS)}
+        self._undefined_stores: dict[Storage, tuple[int, Place]] = {}  # the first to each tensor in HBM
+        self._serial = 0
+        self._lifetimes: list[lifetimes.Lifetime] = []
+        self._lifetime_of: WeakKeyDictionary[Storage, lifetimes.Lifetime] = WeakKeyDictionary()
 
     def assume(self, truth: Truth, source: str) -> None:
         if not truth:
@@ -61,93 +53,118 @@ class Concrete(Machine):
         if not truth:
             raise Violation(kind, explain())
 
+    def holds_for_all(self, shape: Shape, holds: Lanes) -> bool:
+        return 0 in shape or bool(np.all(holds(lanes(shape))))
+
     def require_all(self, shape: Shape, holds: Lanes, kind: str, explain: Callable[[Coords], str]) -> None:
-        if 0 not in shape and not np.all(held := holds(_lanes(shape))):
-            raise Violation(kind, explain(_first(np.logical_not(held), len(shape))))
+        if not self.holds_for_all(shape, holds):
+            raise Violation(kind, explain(_first(np.logical_not(holds(lanes(shape))), len(shape))))
 
     def was_written(self, storage: Storage) -> bool:
         return storage in self._cells
 
     def write(self, target: Tensor, flows: list[Flow]) -> None:
+        storage = target.storage
         if 0 in target.shape:
-            self._cells.setdefault(target.storage, _UNWRITTEN)
-            return
-        state: Any = _DEFINED
+            return self._cells.store(target, DEFINED)
+        self._note_uses(target, flows)
+        state: Any = DEFINED
         for flow in flows:
             state = np.maximum(state, self._read(flow, len(target.shape)))
         worst = int(np.max(state))
-        if worst > _DEFINED and target.storage.memory == "HBM" and not self._undefined_store:
-            place, name = self._reads[worst - _FIRST_READ]
-            sequel = "" if place == self.place else f" Line {self.place.line} stores what comes of them."
-            message = f"This reads cells of {name} that were never written.{sequel}"
-            self._undefined_store = Violation("unwritten_read", message, place)
-        self._store(target, state if worst > _DEFINED else _DEFINED)
+        if worst > DEFINED and storage.memory == "HBM":
+            earlier, _ = self._undefined_stores.get(storage, (DEFINED, None))
+            if earlier not in _FAULTS and worst > earlier:
+                self._undefined_stores[storage] = (worst, self.place)
+        if target.index is None:
+            self._cells.store(target, state if worst > DEFINED else DEFINED)
+        else:  # Any cell may be hit, and none is sure to be.
+            doubt = self._doubt(f"which cells of {storage.name} are written")
+            self._cells.change(
+                storage, lambda old: np.where((old == DEFINED) & (worst == DEFINED), old, doubt)
+            )
+        if storage.address:
+            self._overwrite_neighbours(target)
+        return None
 
-    def _store(self, target: Tensor, state: Any) -> None:
-        at = _lanes(target.shape)
-        live = target.live(at)
-        known = self._cells.setdefault(target.storage, _UNWRITTEN)
-        is_plain = isinstance(state, int) and np.all(live)
-        if is_plain and target.is_whole:
-            self._cells[target.storage] = state
-        elif np.any(live) and not (isinstance(known, int) and isinstance(state, int) and known == state):
-            cells, where = self._array(target), target.locate(at)
-            if is_plain and _is_box(where):
-                cells[_hull(where)] = state
+    def _note_uses(self, target: Tensor, flows: list[Flow]) -> None:
+        self._serial += 1
+        if any(
+            number for number, _ in self.core.program
+        ):  # Each core has its own SBUF. We look at the first.
+            return
+        for tile in lifetimes.tiles_of(target, (flow.source for flow in flows)):
+            if tile.storage not in self._lifetime_of:
+                self._lifetime_of[tile.storage] = lifetimes.begun(tile.storage, self._serial)
+                self._lifetimes.append(self._lifetime_of[tile.storage])
+            self._lifetime_of[tile.storage].last = self._serial
+
+    def _overwrite_neighbours(self, target: Tensor) -> None:
+        """That does no harm to a tile that is never read again, so it only marks the cells."""
+        writer, occupants = target.storage, self.core.occupants
+        for victim in [
+            other for other in occupants if other is not writer and lifetimes.overlap(writer, other)
+        ]:
+            if target.index is None:
+                message = f"This writes to {writer.name}, over cells of {victim.name} that are read later."
+                state = self._state(_Origin(self.place, "overlap", message))
             else:
-                live, state, *axes = np.broadcast_arrays(live, state, *where)
-                cells[tuple(axis[live] for axis in axes)] = state[live]
+                state = self._doubt(f"whether this overwrites {victim.name}")
+            if not self._cells.overwrite(victim, target, state):
+                del occupants[victim]
+        occupants[writer] = None
 
-    def _array(self, tensor: Tensor) -> Array:
-        cells = self._cells.get(tensor.storage, _UNWRITTEN)
-        if isinstance(cells, int):
-            if (count := math.prod(tensor.layout)) > MAX_CELLS:
-                raise Undecided(f"{tensor.storage.name} has too many cells to track one by one")
-            # Pages of zeros cost nothing until they are touched.
-            cells = np.full(count, cells, np.uint8) if cells else np.zeros(count, np.uint8)
-            self._cells[tensor.storage] = cells
-        return cells.reshape(tensor.layout)
+    def _state(self, origin: _Origin) -> int:
+        if origin not in self._states:
+            if (state := next(self._unused[bool(origin.kind)], None)) is None:
+                raise Undecided("too many lines give undefined values to keep them apart")
+            self._states[origin] = state
+        return self._states[origin]
 
-    def _states(self, tensor: Tensor) -> Any:
-        """The state of each element, in any shape that broadcasts to the tensor's."""
-        known = self._cells.get(tensor.storage, _UNWRITTEN)
-        if 0 in tensor.shape or (isinstance(known, int) and known == _DEFINED):
-            return _DEFINED
-        if tensor.is_whole and tensor.live is all_lanes:
-            return known if isinstance(known, int) else known.reshape(tensor.shape)
-        at = _lanes(tensor.shape)
-        if not np.any(live := tensor.live(at)):
-            return _DEFINED
-        if not isinstance(known, int):
-            cells, where = self._array(tensor), tensor.locate(at)
-            if (cells[_hull(where)] == _DEFINED).all():
-                return _DEFINED
-            # Lanes that are masked off may point anywhere.
-            known = cells[tuple(np.clip(i, 0, n - 1) for i, n in zip(where, cells.shape, strict=True))]
-        return np.where(live, known, np.uint8(_DEFINED))
+    def _doubt(self, question: str) -> int:
+        return self._state(_Origin(self.place, "", f"the values in tiles decide {question}"))
 
     def _read(self, flow: Flow, rank: int) -> Any:
-        storage = flow.source.storage
-        states = np.asarray(_DEFINED if storage.is_argument else self._states(flow.source), np.uint8)
-        if not flow.may_be_unwritten and not states.all():
-            if (self.place, storage.name) not in self._reads:
-                self._reads.append((self.place, storage.name))
-            if (code := _FIRST_READ + self._reads.index((self.place, storage.name))) > _LAST_READ:
-                raise Undecided("too many lines read unwritten cells to keep them apart")
-            states = np.where(states == _UNWRITTEN, np.uint8(code), states)
+        source, storage = flow.source, flow.source.storage
+        if storage.is_argument:
+            return DEFINED
+        if source.index is None:
+            states = np.asarray(self._cells.of(source), np.uint8)
+        else:
+            states = np.asarray(np.all(self._cells.everywhere(storage) == DEFINED), np.uint8)
+        if source.index is not None or not flow.is_certain:
+            if (states != DEFINED).any():
+                doubt = self._doubt(f"whether undefined cells of {storage.name} are used")
+                states = np.where(states == DEFINED, states, np.uint8(doubt))
+        elif not flow.may_be_unwritten and not states.all():
+            message = f"This reads cells of {storage.name} that were never written."
+            state = self._state(_Origin(self.place, "unwritten_read", message))
+            states = np.where(states == UNWRITTEN, np.uint8(state), states)
         return states.max(axis=tuple(range(rank, states.ndim)))
 
     def finish(self, outputs: list[Tensor]) -> None:
-        if self._undefined_store:
-            raise self._undefined_store
+        origins = {state: origin for origin, state in self._states.items()}
+        doubts = []
+        for state, store in self._undefined_stores.values():
+            place, kind, message = origins[state]
+            if kind:
+                line = f"Line {store.line}" if store.file == place.file else str(store)
+                sequel = "" if store == place else f" {line} stores what comes of them."
+                raise Violation(kind, message + sequel, place)
+            doubts.append(state)
         for output in outputs:
-            states = self._states(output)
+            states = self._cells.of(output)
             if not np.all(states):
-                cell = _first(np.equal(states, _UNWRITTEN), len(output.shape))
+                cell = _first(np.equal(states, UNWRITTEN), len(output.shape))
                 rest = "" if np.any(states) else " Nor is any other."
                 what = f"{output.storage.name}, an output of shape {show(output.shape)},"
                 message = f"Cell {show(cell)} of {what} is never written.{rest}"
                 raise Violation("unwritten_output", message, output.storage.place)
+            if (worst := int(np.max(states))) > DEFINED:
+                doubts.append(worst)
+        if doubts:
+            raise Undecided(origins[doubts[0]].message, place=origins[doubts[0]].place)
+        self.crowdings = list(lifetimes.crowdings(self._lifetimes))
 
 
 class Focused(Concrete):
@@ -155,6 +172,8 @@ class Focused(Concrete):
 
     With iterations left out it cannot know what was written, so it does not judge that.
     """
+
+    is_exact = False
 
     def __init__(self, limits: TileLimits, deadline: float, chosen: Mapping[Hashable, int]) -> None:
         super().__init__(limits, deadline)
@@ -164,7 +183,7 @@ class Focused(Concrete):
         return range(count)[self._chosen[site] :][:1] if site in self._chosen else range(count)
 
     def write(self, target: Tensor, flows: list[Flow]) -> None:
-        self._cells[target.storage] = _DEFINED
+        self._cells.change(target.storage, lambda _: DEFINED)
 
     def finish(self, outputs: list[Tensor]) -> None:
         pass

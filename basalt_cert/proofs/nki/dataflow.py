@@ -137,7 +137,7 @@ class Dataflow:
     def _written(self, tensor: Tensor, at: Coords, serial: int, scopes: tuple[Scope, ...]) -> Truth:
         """Implies that the element was written before instruction `serial` ran in `scopes`."""
         ways = []
-        cell, own = _cell(tensor, at), _own_depth(tensor, scopes)
+        cell, own = _cell(tensor, at), own_depth(tensor, scopes)
         for write in self._to[tensor.storage]:
             common = _common(write.scopes, scopes)
             if write.serial < serial:
@@ -151,7 +151,7 @@ class Dataflow:
         """The writes whose values the read may see, and how many scopes they share with it for sure."""
         source, by = read.flow.source, read.by
         overwrite = self._last_overwrite(read)
-        depth = len(overwrite.scopes) if overwrite else _own_depth(source, by.scopes)
+        depth = len(overwrite.scopes) if overwrite else own_depth(source, by.scopes)
         return depth, [
             write
             for write in self._to[source.storage]
@@ -213,7 +213,7 @@ def _is_plain_result(write: Write, read: _Read, depth: int) -> bool:
     )
 
 
-def _own_depth(tensor: Tensor, scopes: tuple[Scope, ...]) -> int:
+def own_depth(tensor: Tensor, scopes: tuple[Scope, ...]) -> int:
     """How many of `scopes` make the tensor anew in each iteration, so that no earlier one can reach it."""
     loops = [(depth, scope.counter) for depth, scope in enumerate(scopes) if scope.counter]
     own = 0

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from basalt_cert.proofs.nki import isa, shapes, tiles, views
+from basalt_cert.proofs.nki import engines, shapes, tiles, views
 from basalt_cert.proofs.nki.indices import lanes_of
-from basalt_cert.proofs.nki.machine import Flow, Tensor, current
-from basalt_cert.proofs.nki.scalars import arithmetic, is_number
+from basalt_cert.proofs.nki.isa import across
+from basalt_cert.proofs.nki.isa.rules import BITWISE, like_first
+from basalt_cert.proofs.nki.machine import Address, Flow, Memory, Tensor, current
+from basalt_cert.proofs.nki.scalars import is_number
 from basalt_cert.proofs.nki.stops import Unmodelled, Violation
 from basalt_cert.proofs.nki.terms import Int, variables
 from basalt_cert.proofs.nki.tiles import SBUF, Buffer, as_dtype, placed
@@ -16,20 +18,22 @@ HBM, SHARED_HBM = Buffer("HBM"), Buffer("HBM", is_shared=True)
 
 
 def ndarray(shape: Any, dtype: Any, buffer: Buffer | None = None, *, address: Any = None) -> Tensor:
-    if address is not None:
-        raise Unmodelled("`address=` is not modelled")
     machine = current()
-    tensor = tiles.allocate(shape, as_dtype(dtype), buffer or SBUF)
-    if buffer != SHARED_HBM or not machine.program:
+    where = None if address is None else Address(*tiles.as_shape(address))
+    tensor = tiles.allocate(shape, as_dtype(dtype), buffer or SBUF, where)
+    if buffer != SHARED_HBM or not machine.core.program:
         return tensor
     # Every program of a launch runs this line, and all of them mean the same tensor.
-    ids = variables(*(number for number, _ in machine.program))
+    ids = variables(*(number for number, _ in machine.core.program))
     if variables(*tensor.instance) - ids or variables(*tensor.shape) & ids:
         raise Unmodelled("a shared tensor that depends on a loop or on the program is not modelled")
     made = machine.shared.setdefault(machine.place, [])
-    taken = machine.shared_taken[machine.place] = machine.shared_taken.get(machine.place, -1) + 1
+    counts = machine.core.shared_taken
+    taken = counts[machine.place] = counts.get(machine.place, -1) + 1
     if taken == len(made):
         made.append(replace(tensor, instance=()))
+    if not shapes.identical(made[taken].shape, tensor.shape) or made[taken].dtype != tensor.dtype:
+        raise Unmodelled("a shared tensor that differs from one program to another is not modelled")
     return made[taken]
 
 
@@ -50,7 +54,7 @@ def rand(shape: Any, dtype: Any = tiles.FLOAT32, buffer: Buffer | None = None) -
 def shaped_like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def like(a: Tensor, dtype: Any = None, buffer: Buffer | None = None) -> Tensor:
         shape = [tiles.PartitionAxis(n) if axis == a.blocks else n for axis, n in enumerate(a.shape)]
-        return make(shape, as_dtype(dtype, a.storage.dtype), buffer or Buffer(a.storage.memory))
+        return make(shape, as_dtype(dtype, a.dtype), buffer or Buffer(a.storage.memory))
 
     return like
 
@@ -61,22 +65,27 @@ def constant(shape: Any, dtype: Any = tiles.FLOAT32) -> Tensor:
 
 
 def shared_constant(array: Tensor, dtype: Any = None) -> Tensor:
-    return constant(array.shape, as_dtype(dtype, array.storage.dtype))
+    return constant(array.shape, as_dtype(dtype, array.dtype))
 
 
-def shared_identity_matrix(n: Int, dtype: Any = "uint8") -> Tensor:
-    return zeros((n, n), dtype)
+def shared_identity_matrix(n: Int, dtype: Any = "uint8", dst: Any = None) -> Tensor:
+    if dst is None:
+        return zeros((n, n), dtype)
+    return tiles.emit(placed(dst, "`dst`", ("SBUF",)), (n, n), [], as_dtype(dtype))
 
 
 def load(src: Any, dtype: Any = None, *, mask: Any = None) -> Tensor:
     source = placed(src, "The source of a load", ("HBM",))
     source = views.masked(source, lanes_of(mask, source.shape))
     source = views.reshape(source, (1, *source.shape)) if source.is_row else views.with_rank(source, 2)
-    return tiles.emit(None, source.shape, [source], as_dtype(dtype, source.storage.dtype))
+    return tiles.emit(None, source.shape, [source], as_dtype(dtype, source.dtype))
 
 
 def load_transpose2d(src: Any, dtype: Any = None, *, mask: Any = None) -> Tensor:
-    return isa.dma_transpose(None, placed(src, "The source of a load", ("HBM",)), dtype=dtype, mask=mask)
+    source = _two_axes(src, "The source of a transposing load", ("HBM",))
+    return like_first(
+        None, [views.permute(views.masked(source, lanes_of(mask, source.shape)), (1, 0))], dtype
+    )
 
 
 def store(dst: Any, value: Any, *, mask: Any = None) -> None:
@@ -97,7 +106,7 @@ def pointwise(name: str, roles: Sequence[str]) -> Callable[..., Tensor]:
         if set(named) != set(roles[len(args) :]) or len(args) > len(roles):
             raise TypeError(f"`{name}` takes the operands {', '.join(roles)}")
         operands = [*args, *named.values()]
-        if name in isa.BITWISE:
+        if name in BITWISE:
             tiles.require_integers(operands)
         return tiles.elementwise(operands, dtype, mask)
 
@@ -107,15 +116,27 @@ def pointwise(name: str, roles: Sequence[str]) -> Callable[..., Tensor]:
 
 def reduce(x: Any, axis: Any, dtype: Any = None, keepdims: bool = False, *, mask: Any = None) -> Tensor:
     tile = placed(x, "The operand of a reduction")
-    return tiles.reduction(None, tile, tiles.free_axes(tile, axis), keepdims, dtype, mask)
+    result = tiles.reduction(None, tile, tiles.free_axes(tile, axis), keepdims, dtype, mask)
+    engines.require_reachable([tile], mask)
+    return result
 
 
-def softmax(x: Any, axis: Any = -1, dtype: Any = None, *, mask: Any = None) -> Tensor:
+def softmax(
+    x: Any, axis: Any = -1, dtype: Any = None, compute_dtype: Any = None, *, mask: Any = None
+) -> Tensor:
     return tiles.elementwise([x, reduce(x, axis, keepdims=True, mask=mask)], dtype, mask)
 
 
 def rms_norm(
-    x: Any, w: Any, axis: Any, n: Any, epsilon: Any = 0, dtype: Any = None, *, mask: Any = None
+    x: Any,
+    w: Any,
+    axis: Any,
+    n: Any,
+    epsilon: Any = 0,
+    dtype: Any = None,
+    compute_dtype: Any = None,
+    *,
+    mask: Any = None,
 ) -> Tensor:
     return tiles.elementwise([x, w, reduce(x, axis, keepdims=True, mask=mask)], dtype, mask)
 
@@ -125,8 +146,8 @@ def loop_reduce(x: Any, op: Any, loop_indices: Any, *, dtype: Any = None, mask: 
     return replace(tile, accumulates=True)
 
 
-def _two_axes(value: Any, role: str) -> Tensor:
-    tile = placed(value, role)
+def _two_axes(value: Any, role: str, memories: tuple[Memory, ...] = tiles.ON_CHIP) -> Tensor:
+    tile = placed(value, role, memories)
     if len(tile.shape) != 2:
         raise Violation("shape", f"{role} must have two axes, not {len(tile.shape)}.")
     return tile
@@ -134,21 +155,24 @@ def _two_axes(value: Any, role: str) -> Tensor:
 
 def transpose(x: Any, dtype: Any = None, *, mask: Any = None) -> Tensor:
     tile = _two_axes(x, "The operand of a transpose")
+    engines.require_reachable([tile], mask)
     source = views.permute(views.masked(tile, lanes_of(mask, tile.shape)), (1, 0))
-    return tiles.emit(None, source.shape, [source], as_dtype(dtype, tile.storage.dtype))
+    return tiles.emit(None, source.shape, [source], as_dtype(dtype, tile.dtype))
 
 
-def matmul(x: Any, y: Any, transpose_x: bool = False, *, mask: Any = None) -> Tensor:
+def matmul(x: Any, y: Any, transpose_x: bool = False, *, mask: Any = None) -> Any:
     left, right = placed(x, "`x`", ("SBUF",)), placed(y, "`y`", ("SBUF",))
-    a, b = left.storage.dtype, right.storage.dtype
-    if a.is_float and b.is_float and isa.is_single(a) != isa.is_single(b):
+    a, b = left.dtype, right.dtype
+    if a.is_float and b.is_float and across.is_single(a) != across.is_single(b):
         # The instruction cannot, but the documentation leaves open whether the compiler casts first.
         raise Unmodelled(f"`nki.language.matmul` of {a.name} by {b.name} is not modelled; cast one of them")
     if not transpose_x:
-        left = _two_axes(left, "`x`")
-        tiles.at_most(left.shape[1], current().limits.partitions, "matmul", "The contraction size")
-        left = views.permute(left, (1, 0))
-    return isa.nc_matmul(None, left, right, mask=mask)
+        tiles.at_most(
+            _two_axes(left, "`x`").shape[1], current().limits.partitions, "matmul", "The contraction size"
+        )
+        turned = transpose(left)
+        left = views.masked(turned, turned.made_under)
+    return across.nc_matmul(None, left, right, mask=mask)
 
 
 def broadcast_to(src: Any, shape: Any) -> Tensor:
@@ -158,16 +182,6 @@ def broadcast_to(src: Any, shape: Any) -> Tensor:
 def expand_dims(data: Tensor, axis: int) -> Tensor:
     at = int(axis) % (len(data.shape) + 1)
     return views.reshape(data, (*data.shape[:at], 1, *data.shape[at:]))
-
-
-def reshape(tensor: Tensor, *extents: Any, shape: Any = None) -> Tensor:
-    given = tiles.as_shape(shape if shape is not None else extents[0] if len(extents) == 1 else extents)
-    rest = [n for n in given if not isinstance(n, views.NegativeLiteral)]
-    if len(rest) < len(given):
-        inferred = arithmetic("//", shapes.size(tensor.shape), shapes.size(tuple(rest)))
-        given = tuple(inferred if isinstance(n, views.NegativeLiteral) else n for n in given)
-    result = views.reshape(tensor, given)
-    return result if tensor.storage.memory == "HBM" else views.with_rank(result, 2)
 
 
 def ds(start: Int, size: Int) -> slice:
@@ -184,11 +198,11 @@ def num_programs(axes: Any = None) -> Int:
 
 
 def program_ndim() -> int:
-    return len(current().program)
+    return len(current().core.program)
 
 
 def _program(axis: int) -> tuple[Int, Int]:
-    program = current().program
+    program = current().core.program
     if not program:
         current().remarks.add(
             "The kernel is launched with no grid, so it runs as one program, whose ID is 0."

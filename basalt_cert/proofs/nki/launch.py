@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from basalt_cert.proofs.nki.machine import Shape, Tensor, current
+from basalt_cert.proofs.nki.cores import run_both
+from basalt_cert.proofs.nki.machine import Core, Shape, Tensor, current
 from basalt_cert.proofs.nki.scalars import on_device
 from basalt_cert.proofs.nki.shapes import show
 from basalt_cert.proofs.nki.stops import Unmodelled
@@ -27,7 +28,7 @@ class Kernel:
             raise Unmodelled("the result of a kernel that runs on import is not modelled")
         if not self.grid:
             return self.function(*args, **named)
-        if machine.program:
+        if machine.core.program:
             raise Unmodelled("a launch inside a launch is not modelled")
         machine.require(
             every(*(count > 0 for count in self.grid)),
@@ -35,17 +36,19 @@ class Kernel:
             lambda: f"The launch grid {show(self.grid)} is empty, so no output is written.",
         )
         machine.shared.clear()
+        host = machine.core
         try:
             return self._programs((), lambda: self.function(*args, **named))
         finally:
-            machine.program = ()
+            machine.core = host
 
     def _programs(self, ids: tuple[Int, ...], body: Callable[[], Any]) -> Any:
         machine = current()
         if len(ids) == len(self.grid):
-            machine.program = tuple(zip(map(on_device, ids), self.grid, strict=True))
-            machine.shared_taken.clear()
+            machine.core = Core(tuple(zip(map(on_device, ids), self.grid, strict=True)))
             return _common_to_all(body())
+        if machine.is_exact and self.grid == (2,):
+            return run_both(lambda: self._programs((0,), body), lambda: self._programs((1,), body))
         result, site, count = None, ("grid", len(ids)), self.grid[len(ids)]
         if (one_by_one := machine.iterations(site, count)) is None:
             with machine.any_iteration(site, count) as i:
@@ -56,11 +59,8 @@ class Kernel:
 
 
 def _common_to_all(result: Any) -> Any:
-    shared = {tensor.storage for made in current().shared.values() for tensor in made}
     for tensor in tensors_in(result):
-        if tensor.storage.memory == "HBM" and not (
-            tensor.is_whole and (tensor.storage in shared or tensor.storage.is_argument)
-        ):
+        if tensor.storage.memory == "HBM" and not (tensor.is_whole and tensor.storage.is_shared):
             raise Unmodelled(
                 "a grid of programs that returns anything but whole shared tensors is not modelled"
             )

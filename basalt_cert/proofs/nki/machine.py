@@ -1,12 +1,14 @@
 """What the model of NKI asks of a run, be it concrete or symbolic."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from basalt_cert.devices.profiles import TileLimits
 from basalt_cert.proofs.nki.stops import Exhausted, Place, Stop
@@ -15,7 +17,7 @@ from basalt_cert.proofs.nki.terms import Atom, Int, Truth
 Shape: TypeAlias = tuple[Int, ...]
 Coords: TypeAlias = tuple[Int, ...]
 Lanes: TypeAlias = Callable[[Coords], Truth]  # says which elements take part
-Memory: TypeAlias = Literal["HBM", "SBUF", "PSUM"]
+Memory: TypeAlias = Literal["HBM", "SBUF", "PSUM", "registers"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class DType:
     def is_float(self) -> bool:
         return "float" in self.name
 
+    def __str__(self) -> str:
+        return self.name
+
+
+class Address(NamedTuple):
+    partition: Int
+    byte: Int
+
 
 @dataclass(frozen=True, eq=False)
 class Storage:
@@ -36,8 +46,17 @@ class Storage:
     memory: Memory
     dtype: DType
     place: Place
-    is_argument: bool = False
+    shape: Shape
+    blocks: int = 0  # axes in front of the partition axis
+    loops: tuple[Atom, ...] = ()  # the counters of the summarised loops around the allocation
+    is_argument: bool = False  # it has a value in every cell before the kernel starts
+    is_shared: bool = False  # among the programs of a launch
     is_placed: bool = False  # the kernel chose its address
+    address: Address | None = None  # that address, if it was given as `address=`
+
+    @property
+    def bytes_a_partition(self) -> Int:
+        return math.prod(self.shape[self.blocks + 1 :]) * self.dtype.itemsize
 
 
 class Bound(NamedTuple):
@@ -69,6 +88,12 @@ class Tensor:
     is_whole: bool = True  # the view is its layout, cell for cell
     is_row: bool = False  # one-dimensional, and cut along the last axis of something larger
     blocks: int = 0  # axes in front of the partition axis
+    cast: DType | None = None  # the bytes are taken as this dtype, and `locate` counts in its elements
+    index: "Tensor | None" = None  # a tile whose values are added to the addresses at run time
+
+    @property
+    def dtype(self) -> DType:
+        return self.cast or self.storage.dtype
 
 
 class Flow(NamedTuple):
@@ -76,6 +101,7 @@ class Flow(NamedTuple):
 
     source: Tensor
     may_be_unwritten: bool = False  # the first matmul into PSUM overwrites, and later ones add
+    is_certain: bool = True  # False if values that we do not know decide which of its cells are read
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +114,25 @@ class Scope:
     site: Hashable = None
 
 
+@dataclass
+class Core:
+    """What each program of a launch has to itself."""
+
+    program: tuple[tuple[Int, Int], ...] = ()  # (id, count) along each axis of the launch grid
+    shared_taken: dict[Place, int] = field(default_factory=dict)
+    accumulators: dict[Hashable, Tensor] = field(default_factory=dict)
+    # The tiles with an `address=` that hold a value, and that the kernel can still reach.
+    occupants: WeakKeyDictionary[Storage, None] = field(default_factory=WeakKeyDictionary)
+
+
+class Crowding(NamedTuple):
+    """The tiles that are live once the one at `place` is first used do not fit, `when` this holds."""
+
+    memory: Memory
+    place: Place
+    when: Truth
+
+
 _active: ContextVar["Machine"] = ContextVar("machine")
 
 
@@ -96,16 +141,20 @@ def current() -> "Machine":
 
 
 class Machine(ABC):
+    is_exact = False  # every number is fixed, and every iteration of every loop is run
+
     def __init__(self, limits: TileLimits, deadline: float) -> None:
         self.limits, self.deadline = limits, deadline
         self.place = Place("", 0)
         self.scopes: tuple[Scope, ...] = ()
         self.is_importing = False
-        self.program: tuple[tuple[Int, Int], ...] = ()  # (id, count) along each axis of the launch grid
+        self.is_older_style = False  # the last call went to `neuronxcc.nki`, whose compiler does more for you
+        self.core = Core()
         self.shared: dict[Place, list[Tensor]] = {}  # what the programs of a launch allocate in common
-        self.shared_taken: dict[Place, int] = {}
+        self.from_arguments: set[Storage] = set()  # those that hold something computed from an argument
         self.iterations_are_independent = True
         self.remarks: set[str] = set()
+        self.crowdings: list[Crowding] = []  # known once the run is finished
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -117,6 +166,10 @@ class Machine(ABC):
             raise
         finally:
             _active.reset(token)
+
+    def room(self, memory: Memory) -> int:
+        """Bytes in each partition."""
+        return self.limits.sbuf_bytes if memory == "SBUF" else self.limits.psum_bytes
 
     def tick(self) -> None:
         if time.monotonic() > self.deadline:
@@ -146,6 +199,9 @@ class Machine(ABC):
 
     @abstractmethod
     def require(self, truth: Truth, kind: str, explain: Callable[[], str]) -> None: ...
+
+    @abstractmethod
+    def holds_for_all(self, shape: Shape, holds: Lanes) -> bool: ...
 
     @abstractmethod
     def require_all(self, shape: Shape, holds: Lanes, kind: str, explain: Callable[[Coords], str]) -> None:

@@ -1,43 +1,17 @@
 """Python's operators, subscripts and attributes, for every kind of value that a kernel holds."""
 
-import operator
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from basalt_cert.proofs.nki import indices, language, scalars, tiles, views
+from basalt_cert.proofs.nki import indices, language, methods, scalars, tiles, views
 from basalt_cert.proofs.nki.indices import Grid, Index
 from basalt_cert.proofs.nki.launch import Kernel
 from basalt_cert.proofs.nki.machine import DType, Tensor, current
 from basalt_cert.proofs.nki.scalars import is_number
-from basalt_cert.proofs.nki.shapes import size
 from basalt_cert.proofs.nki.stops import Undecided, Unmodelled
-from basalt_cert.proofs.nki.terms import Cond, Poly, Truth, equal, every, negate, some
-from basalt_cert.proofs.nki.values import ArgumentShape, Items, Module, Steps, Subscriptable, counters, item
+from basalt_cert.proofs.nki.terms import COMPARE, Cond, Poly, Truth, equal, every, negate, some
+from basalt_cert.proofs.nki.values import Items, Module, Steps, Subscriptable, counters, item
 
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-
-_TENSOR_FIELDS: dict[str, Callable[[Tensor], Any]] = {
-    "shape": lambda t: ArgumentShape(t.shape) if t.storage.is_argument and t.is_whole else t.shape,
-    "dtype": lambda t: t.storage.dtype,
-    "ndim": lambda t: len(t.shape),
-    "size": lambda t: size(t.shape),
-    "itemsize": lambda t: t.storage.dtype.itemsize,
-}
-_TENSOR_METHODS: dict[str, Callable[..., Any]] = {
-    "reshape": language.reshape,
-    "broadcast_to": language.broadcast_to,
-    "expand_dims": language.expand_dims,
-    "astype": lambda t, dtype: tiles.elementwise([t], dtype),
-    "ap": views.access_pattern,
-}
 _HARMLESS_METHODS: dict[type, tuple[str, ...]] = {
     dict: ("get", "items", "keys", "values"),
     str: ("lower", "startswith", "endswith"),
@@ -133,13 +107,13 @@ def compare(op: str, a: Any, b: Any) -> Any:
         if isinstance(a, Tensor) or isinstance(b, Tensor):
             return tiles.elementwise([a, b], "bool")
         if isinstance(a, Index) or isinstance(b, Index):
-            return indices.combine(COMPARISONS[op], a, b, is_mask=True)
+            return indices.combine(COMPARE[op], a, b, is_mask=True)
     if op in ("==", "!=") and _is_shape(a) and _is_shape(b):
         agree = len(a) == len(b) and equal(a, b)
         return agree if op == "==" else negate(agree)
     if isinstance(a, DType) or isinstance(b, DType):
         a, b = (tiles.DTYPES.get(x, x) if isinstance(x, str) else x for x in (a, b))
-    return COMPARISONS[op](*(scalars.truncate(x) if isinstance(x, Cond) else x for x in (a, b)))
+    return COMPARE[op](*(scalars.truncate(x) if isinstance(x, Cond) else x for x in (a, b)))
 
 
 def _is_shape(value: Any) -> bool:
@@ -176,10 +150,10 @@ def attribute(value: Any, name: str) -> Any:
     match value, name:
         case Module(), _:
             return value.member(name)
-        case Tensor(), _ if name in _TENSOR_FIELDS:
-            return _TENSOR_FIELDS[name](value)
-        case Tensor(), _ if name in _TENSOR_METHODS:
-            return partial(_TENSOR_METHODS[name], value)
+        case Tensor(), _ if name in methods.FIELDS:
+            return methods.FIELDS[name](value)
+        case Tensor(), _ if name in methods.METHODS:
+            return partial(methods.METHODS[name], value)
         case Grid(), "p" | "x" | "y" | "z":
             return value["pxyz".index(name)]
         case Items(), "extend" | "insert" | "pop" | "reverse":

@@ -28,6 +28,7 @@ def prove(path: Path, seconds: float) -> Proof:
         raise InputError(f"{path}: {error}") from error
     verdict, summary, findings = _judge(spec, outcome)
     if verdict == "proved":
+        findings += _spills(outcome)
         findings += oversized_tiles(spec, min(started + seconds, time.monotonic() + _SECONDS_FOR_ADVICE))
     return Proof(
         file=str(path),
@@ -74,6 +75,21 @@ def _judge(spec: Spec, outcome: Outcome) -> tuple[ProofVerdict, str, list[Findin
     return "proved", f"{name} passes every check for {inputs}{but}.", []
 
 
+def _spills(outcome: Outcome) -> list[Finding]:
+    return [
+        Finding(
+            kind="spill",
+            message=(
+                f"The tiles that are live with this one do not fit {memory} together{_at(' at', point, '')}. "
+                "The compiler will have to spill some of them, which is slow."
+            ),
+            where=str(place),
+            witness=dict(point),
+        )
+        for memory, (place, point) in outcome.spills.items()
+    ]
+
+
 def _preconditions(outcome: Outcome) -> list[Finding]:
     return [
         Finding(
@@ -90,8 +106,8 @@ def _assumptions(spec: Spec, outcome: Outcome) -> tuple[str, ...]:
     return (
         f"Static evidence from a model of NKI's documentation, with the limits of {spec.target}.",
         "Shapes, placement, indices and which cells are written are checked; the values computed are not.",
-        "Each tile must fit its buffer. Whether all live tiles fit at once is left to the compiler.",
-        "Iterations of `affine_range` and programs of a grid are taken to run in order.",
+        "The inputs of each instruction must fit together. The compiler is taken to spill other tiles.",
+        "Iterations of `affine_range` and programs of a grid are taken to run in order, and not to race.",
         *sorted(outcome.remarks),
         *(
             f"The input gets past `{source}` ({place})."

@@ -3,16 +3,28 @@
 import math
 import time
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from basalt_cert.proofs.nki.concrete import Concrete, Focused
-from basalt_cert.proofs.nki.machine import Machine
+from basalt_cert.proofs.nki.machine import Machine, Memory
 from basalt_cert.proofs.nki.run import run
 from basalt_cert.proofs.nki.solver import Solver
 from basalt_cert.proofs.nki.spec import Point, Region, Spec, symbolic
 from basalt_cert.proofs.nki.stops import Exhausted, Place, Rejected, Stop, Undecided, Unmodelled, Violation
 from basalt_cert.proofs.nki.symbolic import Suspect, Symbolic
-from basalt_cert.proofs.nki.terms import Atom, Int, Poly, Truth, equal, every, negate, substitution, variables
+from basalt_cert.proofs.nki.terms import (
+    Atom,
+    Int,
+    Poly,
+    Truth,
+    equal,
+    every,
+    negate,
+    some,
+    substitution,
+    variables,
+)
 
 MAX_ENUMERATED = 4096  # values of one range
 _SAMPLED = 16  # of a longer range, in the hope of a failure
@@ -39,6 +51,7 @@ class Outcome:
     enumerated: int = 0
     gap: Stop | None = None  # why a part of the ranges has no answer
     remarks: set[str] = field(default_factory=set)
+    spills: dict[Memory, tuple[Place, Point]] = field(default_factory=dict)
 
     def add(self, failure: Failure) -> None:
         ordered = sorted([*self.failures, failure], key=lambda f: list(f.point.values()))
@@ -128,6 +141,8 @@ class _Search:
             self.outcome.rejections.setdefault(stop.place, (str(stop), point))
         else:
             self.outcome.accepts_some = True
+            for crowding in machine.crowdings:
+                self.outcome.spills.setdefault(crowding.memory, (crowding.place, point))
 
     def _symbolically(self, region: Region) -> None:
         """Raises `Undecided`, with the names of the ranges that are to blame."""
@@ -171,7 +186,22 @@ class _Search:
                 self.outcome.rejections[precondition.place] = (precondition.source, _point(values, model))
         if unfinished:
             raise unfinished
+        self._note_spills(machine, values)
         return True
+
+    def _note_spills(self, machine: Symbolic, values: dict[str, Int]) -> None:
+        """This is only advice, so it gets little time."""
+        solver = Solver(min(self._deadline, time.monotonic() + _SHORT_RUN_SECONDS))
+        with suppress(Undecided, Exhausted):
+            for memory in dict.fromkeys(
+                c.memory for c in machine.crowdings if c.memory not in self.outcome.spills
+            ):
+                crowdings = [crowding for crowding in machine.crowdings if crowding.memory == memory]
+                when = every(machine.facts, some(*(crowding.when for crowding in crowdings)))
+                if (model := solver.smallest(when, _order(values), variables(when))) is not None:
+                    put = substitution(model)
+                    place = next(crowding.place for crowding in crowdings if put(crowding.when))
+                    self.outcome.spills[memory] = (place, _point(values, model))
 
     def _unroll(self, machine: Symbolic, involved: Iterable[object]) -> bool:
         loops = [loop for counter, loop in machine.loops.items() if counter in involved]

@@ -53,16 +53,21 @@ def stretching(source: Shape, target: Shape) -> Callable[[Coords], Coords]:
     return lambda at: tuple(choose(flat, 0, i) for flat, i in zip(stretched, at, strict=True))
 
 
+def flattened(at: Coords, shape: Shape) -> Int:
+    """The position of an element in row-major order."""
+    flat = 0
+    for i, extent in zip(at, shape, strict=True):
+        flat = flat * extent + i
+    return flat
+
+
 def reshaped(at: Coords, source: Shape, target: Shape) -> Coords:
     """The same element in another shape of the same size, in row-major order."""
     if source and target and same(source[0], target[0]):
         return (at[0], *reshaped(at[1:], source[1:], target[1:]))
     if source and target and same(source[-1], target[-1]):
         return (*reshaped(at[:-1], source[:-1], target[:-1]), at[-1])
-    flat = 0
-    for i, extent in zip(at, source, strict=True):
-        flat = flat * extent + i
-    coords = []
+    flat, coords = flattened(at, source), []
     for extent in reversed(target[1:]):
         coords.append(flat % extent)
         flat = flat // extent

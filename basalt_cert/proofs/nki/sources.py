@@ -8,8 +8,8 @@ from typing import Any
 from basalt_cert.errors import InputError
 from basalt_cert.files import read_text, text_digest
 from basalt_cert.proofs.nki import syntax
+from basalt_cert.proofs.nki.api import modules
 from basalt_cert.proofs.nki.expressions import Frame
-from basalt_cert.proofs.nki.library import modules
 from basalt_cert.proofs.nki.machine import current
 from basalt_cert.proofs.nki.statements import Interpreter
 from basalt_cert.proofs.nki.stops import Rejected, Unmodelled, Violation

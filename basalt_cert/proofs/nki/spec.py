@@ -155,7 +155,11 @@ def _argument(name: str, given: Any, values: Mapping[str, Int], place: Place) ->
                 parts = extents.elts if isinstance(extents, ast.Tuple) else [extents]
                 shape = tuple(_integer(part, values) for part in parts)
                 return Tensor(
-                    Storage(f"`{name}`", "HBM", _dtype(dtype), place, is_argument=True), shape, shape
+                    Storage(
+                        f"`{name}`", "HBM", _dtype(dtype), place, shape, is_argument=True, is_shared=True
+                    ),
+                    shape,
+                    shape,
                 )
             case ast.Tuple(parts) | ast.List(parts):
                 return tuple(map(build, parts))

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from basalt_cert.devices.profiles import TileLimits
+from basalt_cert.proofs.nki import lifetimes
 from basalt_cert.proofs.nki.dataflow import Dataflow, Write, any_lane, reached
 from basalt_cert.proofs.nki.machine import Coords, Flow, Lanes, Machine, Scope, Shape, Storage, Tensor
 from basalt_cert.proofs.nki.solver import Solver
@@ -175,17 +176,31 @@ class Symbolic(Machine):
                 raise Violation(kind, "")
             self.facts = every(self.facts, implies(reached(self.scopes), truth))
 
+    def holds_for_all(self, shape: Shape, holds: Lanes) -> bool:
+        at, inside = any_lane(shape)
+        if not self.knows(claim := implies(inside, holds(at))):
+            raise Undecided("this needs fixed sizes", variables(claim))
+        return True
+
     def require_all(self, shape: Shape, holds: Lanes, kind: str, explain: Callable[[Coords], str]) -> None:
         at, inside = any_lane(shape)
         self.suspect(kind, every(inside, negate(holds(at))))
 
     def write(self, target: Tensor, flows: list[Flow]) -> None:
+        tracked = [target, *(flow.source for flow in flows if not flow.source.storage.is_argument)]
+        if any(tensor.index is not None for tensor in tracked):
+            raise Undecided("an address that is read from a tile is followed only on fixed sizes")
         self.writes.append(Write(len(self.writes), self.place, self.scopes, target, flows))
 
     def was_written(self, storage: Storage) -> bool:
         return any(write.target.storage is storage for write in self.writes)
 
     def finish(self, outputs: list[Tensor]) -> None:
+        lives = lifetimes.in_summarised_run(self.writes, self.loops)
+        for collide, involved in lifetimes.collisions(lives):
+            if collide is not False and self.is_possible(collide):
+                raise Undecided("tiles that share an address are followed only on fixed sizes", involved)
+        self.crowdings = list(lifetimes.crowdings(lives.values()))
         dataflow = Dataflow(self.writes, self.is_possible)
         for write, undefined in dataflow.undefined_stores():
             self.place = write.place

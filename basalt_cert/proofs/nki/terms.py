@@ -9,7 +9,7 @@ The functions here also take NumPy arrays, which lets one model of NKI serve bot
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property, reduce
 from typing import Any, Literal, NoReturn, TypeAlias
@@ -22,6 +22,15 @@ from basalt_cert.proofs.nki.stops import Undecided
 Int: TypeAlias = Any  # an int, a Poly or an array of ints
 Truth: TypeAlias = Any  # a bool, a Cond or an array of bools
 Monomial: TypeAlias = tuple["Atom", ...]
+
+COMPARE: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 # Answers when Python asks whether a condition is true.
 referee: ContextVar[Callable[["Cond"], bool]] = ContextVar("referee")
@@ -239,10 +248,13 @@ def _join(op: Literal["and", "or"], truths: Iterable[Truth]) -> Truth:
     for truth in truths:
         if isinstance(truth, Cond):
             parts.update((part.key, part) for part in (truth.args if truth.op == op else (truth,)))
-        elif isinstance(truth, np.ndarray):
+        elif not isinstance(truth, np.ndarray):
+            if bool(truth) != neutral:
+                return not neutral
+        elif not truth.all():
             arrays.append(truth)
-        elif bool(truth) != neutral:
-            return not neutral
+        elif not neutral:  # An array that is all true is not broadcast against the others, which is slow.
+            return True
     if arrays:
         return reduce(operator.and_ if neutral else operator.or_, arrays)
     return Cond(op, tuple(parts.values())) if len(parts) > 1 else next(iter(parts.values()), neutral)
@@ -281,6 +293,13 @@ def choose(truth: Truth, a: Int, b: Int) -> Int:
         return a
     ends = interval(a) + interval(b)
     return _atom("if", (truth, a, b), min(ends), max(ends))
+
+
+def lookup(table: Sequence[int], i: Int) -> Int:
+    """`table[i]`, for an `i` that is in range."""
+    if not isinstance(i, Poly):
+        return np.asarray(table)[i] if isinstance(i, np.ndarray) else table[i]
+    return reduce(lambda rest, at: choose(i == at, table[at], rest), range(1, len(table)), table[0])
 
 
 def least(a: Int, b: Int) -> Int:

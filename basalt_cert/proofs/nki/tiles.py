@@ -6,9 +6,10 @@ from functools import reduce
 from typing import Any
 
 from basalt_cert.numerics.formats import storage as numpy_dtype
-from basalt_cert.proofs.nki import views
+from basalt_cert.proofs.nki import casts, engines, views
 from basalt_cert.proofs.nki.indices import Index, lanes_of
 from basalt_cert.proofs.nki.machine import (
+    Address,
     Coords,
     DType,
     Flow,
@@ -23,12 +24,13 @@ from basalt_cert.proofs.nki.machine import (
 from basalt_cert.proofs.nki.scalars import is_number
 from basalt_cert.proofs.nki.shapes import broadcast, integer, show, size
 from basalt_cert.proofs.nki.stops import Unmodelled, Violation
-from basalt_cert.proofs.nki.terms import Int, every, implies, some
+from basalt_cert.proofs.nki.terms import Atom, Int, every, implies, some
 
 _FLOATS = ("float32", "float16", "bfloat16", "float8_e4m3", "float8_e4m3fn", "float8_e5m2")
 _INTEGERS = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32")
 DTYPES = {name: DType(name, numpy_dtype(name).itemsize) for name in _FLOATS + _INTEGERS}
-DTYPES["tfloat32"] = DType("tfloat32", 4)
+_OWN = {"tfloat32": 4, "float8_e4m3fn_x4": 4, "float8_e5m2_x4": 4, "float4_e2m1fn_x4": 2}  # NumPy lacks these
+DTYPES |= {name: DType(name, itemsize) for name, itemsize in _OWN.items()}
 FLOAT32 = DTYPES["float32"]
 ON_CHIP: tuple[Memory, ...] = ("SBUF", "PSUM")
 
@@ -62,7 +64,7 @@ def as_shape(value: Any) -> Shape:
     return tuple(integer(e.extent if isinstance(e, PartitionAxis) else e, "a size") for e in extents)
 
 
-def allocate(extents: Any, dtype: DType, buffer: Buffer) -> Tensor:
+def allocate(extents: Any, dtype: DType, buffer: Buffer, address: Address | None = None) -> Tensor:
     machine, shape = current(), as_shape(extents)
     if machine.is_importing:
         raise Unmodelled("tensors made outside a kernel are not modelled")
@@ -76,15 +78,70 @@ def allocate(extents: Any, dtype: DType, buffer: Buffer) -> Tensor:
     name = (
         f"the {buffer.memory} {'tensor' if buffer.memory == 'HBM' else 'tile'} of line {machine.place.line}"
     )
-    storage = Storage(name, buffer.memory, dtype, machine.place, is_placed=buffer.is_placed)
-    instance = tuple(scope.counter.term for scope in machine.scopes if scope.counter)
-    return Tensor(storage, shape, shape, instance, blocks=blocks)
+    is_placed = buffer.is_placed or address is not None
+    storage = Storage(
+        name,
+        buffer.memory,
+        dtype,
+        machine.place,
+        shape,
+        blocks,
+        _loops(),
+        is_shared=buffer.is_shared,
+        is_placed=is_placed,
+        address=address,
+    )
+    if address:
+        _require_inside(storage, address)
+    return _whole(storage)
+
+
+def scratch(name: str, shape: Shape) -> Tensor:
+    """Cells of our own, for values that are in no tile of the kernel's."""
+    return _whole(Storage(name, "registers", FLOAT32, current().place, shape, loops=_loops()))
+
+
+def _loops() -> tuple[Atom, ...]:
+    return tuple(scope.counter for scope in current().scopes if scope.counter)
+
+
+def _whole(storage: Storage) -> Tensor:
+    instance = tuple(counter.term for counter in storage.loops)
+    return Tensor(storage, storage.shape, storage.shape, instance, blocks=storage.blocks)
+
+
+def _require_inside(storage: Storage, address: Address) -> None:
+    machine, memory = current(), storage.memory
+    if memory == "HBM" or storage.blocks:
+        raise Unmodelled("`address=` in HBM, or with block dimensions, is not modelled")
+    partitions, room = machine.limits.partitions, machine.room(memory)
+    first, last = address.partition, address.partition + storage.shape[0] - 1
+    machine.require(
+        every(first >= 0, last < partitions),
+        "partition",
+        lambda: f"This tile is placed on partitions {first} to {last}; {memory} has {partitions}.",
+    )
+    start, end = address.byte, address.byte + storage.bytes_a_partition
+    machine.require(
+        every(start >= 0, end <= room),
+        "capacity",
+        lambda: f"This tile is placed on bytes {start} to {end} of each partition; {memory} has {room}.",
+    )
+    if memory == "PSUM":
+        bank = room // machine.limits.psum_banks
+        machine.require(
+            start % bank == 0,
+            "placement",
+            lambda: (
+                f"A PSUM tile must start where a bank does, at a multiple of {bank} bytes, not at {start}."
+            ),
+        )
 
 
 def _require_room(shape: Shape, dtype: DType, memory: Memory) -> None:
     limits = current().limits
     at_most(shape[0], limits.partitions, "partition", f"The partition dimension of this {memory} tile")
-    room = limits.sbuf_bytes if memory == "SBUF" else limits.psum_bytes
+    room = current().room(memory)
     needed = size(shape[1:]) * dtype.itemsize
     current().require(
         needed <= room,
@@ -137,23 +194,50 @@ def per_partition(value: Any, shape: Shape, role: str) -> list[Tensor]:
     return [views.broadcast_to(views.reshape(tile, (tile.shape[0], 1)), shape)]
 
 
+def summarised(tile: Tensor, width: Int) -> Tensor:
+    """An operand for `width` results a partition, each of which reads all of that partition of `tile`."""
+    return views.remap(tile, (tile.shape[0], width, *tile.shape[1:]), lambda at: (at[0], *at[2:]))
+
+
 def widest(tiles: Iterable[Tensor]) -> DType:
-    dtypes = [tile.storage.dtype for tile in tiles]
+    dtypes = [tile.dtype for tile in tiles]
     return max(dtypes, key=lambda dtype: (dtype.is_float, dtype.itemsize), default=FLOAT32)
 
 
-def write(target: Tensor, flows: list[Flow]) -> None:
-    """Every instruction ends here."""
-    rank = len(target.shape)
+def write(target: Tensor, flows: list[Flow], is_certain: bool = True) -> None:
+    """Every instruction ends here. Unless it `is_certain`, values in tiles decide which cells it skips."""
+    machine, rank = current(), len(target.shape)
+    if not is_certain and target.index is None:
+        flows = [*flows, Flow(target, is_certain=False)]
+    elif not is_certain:
+        flows = [flow._replace(is_certain=False) for flow in flows]
     if target.live is not all_lanes:
         flows = [f._replace(source=views.masked(f.source, lambda at: target.live(at[:rank]))) for f in flows]
+    addresses = []
     for tensor in (*(flow.source for flow in flows), target):
         if not tensor.is_whole:
-            _require_in_range(tensor)
-    current().write(target, flows)
+            require_in_range(tensor)
+        if (index := tensor.index) is not None:
+            require_in_range(index)
+            if is_certain:  # Otherwise the transfer skips the addresses that are out of range.
+                trust(index)
+            addresses.append(Flow(views.remap(index, target.shape + index.shape, lambda at: at[rank:])))
+    flows = flows + addresses
+    if any(f.source.storage.is_argument or f.source.storage in machine.from_arguments for f in flows):
+        machine.from_arguments.add(target.storage)
+    machine.write(*casts.in_cells(target, flows))
 
 
-def _require_in_range(tensor: Tensor) -> None:
+def trust(index: Tensor) -> None:
+    """The kernel reads addresses from `index`, and we do not know its values."""
+    machine = current()
+    if index.storage not in machine.from_arguments:
+        # No caller could keep these in range, so assuming that they are would prove a broken kernel.
+        raise Unmodelled("addresses that the kernel computes in a tile, from no argument, are not modelled")
+    machine.remarks.add("Addresses that the kernel reads from tiles at run time are taken to be in range.")
+
+
+def require_in_range(tensor: Tensor) -> None:
     def holds(at: Coords) -> Any:
         inside = (every(i >= 0, i < extent) for i, _, extent in tensor.bounds(at))
         return implies(tensor.live(at), every(*inside))
@@ -195,13 +279,15 @@ def elementwise(operands: Sequence[Any], dtype: Any = None, mask: Any = None) ->
             shapes.append(index.shape)
     shape = reduce(broadcast, shapes)
     sources = [views.broadcast_to(tile, shape) for tile in tiles]
-    return emit(None, shape, sources, as_dtype(dtype, widest(tiles)), mask)
+    result = emit(None, shape, sources, as_dtype(dtype, widest(tiles)), mask)
+    engines.require_reachable(tiles, mask)
+    return result
 
 
 def require_integers(operands: Iterable[Any]) -> None:
     for tile in operands:
-        if isinstance(tile, Tensor) and tile.storage.dtype.is_float:
-            raise Violation("dtype", f"A bitwise operation needs integers, not {tile.storage.dtype.name}.")
+        if isinstance(tile, Tensor) and tile.dtype.is_float:
+            raise Violation("dtype", f"A bitwise operation needs integers, not {tile.dtype.name}.")
 
 
 def free_axes(tile: Tensor, axis: Any) -> list[int]:
@@ -229,7 +315,7 @@ def reduction(dst: Any, tile: Tensor, axes: list[int], keepdims: bool, dtype: An
     source = views.remap(views.masked(tile, lanes), shape + tuple(tile.shape[a] for a in axes), operand)
     spares = mask is not None and not (isinstance(mask, Index) and mask.varies.intersection(axes))
     rows: Lanes = (lambda at: lanes(operand(at + (0,) * len(axes)))) if spares else all_lanes
-    return emit(dst, shape, [source], as_dtype(dtype, tile.storage.dtype), rows)
+    return emit(dst, shape, [source], as_dtype(dtype, tile.dtype), rows)
 
 
 def spread(tile: Tensor, axes: list[int]) -> Tensor:
@@ -257,7 +343,7 @@ def assign(target: Tensor, value: Any, accumulates: bool = False) -> None:
         if accumulates:
             raise Violation("placement", "An operand must be in SBUF or PSUM, but is in HBM.")
         raise Unmodelled("assignment to or from HBM is not modelled; use `nl.load` and `nl.store`")
-    flows = []
+    flows, whole = [], target
     if not is_number(value):
         target, tile = placed(target, "the target"), placed(value, "the value")
         source = fitted(views.masked(tile, tile.made_under), target)
@@ -269,6 +355,8 @@ def assign(target: Tensor, value: Any, accumulates: bool = False) -> None:
     elif isinstance(value, Tensor) and value.accumulates:
         flows.append(Flow(target, may_be_unwritten=True))
     write(target, flows)
+    has_mask = isinstance(value, Tensor) and value.made_under is not all_lanes
+    engines.require_reachable([whole, value], mask=has_mask or None)
 
 
 def flat(tile: Tensor) -> Tensor:

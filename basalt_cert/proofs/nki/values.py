@@ -19,6 +19,14 @@ class Unusable:
     why: Stop
 
 
+@dataclass(frozen=True)
+class Assumed:
+    """A value that we had to choose. A proof that uses it says so."""
+
+    value: Any
+    remark: str
+
+
 @dataclass(frozen=True, eq=False)
 class Module:
     name: str
@@ -57,6 +65,9 @@ class Steps:
 def usable(value: Any) -> Any:
     if isinstance(value, Unusable):
         raise value.why
+    if isinstance(value, Assumed):
+        current().remarks.add(value.remark)
+        return value.value
     return value
 
 

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 from basalt_cert.proofs.nki.indices import Index, lanes_of, together
 from basalt_cert.proofs.nki.machine import Bound, Coords, Lanes, Shape, Tensor, all_lanes, current
-from basalt_cert.proofs.nki.shapes import identical, integer, reshaped, show, size, steps_between, stretching
+from basalt_cert.proofs.nki.shapes import (
+    flattened,
+    identical,
+    integer,
+    reshaped,
+    show,
+    size,
+    steps_between,
+    stretching,
+)
 from basalt_cert.proofs.nki.stops import Unmodelled, Violation
 from basalt_cert.proofs.nki.terms import Int, equal, every, same, some
 
@@ -38,6 +47,8 @@ def remap(tensor: Tensor, shape: Shape, parent: Callable[[Coords], Coords], chec
         bounds=bounds,
         live=all_lanes if tensor.live is all_lanes else lambda at: tensor.live(parent(at)),
         is_whole=False,
+        cast=tensor.cast,
+        index=tensor.index,
     )
 
 
@@ -110,6 +121,10 @@ def _sliced(tensor: Tensor, pieces: list[Any]) -> Tensor:
     if on_chip and len(shape) == blocks + 1:
         shape = (*shape, 1)
     is_row = not on_chip and len(pieces) > 1 and kept == [len(pieces) - 1]
+    if tensor.index is not None and not (isinstance(cut := pieces[0], _Cut) and same(cut.start, 0)):
+        raise Unmodelled(
+            "a slice of the first axis of a view whose address is read from a tile is not modelled"
+        )
     return replace(remap(tensor, shape, parent, checked=True), blocks=blocks, is_row=is_row)
 
 
@@ -166,20 +181,7 @@ def permute(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
     return remap(tensor, shape, lambda at: tuple(at[axes.index(axis)] for axis in range(len(axes))))
 
 
-def access_pattern(tensor: Tensor, pattern: Any, offset: Int = 0) -> Tensor:
-    """`tensor.ap(...)`: a stride and a count for each axis, over the flattened tensor."""
-    strides = [integer(stride, "a stride") for stride, _ in pattern]
-    shape = tuple(integer(count, "a count") for _, count in pattern)
-    start = integer(offset, "an offset")
-
-    def flat(at: Coords, first: int) -> Int:
-        return sum((stride * i for stride, i in zip(strides[first:], at[first:], strict=True)), start)
-
-    if tensor.storage.memory == "HBM":
-        return remap(reshape(tensor, (size(tensor.shape),)), shape, lambda at: (flat(at, 0),), checked=True)
-    free = size(tensor.shape[1:])
-    if strides[0] != free or not every(start >= 0, start < free):
-        raise Unmodelled("an access pattern that skips partitions is not modelled")
-    return remap(
-        reshape(tensor, (tensor.shape[0], free)), shape, lambda at: (at[0], flat(at, 1)), checked=True
-    )
+def free_offset(tile: Tensor, at: Coords) -> Int:
+    """How many elements an element lies from the start of its partition."""
+    free = tile.storage.blocks + 1
+    return flattened(tile.locate(at)[free:], tile.layout[free:])
