@@ -31,6 +31,7 @@ class Job(NamedTuple):
     kernel: str
     args: list[Any]
     ranges: dict[str, tuple[int, ...]]
+    settings: dict[str, Any] = {}  # noqa: RUF012  (further keys of the proof file; never changed)
 
 
 def multiples(limit: int, **steps: int) -> dict[str, tuple[int, ...]]:
@@ -88,12 +89,15 @@ KNOWN_BUGS = [
 ]
 
 
-def measure(job: Job, root: Path) -> None:
+def measure(job: Job, root: Path, seconds: float = 15) -> str:
     lines = [
         'kind = "nki"',
         f"kernel = {json.dumps(str(root / job.kernel))}",
         f"args = {json.dumps(job.args)}",
     ]
+    for key, value in job.settings.items():
+        table = {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        lines += [f"{name} = {json.dumps(entry)}" for name, entry in table.items()]
     for name, limits in job.ranges.items():
         lines += [
             f"ranges.{name}.{key} = {n}" for key, n in zip(("min", "max", "step"), limits, strict=False)
@@ -102,11 +106,12 @@ def measure(job: Job, root: Path) -> None:
         path = Path(folder, "proof.toml")
         path.write_text("\n".join(lines))
         wall, cpu = time.perf_counter(), time.process_time()
-        proof = prove(path, 15)
+        proof = prove(path, seconds)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     print(f"{proof.verdict:8}{wall:6.2f} s{cpu:6.2f} CPU s  {proof.summary}")
     for finding in proof.findings:
         print(f"{'':8}{finding.kind} at {Path(finding.where).name}: {finding.message}")
+    return proof.verdict
 
 
 def main(samples: str = "", part: str = "") -> None:

@@ -13,10 +13,11 @@ from basalt_cert.proofs.nki.isa import across, arithmetic, dma, selection
 from basalt_cert.proofs.nki.isa.accumulators import ReduceCommand
 from basalt_cert.proofs.nki.launch import jit
 from basalt_cert.proofs.nki.library import BUILTINS, MATH, ignore, standard_modules
-from basalt_cert.proofs.nki.machine import DType, Memory, current
+from basalt_cert.proofs.nki.machine import DType, Memory, Tensor, current
+from basalt_cert.proofs.nki.objects import NkiObject
 from basalt_cert.proofs.nki.stops import Unmodelled
 from basalt_cert.proofs.nki.tiles import DTYPES, Buffer
-from basalt_cert.proofs.nki.values import Assumed, Module, Steps, Subscriptable, counting
+from basalt_cert.proofs.nki.values import IN_ORDER, Assumed, Module, Steps, Subscriptable, counting
 
 _UNARY = """abs arctan ceil copy cos erf erf_dx exp floor gelu gelu_apprx_sigmoid gelu_apprx_sigmoid_dx
     gelu_apprx_tanh gelu_dx invert log logical_not mish negative reciprocal relu rsqrt sigmoid
@@ -54,6 +55,8 @@ def _public(name: str, function: Callable[..., Any], is_older: bool | None) -> C
             raise Unmodelled(f"this call of `{name}` is not modelled ({problem})") from error
 
     call.__name__ = name.rpartition(".")[2]
+    if function is language.ndarray:  # Kernels also use it as the type of tensors.
+        vars(call)["makes"] = Tensor
     return call
 
 
@@ -140,6 +143,7 @@ def _language(limits: TileLimits, is_older: bool) -> Module:
         "nc": lambda count: count,
         "spmd_dim": lambda *counts: MATH["prod"](counts),
         "device_print": ignore,
+        "no_reorder": lambda: IN_ORDER,
         "is_hbm": lambda buffer: buffer.memory == "HBM",
         "is_sbuf": lambda buffer: buffer.memory == "SBUF",
         "is_psum": lambda buffer: buffer.memory == "PSUM",
@@ -149,6 +153,7 @@ def _language(limits: TileLimits, is_older: bool) -> Module:
         "nki.language",
         functions,
         is_older,
+        NKIObject=NkiObject,
         mgrid=Subscriptable(indices.mgrid),
         tile_size=_tile_size(limits),
         sbuf=tiles.SBUF,

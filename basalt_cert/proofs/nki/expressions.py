@@ -4,12 +4,13 @@ import ast
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from types import MethodType
+from typing import Any, NamedTuple
 
 from basalt_cert.errors import InputError
-from basalt_cert.proofs.nki import operators, syntax
+from basalt_cert.proofs.nki import objects, operators, syntax, texts
 from basalt_cert.proofs.nki.library import BUILTINS
-from basalt_cert.proofs.nki.machine import current
+from basalt_cert.proofs.nki.machine import Scope, counters, current
 from basalt_cert.proofs.nki.scalars import is_on_device, on_device
 from basalt_cert.proofs.nki.stops import Place, Undecided, Unmodelled
 from basalt_cert.proofs.nki.terms import Cond, Poly, Truth, choose, every, negate, some
@@ -17,20 +18,48 @@ from basalt_cert.proofs.nki.values import ArgumentShape, Items, Steps, Unusable,
 from basalt_cert.proofs.nki.views import NegativeLiteral
 
 
+class Call(NamedTuple):
+    place: Place
+    node: ast.Call
+
+    def shortened(self) -> str:
+        """Its text, with the first argument only."""
+        first, *others = [*self.node.args, *self.node.keywords] or [self.node]
+        return f"{ast.unparse(self.node.func)}({ast.unparse(first)}{', ...' if others else ''})"
+
+
 @dataclass(eq=False)
 class Frame:
     file: str
     parent: "Frame | None" = None
     names: dict[str, Any] = field(default_factory=dict)
+    outer: dict[str, "Frame"] = field(default_factory=dict)  # where `global` and `nonlocal` names are kept
+    scopes: tuple[Scope, ...] = field(default_factory=lambda: current().scopes)
+    is_class: bool = False
+    call: Call | None = None  # what led here
+
+    def holder(self, name: str) -> "Frame | None":
+        frame: Frame | None = self
+        while frame and name not in frame.names:
+            frame = frame.outer.get(name, frame.parent)
+        return frame
 
     def lookup(self, name: str) -> Any:
-        if name in self.names:
-            return usable(self.names[name])
-        if self.parent:
-            return self.parent.lookup(name)
+        if frame := self.holder(name):
+            return usable(frame.names[name])
         if name not in BUILTINS:
             raise Unmodelled(f"`{name}` is not defined, or not modelled")
         return BUILTINS[name]
+
+    def assign(self, name: str, value: Any) -> None:
+        frame = self.outer.get(name, self)
+        if frame is not self and frame.scopes != (scopes := current().scopes):
+            raise Undecided(f"`{name}` changes inside a loop", counters(set(scopes) - set(frame.scopes)))
+        frame.names[name] = value
+
+    def enclosing(self) -> "Frame":
+        """What a function that is defined here sees. A method does not see the body of its class."""
+        return self.parent if self.is_class and self.parent else self
 
     def mark(self, node: ast.expr | ast.stmt) -> None:
         """Blame `node` for whatever happens next."""
@@ -43,21 +72,18 @@ class Function:
     closure: Frame
     body: Callable[[Frame], Any]
 
+    def __get__(self, instance: Any, _owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
     def __call__(self, *args: Any, **named: Any) -> Any:
         bound = self.signature.bind(*args, **named)
         bound.apply_defaults()
         machine = current()
-        caller = machine.place
-        result = self.body(Frame(self.closure.file, self.closure, dict(bound.arguments)))
+        caller, node = machine.place, machine.calling
+        call = Call(caller, node) if node and node.lineno == caller.line else None
+        result = self.body(Frame(self.closure.file, self.closure, dict(bound.arguments), call=call))
         machine.place = caller
         return result
-
-
-class Text:
-    """A formatted string. Good for a name or a message, but we do not know what it says."""
-
-    def __eq__(self, other: object) -> bool:
-        raise Unmodelled("the text of a formatted string is not modelled")
 
 
 def signature(args: ast.arguments, default: Callable[[ast.expr], Any]) -> inspect.Signature:
@@ -82,13 +108,15 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
         case ast.Constant(value):
             return value
         case ast.Attribute(owner, name):
-            return operators.attribute(evaluate(owner, frame), name)
+            return _apply(node, frame, operators.attribute, evaluate(owner, frame), name)
         case ast.BinOp(left, op, right):
             return _apply(
                 node, frame, operators.binary, syntax.OPERATORS[type(op)], *_all([left, right], frame)
             )
         case ast.Subscript(owner, key):
             return _apply(node, frame, operators.get_item, *_all([owner, key], frame))
+        case ast.Call(ast.Name("super"), []):
+            return _super(frame)
         case ast.Call():
             return _call(node, frame)
         case ast.Slice(lower, upper, step):
@@ -97,8 +125,17 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
             return tuple(_all(items, frame))
         case ast.List(items):
             return Items(_all(items, frame))
-        case ast.Dict(keys, values) if all(keys):
-            return dict(zip(_all(filter(None, keys), frame), _all(values, frame), strict=True))
+        case ast.Set(items):
+            return frozenset(_all(items, frame))
+        case ast.Dict(keys, values):
+            table: dict[Any, Any] = {}
+            for label, part in zip(keys, values, strict=True):
+                table |= {evaluate(label, frame): evaluate(part, frame)} if label else evaluate(part, frame)
+            return table
+        case ast.DictComp(key, element, clauses):
+            pairs = Items()
+            _comprehend(ast.Tuple([key, element]), clauses, Frame(frame.file, frame), pairs)
+            return dict(pairs)
         case ast.UnaryOp(op, operand):
             return _unary(op, operand, frame)
         case ast.Compare():
@@ -115,10 +152,14 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
             return result
         case ast.Lambda(args, body):
             return Function(
-                signature(args, lambda value: evaluate(value, frame)), frame, lambda f: evaluate(body, f)
+                signature(args, lambda value: evaluate(value, frame)),
+                frame.enclosing(),
+                lambda f: evaluate(body, f),
             )
-        case ast.JoinedStr():
-            return Text()
+        case ast.JoinedStr(parts):
+            return texts.joined(_all(parts, frame))
+        case ast.FormattedValue():
+            return _formatted(node, frame)
     raise Unmodelled(f"Python's `{type(node).__name__}` expression is not modelled")
 
 
@@ -144,7 +185,27 @@ def _call(node: ast.Call, frame: Frame) -> Any:
         value = evaluate(keyword.value, frame)
         named.update({keyword.arg: value} if keyword.arg else value)
     frame.mark(node)
+    current().calling = node
     return function(*args, **named)
+
+
+def _super(frame: Frame) -> Any:
+    owner = frame.holder("__class__")
+    while frame.parent and frame.parent is not owner:
+        frame = frame.parent
+    return super(frame.lookup("__class__"), next(iter(frame.names.values())))
+
+
+def _formatted(node: ast.FormattedValue, frame: Frame) -> Any:
+    try:
+        value = evaluate(node.value, frame)
+    except (Unmodelled, Undecided):
+        if any(isinstance(part, ast.Call) for part in ast.walk(node)):  # It may have done half of its work.
+            raise
+        return texts.Text()
+    spec = evaluate(node.format_spec, frame) if node.format_spec else ""
+    is_plain = node.conversion == -1 and isinstance(spec, str)
+    return texts.formatted(value, spec) if is_plain else texts.Text(value)
 
 
 def _unary(op: ast.unaryop, operand: ast.expr, frame: Frame) -> Any:
@@ -166,6 +227,8 @@ def _compare(node: ast.Compare, frame: Frame) -> Any:
     for op, operand in zip(node.ops, node.comparators, strict=True):
         right = evaluate(operand, frame)
         results.append(_apply(node, frame, operators.compare, syntax.OPERATORS[type(op)], left, right))
+        if results[-1] is False:
+            break
         left = right
     return results[0] if len(results) == 1 else every(*map(operators.truth, results))
 
@@ -234,7 +297,9 @@ def _comprehend(element: ast.expr, clauses: list[ast.comprehension], frame: Fram
 def bind(target: ast.expr, value: Any, frame: Frame) -> None:
     match target:
         case ast.Name(name):
-            frame.names[name] = value
+            frame.assign(name, value)
+        case ast.Attribute(owner, name):
+            _apply(target, frame, objects.set_attribute, evaluate(owner, frame), name, value)
         case ast.Subscript(owner, key):
             _apply(target, frame, operators.set_item, *_all([owner, key], frame), value)
         case ast.Tuple(targets) | ast.List(targets):

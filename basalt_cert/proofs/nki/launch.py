@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from basalt_cert.proofs.nki.cores import run_both
 from basalt_cert.proofs.nki.machine import Core, Shape, Tensor, current
+from basalt_cert.proofs.nki.objects import KernelObject, fields
 from basalt_cert.proofs.nki.scalars import on_device
 from basalt_cert.proofs.nki.shapes import show
 from basalt_cert.proofs.nki.stops import Unmodelled
@@ -21,6 +23,9 @@ class Kernel:
     def get(self, grid: Any) -> "Kernel":
         """`kernel[grid]`."""
         return replace(self, grid=as_shape(grid))
+
+    def __get__(self, instance: Any, _owner: Any = None) -> "Kernel":
+        return self if instance is None else replace(self, function=partial(self.function, instance))
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         machine = current()
@@ -67,11 +72,14 @@ def _common_to_all(result: Any) -> Any:
     return result
 
 
-def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, dict):
-        value = tuple(value.values())
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return [tensor for part in value for tensor in tensors_in(part)]
+def tensors_in(value: Any, around: tuple[int, ...] = ()) -> list[Tensor]:
+    if id(value) in around:
+        return []
+    parts = fields(value) if isinstance(value, KernelObject) else value
+    if isinstance(parts, dict):
+        parts = tuple(parts.values())
+    if isinstance(parts, Sequence) and not isinstance(parts, str):
+        return [tensor for part in parts for tensor in tensors_in(part, (*around, id(value)))]
     return [value] if isinstance(value, Tensor) else []
 
 

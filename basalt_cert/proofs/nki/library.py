@@ -1,17 +1,21 @@
 """The names of Python that a kernel can reach: its built-ins, and parts of its standard library."""
 
+import dataclasses
+import enum
 import math
+import typing
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
+from types import MappingProxyType
 from typing import Any
 
-from basalt_cert.proofs.nki import scalars, tiles
+from basalt_cert.proofs.nki import objects, scalars, texts, tiles
 from basalt_cert.proofs.nki.machine import Tensor
-from basalt_cert.proofs.nki.operators import binary, steps_of, truth
+from basalt_cert.proofs.nki.operators import attribute, binary, steps_of, truth
 from basalt_cert.proofs.nki.scalars import Real, is_number
 from basalt_cert.proofs.nki.stops import Unmodelled
 from basalt_cert.proofs.nki.terms import Cond, Poly, every, greatest, least, some
-from basalt_cert.proofs.nki.values import Items, Module, Steps, counting
+from basalt_cert.proofs.nki.values import Assumed, Frozen, Items, Module, Steps, counting
 
 
 def _extreme(pick: Callable[[Any, Any], Any], *args: Any) -> Any:
@@ -23,6 +27,8 @@ def _extreme(pick: Callable[[Any, Any], Any], *args: Any) -> Any:
 
 
 def _length(value: Any) -> Any:
+    if method := objects.special_method(value, "len"):
+        return method()
     return value.shape[0] if isinstance(value, Tensor) else steps_of(value).count
 
 
@@ -41,14 +47,43 @@ def _zip(*columns: Any) -> Steps:
     return Steps(reduce(least, (s.count for s in steps)), lambda i: tuple(s.at(i) for s in steps))
 
 
+def _tuple(values: Any = ()) -> Any:
+    return values.frozen() if isinstance(values, Items) else tuple(values)
+
+
+def _class_of(value: Any) -> Any:
+    """`type(value)`, as the kernel knows it."""
+    if objects.is_own(value):
+        return type(value)
+    for builtin, ours in _TYPES.items():
+        if isinstance(value, ours):
+            return builtin
+    raise Unmodelled(f"the type of a {type(value).__name__} is not modelled")
+
+
 def _isinstance(value: Any, kinds: Any) -> bool:
-    known: dict[Any, Any] = {
-        scalars.truncate: int | Poly | Cond,
-        scalars.to_float: float | Real,
-        truth: bool | Cond,
-    }
-    wanted: tuple[Any, ...] = kinds if isinstance(kinds, tuple) else (kinds,)
-    return isinstance(value, tuple(known.get(kind, kind) for kind in wanted))
+    if isinstance(kinds, tuple):
+        return any(_isinstance(value, kind) for kind in kinds)
+    return isinstance(value, _TYPES.get(kinds) or getattr(kinds, "makes", kinds))
+
+
+def as_python_type(base: Any) -> Any:
+    """For `class Mode(int, Enum)` and the like."""
+    return {scalars.truncate: int, texts.formatted: str}.get(base, base)
+
+
+def _getattr(value: Any, name: str, *default: Any) -> Any:
+    try:
+        return attribute(value, name)
+    except AttributeError:  # Only the kernel's own objects raise it. For the others we do not know.
+        if not default:
+            raise
+        return default[0]
+
+
+def _hasattr(value: Any, name: str) -> bool:
+    absent = object()
+    return value is not None and _getattr(value, name, absent) is not absent
 
 
 def _product(values: Iterable[Any]) -> Any:
@@ -59,7 +94,29 @@ def ignore(*_args: Any, **_named: Any) -> None:
     """For what only prints."""
 
 
+# What stands for each of Python's types, and which of our values are of that type.
+_TYPES: dict[Any, Any] = {
+    truth: bool | Cond,
+    scalars.truncate: int | Poly | Cond,
+    scalars.to_float: float | Real,
+    texts.formatted: str | texts.Text,
+    _tuple: tuple | Frozen,
+    Items: Items,
+    dict: dict,
+}
+
 BUILTINS: dict[str, Any] = {
+    "classmethod": classmethod,
+    "getattr": _getattr,
+    "hasattr": _hasattr,
+    "map": lambda function, *columns: Items(function(*row) for row in _zip(*columns)),
+    "object": object,
+    "property": property,
+    "setattr": objects.set_attribute,
+    "sorted": lambda values, **how: Items(sorted(values, **how)),
+    "staticmethod": staticmethod,
+    "str": texts.formatted,
+    "type": _class_of,
     "abs": lambda x: (
         tiles.elementwise([x]) if isinstance(x, Tensor) else _extreme(greatest, x, binary("-", 0, x))
     ),
@@ -83,7 +140,7 @@ BUILTINS: dict[str, Any] = {
     "round": lambda x: x if isinstance(x, Poly) else round(float(x)),
     "slice": slice,
     "sum": lambda values, start=0: reduce(partial(binary, "+"), values, start),
-    "tuple": tuple,
+    "tuple": _tuple,
     "zip": _zip,
 }
 
@@ -97,5 +154,24 @@ MATH: dict[str, Callable[..., Any]] = {
 }
 
 
+def _dataclass(cls: Any = None, /, **options: Any) -> Any:
+    options.pop("slots", None)  # It only saves memory, and would hide the fields from us.
+    if cls is None:
+        return partial(_dataclass, **options)
+    if not objects.is_own_class(cls):
+        raise Unmodelled("`dataclass` on anything but a class of the kernel's is not modelled")
+    return dataclasses.dataclass(cls, **options)
+
+
 def standard_modules() -> dict[str, Module]:
-    return {"math": Module("math", {**MATH, "inf": math.inf, "pi": math.pi, "e": math.e})}
+    environment = Assumed(MappingProxyType({}), "No environment variable is taken to be set.")
+    members: dict[str, dict[str, Any]] = {
+        "abc": {"ABC": object, "abstractmethod": lambda method: method},
+        "dataclasses": {"dataclass": _dataclass, "field": dataclasses.field, "replace": dataclasses.replace},
+        "enum": {name: getattr(enum, name) for name in ("Enum", "IntEnum", "StrEnum", "auto", "unique")},
+        "functools": {"partial": partial, "reduce": reduce, "wraps": lambda _: lambda function: function},
+        "math": {**MATH, "inf": math.inf, "pi": math.pi, "e": math.e},
+        "os": {"environ": environment, "getenv": Assumed(environment.value.get, environment.remark)},
+        "typing": {"NamedTuple": typing.NamedTuple, "TYPE_CHECKING": False, "cast": lambda _, value: value},
+    }
+    return {name: Module(name, table) for name, table in members.items()}

@@ -1,5 +1,6 @@
 """What the model of NKI asks of a run, be it concrete or symbolic."""
 
+import ast
 import math
 import time
 from abc import ABC, abstractmethod
@@ -12,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from basalt_cert.devices.profiles import TileLimits
 from basalt_cert.proofs.nki.stops import Exhausted, Place, Stop
-from basalt_cert.proofs.nki.terms import Atom, Int, Truth
+from basalt_cert.proofs.nki.terms import Atom, Int, Truth, variables
 
 Shape: TypeAlias = tuple[Int, ...]
 Coords: TypeAlias = tuple[Int, ...]
@@ -114,6 +115,10 @@ class Scope:
     site: Hashable = None
 
 
+def counters(scopes: Iterable[Scope]) -> frozenset[Atom]:
+    return variables(*(scope.counter.term if scope.counter else scope.holds for scope in scopes))
+
+
 @dataclass
 class Core:
     """What each program of a launch has to itself."""
@@ -146,6 +151,7 @@ class Machine(ABC):
     def __init__(self, limits: TileLimits, deadline: float) -> None:
         self.limits, self.deadline = limits, deadline
         self.place = Place("", 0)
+        self.calling: ast.Call | None = None  # the last call that the kernel made
         self.scopes: tuple[Scope, ...] = ()
         self.is_importing = False
         self.is_older_style = False  # the last call went to `neuronxcc.nki`, whose compiler does more for you

@@ -202,6 +202,9 @@ def access_pattern(
     start = _rescaled(_offset(tensor), tensor.dtype, whole.dtype) + integer(
         0 if offset is None else offset, "an offset"
     )
+    if offset is not None and _offset(tensor) != 0:
+        # AWS's reference adds it to the start of the view, and AWS's guides put it in the place of that.
+        raise Unmodelled("`ap` with an `offset`, on a view that has an offset of its own, is not modelled")
     if vector_offset is not None:
         if indirect_dim != 0 or scalar_offset is not None:
             raise Unmodelled("`vector_offset` is modelled only alone, and with `indirect_dim=0`")

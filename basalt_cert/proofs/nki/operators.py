@@ -1,24 +1,32 @@
 """Python's operators, subscripts and attributes, for every kind of value that a kernel holds."""
 
+import operator
+from collections.abc import Container, Mapping
+from enum import Enum, EnumMeta
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from basalt_cert.proofs.nki import indices, language, methods, scalars, tiles, views
+from basalt_cert.proofs.nki import indices, language, methods, objects, scalars, tiles, views
 from basalt_cert.proofs.nki.indices import Grid, Index
 from basalt_cert.proofs.nki.launch import Kernel
-from basalt_cert.proofs.nki.machine import DType, Tensor, current
+from basalt_cert.proofs.nki.machine import DType, Tensor, counters, current
 from basalt_cert.proofs.nki.scalars import is_number
 from basalt_cert.proofs.nki.stops import Undecided, Unmodelled
 from basalt_cert.proofs.nki.terms import COMPARE, Cond, Poly, Truth, equal, every, negate, some
-from basalt_cert.proofs.nki.values import Items, Module, Steps, Subscriptable, counters, item
+from basalt_cert.proofs.nki.values import Frozen, Items, Module, Steps, Subscriptable, item, usable
 
-_HARMLESS_METHODS: dict[type, tuple[str, ...]] = {
-    dict: ("get", "items", "keys", "values"),
-    str: ("lower", "startswith", "endswith"),
+_READING_METHODS: dict[type, str] = {
+    Mapping: "copy get items keys values",
+    str: "endswith join lower removeprefix removesuffix replace split startswith strip upper",
+    tuple: "count index",
+    int: "bit_length",
+    property: "getter setter",
 }
 
 
 def truth(value: Any) -> Truth:
+    if isinstance(value, Tensor) and not current().is_older_style and value.dtype.name != "bool":
+        return True  # As in `if bias:`. The newer compiler settles every `if` before any value exists.
     if isinstance(value, Tensor | Index):
         raise Unmodelled("control flow that depends on a tile is not modelled")
     if isinstance(value, Items | Steps):
@@ -38,6 +46,8 @@ def steps_of(value: Any) -> Steps:
 
 
 def binary(op: str, a: Any, b: Any) -> Any:
+    if isinstance(a, objects.KernelObject) or isinstance(b, objects.KernelObject):
+        return objects.arithmetic(op, a, b)
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         if op == "@":
             return language.matmul(a, b)
@@ -53,8 +63,8 @@ def binary(op: str, a: Any, b: Any) -> Any:
         return scalars.arithmetic(op, a, b)
     if op not in ("+", "*"):
         raise Unmodelled(f"`{op}` on a {type(a).__name__} is not modelled")
-    result = scalars.OPERATORS[op](*(list(x) if isinstance(x, Items) else x for x in (a, b)))
-    return Items(result) if isinstance(result, list) else result
+    plain = (list(x) if isinstance(x, Items) else tuple(x) if isinstance(x, Frozen) else x for x in (a, b))
+    return _as_items(scalars.OPERATORS[op](*plain))
 
 
 def check_tile_operands(op: str, a: Any, b: Any) -> None:
@@ -99,9 +109,13 @@ def compare(op: str, a: Any, b: Any) -> Any:
     if op in ("is", "is not"):
         if a is not None and b is not None:
             a, b = (bool(x) if isinstance(x, Cond) else x for x in (a, b))
+            objects.require_identities(a, b)
         return (a is b) == (op == "is")
     if op in ("in", "not in"):
-        found = some(*(truth(compare("==", a, x)) for x in b)) if not isinstance(b, str) else a in b
+        if isinstance(b, str | objects.KernelObject):
+            found = operator.contains(cast(Container[Any], b), a)
+        else:
+            found = some(*(x is a or truth(compare("==", a, x)) for x in b))
         return found if op == "in" else negate(found)
     if a is not None and b is not None:
         if isinstance(a, Tensor) or isinstance(b, Tensor):
@@ -128,25 +142,39 @@ def get_item(value: Any, key: Any) -> Any:
             return indices.with_new_axes(value, key if isinstance(key, tuple) else (key,))
         case Subscriptable() | Kernel():
             return value.get(key)
-        case Items() | dict():
+        case Items() | Mapping() | EnumMeta():
             return value[key]
         case Steps() | tuple() | str():
             return item(value, key)
+    if method := objects.special_method(value, "getitem"):
+        return method(key)
     raise Unmodelled(f"a subscript of a {type(value).__name__} is not modelled")
 
 
 def set_item(target: Any, key: Any, value: Any) -> None:
     if isinstance(target, Tensor):
         tiles.assign(views.subscript(target, key), value)
-    elif isinstance(target, Items):
-        target.changeable()[key] = value
-    elif current().scopes:
-        raise Undecided("a dictionary changes inside a loop", counters(current().scopes))
+    elif method := objects.special_method(target, "setitem"):
+        method(key, value)
     else:
-        target[key] = value
+        _changeable(target)[key] = value
+
+
+def _changeable(container: Any) -> Any:
+    if isinstance(container, Items):
+        return container.changeable()
+    if current().scopes:
+        raise Undecided("a dictionary changes inside a loop", counters(current().scopes))
+    return container
+
+
+def _as_items(result: Any) -> Any:
+    return Items(result) if isinstance(result, list) else result
 
 
 def attribute(value: Any, name: str) -> Any:
+    if objects.is_own(value):
+        return usable(objects.get_attribute(value, name))
     match value, name:
         case Module(), _:
             return value.member(name)
@@ -156,15 +184,23 @@ def attribute(value: Any, name: str) -> Any:
             return partial(methods.METHODS[name], value)
         case Grid(), "p" | "x" | "y" | "z":
             return value["pxyz".index(name)]
-        case Items(), "extend" | "insert" | "pop" | "reverse":
-            return lambda *args: getattr(value.changeable(), name)(*args)
+        case (Items(), "clear" | "extend" | "insert" | "pop" | "remove" | "reverse" | "sort") | (
+            dict(),
+            "clear" | "pop" | "setdefault" | "update",
+        ):
+            return lambda *args, **named: getattr(_changeable(value), name)(*args, **named)
+        case Items(), "copy":
+            return lambda: Items(value)
+        case Poly(), "bit_length":
+            return int(value).bit_length
         case (
-            (Items(), "append")
+            (Items(), "append" | "count" | "index")
             | (Index(), "shape")
             | (DType(), "itemsize" | "name")
+            | (Enum(), "name" | "value")
             | (slice(), "start" | "stop" | "step")
         ):
             return getattr(value, name)
-    if name in _HARMLESS_METHODS.get(type(value), ()):
-        return getattr(value, name)
+    if any(isinstance(value, kind) and name in names.split() for kind, names in _READING_METHODS.items()):
+        return lambda *args, **named: _as_items(getattr(value, name)(*args, **named))
     raise Unmodelled(f"`{type(value).__name__.lower()}.{name}` is not modelled")

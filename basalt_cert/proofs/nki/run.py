@@ -1,6 +1,8 @@
 """One run of the kernel on a machine, from its import to the check of its outputs."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 from basalt_cert.errors import InputError
 from basalt_cert.proofs.nki.launch import Kernel, jit, tensors_in
@@ -14,12 +16,19 @@ from basalt_cert.proofs.nki.terms import Int
 def run(spec: Spec, machine: Machine, values: Mapping[str, Int]) -> None:
     """Raises a `Stop` unless the kernel gets to its end."""
     with machine.running():
-        function = Loader(spec.sources).load(spec.file).member(spec.function)
+        loader = Loader(spec.sources)
+        kernel: Kernel = jit(loader.load(spec.file).member(spec.function))
+        builder = spec.builder(values, partial(loader.resolve, spec.file))
+
+        def program() -> Any:
+            machine.place = spec.place
+            args = [builder.argument(*given) for given in spec.args.items()]
+            named = {name: builder.argument(name, given) for name, given in spec.kwargs.items()}
+            return kernel.function(*args, **named)
+
         machine.place = spec.place
-        arguments = spec.arguments(values)
-        kernel: Kernel = jit(function)
         try:
-            result = (kernel.get(spec.launch_grid(values)) if spec.grid else kernel)(*arguments)
+            result = Kernel(program, spec.launch_grid(values) or kernel.grid)()
         except TypeError as error:  # from the call itself: the interpreter lets none out of the body
             raise InputError(f"{spec.function} cannot be called with these arguments: {error}") from error
 
@@ -29,10 +38,12 @@ def run(spec: Spec, machine: Machine, values: Mapping[str, Int]) -> None:
                 raise Violation(
                     "placement", f"A result must be in HBM, but is in {memory}.", tensor.storage.place
                 )
-        if returned:  # An argument that is returned was updated in place, and has a value in every cell.
-            outputs = [tensor for tensor in returned if not tensor.storage.is_argument]
+        given = list(builder.tensors.values())
+        if returned or spec.outputs:
+            # An argument that is returned was updated in place, and has a value in every cell.
+            outputs = [tensor for tensor in returned + given if not tensor.storage.is_argument]
         else:
-            outputs = [tensor for tensor in tensors_in(arguments) if machine.was_written(tensor.storage)]
+            outputs = [tensor for tensor in given if machine.was_written(tensor.storage)]
         if not returned and not outputs:
             raise Violation("unwritten_output", "The kernel returns no tensor and writes to no argument.")
         machine.finish(outputs)

@@ -1,19 +1,23 @@
 """A kernel's source files: parsing them, and running their top level without their test harness."""
 
 import ast
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from basalt_cert.errors import InputError
+from basalt_cert.errors import InputError, unknown
 from basalt_cert.files import read_text, text_digest
-from basalt_cert.proofs.nki import syntax
+from basalt_cert.proofs.nki import objects, operators, syntax
 from basalt_cert.proofs.nki.api import modules
 from basalt_cert.proofs.nki.expressions import Frame
 from basalt_cert.proofs.nki.machine import current
 from basalt_cert.proofs.nki.statements import Interpreter
 from basalt_cert.proofs.nki.stops import Rejected, Unmodelled, Violation
-from basalt_cert.proofs.nki.values import Items, Module, Unusable
+from basalt_cert.proofs.nki.values import Items, Module, Unusable, usable
+
+_PACKAGE = "__init__.py"
 
 
 @dataclass
@@ -21,6 +25,7 @@ class Sources:
     """The files read so far, by their names relative to `folder`."""
 
     folder: Path
+    import_paths: tuple[Path, ...] = ()
     trees: dict[str, ast.Module] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
 
@@ -45,53 +50,137 @@ class Loader:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._loaded: dict[str, Module] = {}
+        self._main: Path | None = None
         self._interpreter = Interpreter(self._import)
 
     def load(self, file: str) -> Module:
-        if file not in self._loaded:
-            machine = current()
-            frame = Frame(file, names={"__name__": Path(file).stem})
-            self._loaded[file] = Module(Path(file).stem, frame.names)
-            outer = machine.is_importing, machine.place
-            machine.is_importing = True
-            for statement in self._sources.tree(file).body:
-                self._top_level(statement, frame)
-            machine.is_importing, machine.place = outer
-        return self._loaded[file]
+        self._main = self._main or Path(file)
+        if (key := os.path.normpath(file)) not in self._loaded:
+            machine, tree = current(), self._sources.tree(file)
+            name = Path(file).parent.name if Path(file).name == _PACKAGE else Path(file).stem
+            frame = Frame(file, names={"__name__": name}, scopes=())
+            self._loaded[key] = Module(name, frame.names)
+            outer = machine.is_importing, machine.place, machine.scopes
+            machine.is_importing, machine.scopes = True, ()
+            try:
+                for statement in tree.body:
+                    self._top_level(statement, frame, tree)
+            finally:
+                machine.is_importing, machine.place, machine.scopes = outer
+        return self._loaded[key]
 
-    def _top_level(self, statement: ast.stmt, frame: Frame) -> None:
+    def resolve(self, file: str, dotted: str) -> Any:
+        """What a proof file means by `dotted`: a name in the kernel's `file`, or else one to import."""
+        first, *rest = dotted.split(".")
+        known = self.load(file).members
+        if first in known:
+            found = usable(known[first])
+        elif (found := self._module([first], file, 0)) is None:
+            raise InputError(f"{file}: {unknown('name', first, [name for name in known if name[0] != '_'])}")
+        for used, name in enumerate(rest, 1):
+            if isinstance(found, Module) and name not in found.members:
+                self._module([first, *rest[:used]], file, 0)
+            if objects.is_own_class(found) and not hasattr(found, name):
+                raise InputError(
+                    f"{dotted}: {unknown('member', name, [m for m in dir(found) if m[0] != '_'])}"
+                )
+            found = operators.attribute(found, name)
+        return found
+
+    def _top_level(self, statement: ast.stmt, frame: Frame, tree: ast.Module) -> None:
         try:
             self._interpreter.run([statement], frame)
         except (Unmodelled, Violation, Rejected) as stop:
-            changed = {
-                name for name in syntax.names(statement) if isinstance(frame.names.get(name), Items | dict)
-            }
-            why = Unusable(Unmodelled(str(stop), stop.place or current().place))
-            frame.names.update(dict.fromkeys({*syntax.bindings(statement), *changed}, why))
+            # Half of the statement has run, so we no longer know whatever it might have changed.
+            spoilt = set(syntax.bindings(statement))
+            if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                spoilt |= syntax.declared_global(tree)
+                spoilt |= {name for name in _reached(statement, tree) if _may_change(frame.names.get(name))}
+            frame.names.update(
+                dict.fromkeys(spoilt, Unusable(Unmodelled(str(stop), stop.place or current().place)))
+            )
 
     def _import(self, node: ast.Import | ast.ImportFrom, frame: Frame) -> None:
         for alias in node.names:
             if isinstance(node, ast.Import):
-                name = alias.name if alias.asname else alias.name.partition(".")[0]
-                frame.names[alias.asname or name] = self._find(name, frame)
-            elif alias.name != "*":
-                dotted = ".".join(filter(None, (node.module, alias.name)))
-                frame.names[alias.asname or alias.name] = self._find(dotted, frame, node.level)
-            elif isinstance(module := self._find(node.module or "", frame, node.level), Module):
-                frame.names.update((k, v) for k, v in module.members.items() if not k.startswith("_"))
+                parts = alias.name.split(".")
+                found = self._module(parts, frame.file, 0)
+                if not alias.asname:
+                    found = self._module(parts[:1], frame.file, 0)
+                frame.assign(alias.asname or parts[0], found or _missing(alias.name))
+                continue
+            parts = node.module.split(".") if node.module else []
+            module = self._module(parts, frame.file, node.level)
+            if alias.name == "*":
+                frame.names.update(_exported(module) if module else {})
+            elif module and alias.name in module.members:
+                frame.assign(alias.asname or alias.name, module.members[alias.name])
+            else:
+                found = self._module([*parts, alias.name], frame.file, node.level)
+                frame.assign(alias.asname or alias.name, found or _missing(".".join([*parts, alias.name])))
 
-    def _find(self, dotted: str, frame: Frame, level: int = 0) -> Any:
-        """One of our models, or a file beside the importing one."""
-        parts = dotted.split(".")
+    def _module(self, parts: list[str], importer: str, level: int) -> Module | None:
+        """One of our models, or a file of the kernel's."""
         found: Any = None if level else modules(current().limits).get(parts[0])
-        used = 1
-        if found is None:
-            folder = Path(frame.file).parent.joinpath(*[".."] * (level - 1))
-            for used in range(1, len(parts) + 1):
-                file = f"{folder.joinpath(*parts[:used]).as_posix()}.py"
-                if (self._sources.folder / file).is_file():
-                    found = self.load(file)
-                    break
-        for part in parts[used:]:
-            found = found.members.get(part) if isinstance(found, Module) else None
-        return Unusable(Unmodelled(f"`{dotted}` is not modelled")) if found is None else found
+        if found is not None:
+            for part in parts[1:]:
+                found = found.members.get(part) if isinstance(found, Module) else None
+            return found if isinstance(found, Module) else None
+        if level:
+            root = Path(importer).parent.joinpath(*[".."] * (level - 1))
+            found = self._at(root) if not parts else None
+        else:
+            root = next((root for root in self._roots(importer) if self._exists(root / parts[0])), Path())
+        for used, part in enumerate(parts, 1):
+            parent, found = found, self._at(root.joinpath(*parts[:used]))
+            if found is None:
+                return None
+            if parent:
+                parent.submodules[part] = found
+        return found  # type: ignore[no-any-return]
+
+    def _roots(self, importer: str) -> Iterator[Path]:
+        """Where an absolute import is looked for, in order."""
+        yield from self._sources.import_paths
+        for file in (self._main or Path(), Path(importer)):
+            folder = file.parent
+            yield folder
+            while (self._sources.folder / folder / _PACKAGE).is_file():
+                folder = Path(os.path.normpath(folder / ".."))
+                yield folder
+        yield Path()
+
+    def _exists(self, path: Path) -> bool:
+        return (self._sources.folder / f"{path}.py").is_file() or (self._sources.folder / path).is_dir()
+
+    def _at(self, path: Path) -> Module | None:
+        path = Path(os.path.normpath(path))
+        for file in (path / _PACKAGE, Path(f"{path}.py")):
+            if (self._sources.folder / file).is_file():
+                return self.load(file.as_posix())
+        if (self._sources.folder / path).is_dir():  # a package with no `__init__.py`
+            return self._loaded.setdefault(str(path), Module(path.name, {}))
+        return None
+
+
+def _missing(dotted: str) -> Unusable:
+    return Unusable(Unmodelled(f"`{dotted}` is not modelled, and no file of that name was found"))
+
+
+def _exported(module: Module) -> dict[str, Any]:
+    listed = usable(module.members.get("__all__"))
+    return {k: v for k, v in module.members.items() if (k in listed if listed is not None else k[0] != "_")}
+
+
+def _may_change(value: Any) -> bool:
+    return isinstance(value, Items | dict | objects.KernelObject)
+
+
+def _reached(statement: ast.stmt, tree: ast.Module) -> set[str]:
+    """The names in `statement`, and in the file's own functions and classes that it may call."""
+    bodies = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    found, waiting = set(), syntax.names(statement)
+    while waiting:
+        found.add(name := waiting.pop())
+        waiting |= syntax.names(bodies[name]) - found if name in bodies else set()
+    return found

@@ -1,18 +1,21 @@
 """Executes a kernel's statements, summarising loops and merging branches where the run is symbolic."""
 
 import ast
+import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, ClassVar, TypeAlias
 
 from basalt_cert.errors import describe
-from basalt_cert.proofs.nki import operators, syntax, tiles
+from basalt_cert.proofs.nki import objects, operators, syntax, tiles
 from basalt_cert.proofs.nki.expressions import Frame, Function, bind, evaluate, merged, signature
-from basalt_cert.proofs.nki.machine import Tensor, current
+from basalt_cert.proofs.nki.library import as_python_type
+from basalt_cert.proofs.nki.machine import Tensor, counters, current
 from basalt_cert.proofs.nki.scalars import is_on_device
 from basalt_cert.proofs.nki.stops import Exhausted, Undecided, Unmodelled, Violation
-from basalt_cert.proofs.nki.terms import Cond, Int, Poly, negate
-from basalt_cert.proofs.nki.values import Items, Steps, Unusable, counters
+from basalt_cert.proofs.nki.terms import Cond, Int, Poly, Truth, negate
+from basalt_cert.proofs.nki.values import IN_ORDER, Items, Steps, Unusable
 
 MAX_WHILE_ITERATIONS = 100_000
 
@@ -53,7 +56,7 @@ class Interpreter:
                 LookupError,
                 AttributeError,
                 OverflowError,
-                RecursionError,
+                RuntimeError,
             ) as error:
                 # The kernel's fault or the model's? We cannot tell, so we accuse nobody.
                 raise Unmodelled(f"this line cannot be followed ({describe(error)})") from error
@@ -79,12 +82,17 @@ class Interpreter:
                 self._if(node, frame)
             case ast.Assert(test):
                 holds = operators.truth(evaluate(test, frame))
-                frame.mark(node)
-                current().assume(holds, f"assert {ast.unparse(test)}")
+                _assume(holds, node, frame)
             case ast.Raise():
                 current().assume(False, ast.unparse(node).partition("(")[0])
             case ast.FunctionDef():
-                self._define(node, frame)
+                frame.assign(node.name, _decorated(self._function(node, frame), node, frame))
+            case ast.ClassDef():
+                frame.assign(node.name, objects.completed(_decorated(self._class(node, frame), node, frame)))
+            case ast.Global() | ast.Nonlocal():
+                _declare(node, frame)
+            case ast.With([ast.withitem(manager, None)], body) if evaluate(manager, frame) is IN_ORDER:
+                self.run(body, frame)
             case ast.Import() | ast.ImportFrom():
                 self._import(node, frame)
             case ast.Return(value):
@@ -100,8 +108,10 @@ class Interpreter:
             case _:
                 raise Unmodelled(f"Python's `{type(node).__name__.lower()}` statement is not modelled")
 
-    def _define(self, node: ast.FunctionDef, frame: Frame) -> None:
+    def _function(self, node: ast.FunctionDef, frame: Frame) -> Function:
         def body(local: Frame) -> Any:
+            if syntax.is_generator(node):
+                raise Unmodelled(f"`{node.name}` is a generator, which is not modelled")
             try:
                 self.run(node.body, local)
             except _Return as jump:
@@ -114,10 +124,19 @@ class Interpreter:
             except Unmodelled as why:
                 return Unusable(why)
 
-        function: Any = Function(signature(node.args, default), frame, body)
-        for decorator in reversed(node.decorator_list):
-            function = evaluate(decorator, frame)(function)
-        frame.names[node.name] = function
+        return Function(signature(node.args, default), frame.enclosing(), body)
+
+    def _class(self, node: ast.ClassDef, frame: Frame) -> type:
+        if node.keywords:
+            raise Unmodelled("a class with a metaclass, or other keywords, is not modelled")
+        bases = [as_python_type(evaluate(base, frame)) for base in node.bases]
+        for_methods = Frame(frame.file, frame.enclosing())
+        body = Frame(frame.file, for_methods, is_class=True)
+        self.run(node.body, body)
+        frame.mark(node)
+        made = objects.new_class(node.name, bases, body.names, _annotations(node))
+        for_methods.names["__class__"] = made
+        return made
 
     def _if(self, node: ast.If, frame: Frame) -> None:
         machine = current()
@@ -189,6 +208,40 @@ class Interpreter:
         enter(steps.count, stale)
 
 
+def _decorated(value: Any, node: ast.FunctionDef | ast.ClassDef, frame: Frame) -> Any:
+    for decorator in reversed(node.decorator_list):
+        value = evaluate(decorator, frame)(value)
+    return value
+
+
+def _annotations(node: ast.ClassDef) -> dict[str, Any]:
+    """We never evaluate a type. These three are known by name, since they change what a dataclass does."""
+    markers = {"ClassVar": ClassVar, "InitVar": dataclasses.InitVar, "KW_ONLY": dataclasses.KW_ONLY}
+    return {name: markers.get(head, Any) for name, head in syntax.annotated(node).items()}
+
+
+def _declare(node: ast.Global | ast.Nonlocal, frame: Frame) -> None:
+    module = frame
+    while module.parent:
+        module = module.parent
+    for name in node.names:
+        holder = module if isinstance(node, ast.Global) else frame.parent and frame.parent.holder(name)
+        if holder is None:
+            raise Unmodelled(f"`nonlocal {name}` before that name has a value is not modelled")
+        if holder is not frame:
+            frame.outer[name] = holder
+
+
+def _assume(holds: Truth, node: ast.Assert, frame: Frame) -> None:
+    """A helper that only asserts what it is handed says nothing by itself, so its caller is named."""
+    frame.mark(node)
+    if holds is not True:
+        machine, source = current(), f"assert {ast.unparse(node.test)}"
+        if isinstance(node.test, ast.Name) and frame.call and node.test.id == next(iter(frame.names)):
+            machine.place, source = frame.call.place, frame.call.shortened()
+        machine.assume(holds, source)
+
+
 def _strides(node: ast.For, frame: Frame) -> dict[str, tuple[Int, Int]]:
     """The start and the stride of each integer that the loop only adds to."""
     found = {}
@@ -211,7 +264,8 @@ def _no_jumps() -> Iterator[None]:
 
 def _update(node: ast.AugAssign, frame: Frame) -> None:
     op = syntax.OPERATORS[type(node.op)]
-    old, value = evaluate(node.target, frame), evaluate(node.value, frame)
+    old, store = _target(node.target, frame)
+    value = evaluate(node.value, frame)
     frame.mark(node)
     if isinstance(old, Tensor):
         operators.check_tile_operands(op, old, value)
@@ -221,4 +275,15 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
             raise Unmodelled(f"`{op}=` on a list is not modelled")
         old.changeable().extend(value)
     else:
-        bind(node.target, operators.binary(op, old, value), frame)
+        store(operators.binary(op, old, value))
+
+
+def _target(node: ast.expr, frame: Frame) -> tuple[Any, Callable[[Any], None]]:
+    """The value of what `+=` updates, and how to replace it. Its parts are evaluated only once."""
+    if isinstance(node, ast.Attribute):
+        owner = evaluate(node.value, frame)
+        return operators.attribute(owner, node.attr), partial(objects.set_attribute, owner, node.attr)
+    if isinstance(node, ast.Subscript):
+        owner, key = evaluate(node.value, frame), evaluate(node.slice, frame)
+        return operators.get_item(owner, key), partial(operators.set_item, owner, key)
+    return evaluate(node, frame), partial(bind, node, frame=frame)

@@ -35,7 +35,9 @@ OPERATORS: dict[type[ast.AST], str] = {
 def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
     """`node` and what is below it, short of the bodies that have variables of their own."""
     yield node
-    if not isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef | ast.ListComp | ast.GeneratorExp):
+    if not isinstance(
+        node, ast.FunctionDef | ast.Lambda | ast.ClassDef | ast.ListComp | ast.DictComp | ast.GeneratorExp
+    ):
         for child in ast.iter_child_nodes(node):
             yield from _in_scope(child)
 
@@ -85,6 +87,26 @@ def _is_invariant(value: ast.expr, loop: ast.For) -> bool:
     return all(isinstance(node, harmless) for node in ast.walk(value)) and not names(value) & set(
         bindings(loop)
     )
+
+
+@cache
+def is_generator(function: ast.FunctionDef) -> bool:
+    return any(
+        isinstance(node, ast.Yield | ast.YieldFrom) for part in function.body for node in _in_scope(part)
+    )
+
+
+def annotated(node: ast.ClassDef) -> dict[str, str]:
+    """The fields of a class, each with the head of its type: `ClassVar` for `typing.ClassVar[int]`."""
+    return {
+        part.target.id: ast.unparse(part.annotation).strip("'").partition("[")[0].rpartition(".")[2]
+        for part in node.body
+        if isinstance(part, ast.AnnAssign) and isinstance(part.target, ast.Name)
+    }
+
+
+def declared_global(tree: ast.Module) -> set[str]:
+    return {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
 
 
 def names(node: ast.AST) -> set[str]:

@@ -1,14 +1,16 @@
 """The kernel's Python values that are neither numbers nor tensors: lists, ranges, modules."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any
 
-from basalt_cert.proofs.nki.machine import Bound, DType, Scope, Tensor, all_lanes, current
+from basalt_cert.proofs.nki.machine import Bound, DType, Scope, Tensor, all_lanes, counters, current
+from basalt_cert.proofs.nki.objects import KernelObject, in_iteration
 from basalt_cert.proofs.nki.scalars import is_on_device, on_device
 from basalt_cert.proofs.nki.shapes import integer, steps_between
 from basalt_cert.proofs.nki.stops import Stop, Undecided, Unmodelled, Violation
-from basalt_cert.proofs.nki.terms import Atom, Cond, Int, Poly, every, substitution, variables
+from basalt_cert.proofs.nki.terms import Atom, Cond, Int, Poly, every, substitution
 from basalt_cert.proofs.nki.views import NegativeLiteral
 
 
@@ -31,11 +33,13 @@ class Assumed:
 class Module:
     name: str
     members: dict[str, Any]
+    submodules: dict[str, "Module"] = field(default_factory=dict)  # of a package, as far as they are imported
 
     def member(self, name: str) -> Any:
-        if name not in self.members:
+        found = self.members[name] if name in self.members else self.submodules.get(name)
+        if found is None and name not in self.members:
             raise Unmodelled(f"`{self.name}.{name}` is not modelled")
-        return usable(self.members[name])
+        return usable(found)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,9 @@ class Subscriptable:
     """Something like `nl.mgrid`, which is called with square brackets."""
 
     get: Callable[[Any], Any]
+
+
+IN_ORDER = object()  # what `nl.no_reorder()` gives. We run everything in order anyway.
 
 
 class ArgumentShape(tuple[Int, ...]):
@@ -62,6 +69,16 @@ class Steps:
             yield self.at(i)
 
 
+class Frozen(Steps):
+    """A tuple that a summarised loop filled. It can be indexed and walked; the rest needs a fixed length."""
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+
 def usable(value: Any) -> Any:
     if isinstance(value, Unusable):
         raise value.why
@@ -76,10 +93,6 @@ def counting(*args: Any) -> Steps:
     piece = slice(*(integer(arg, "a bound of a range") for arg in args))
     start, step = (0 if piece.start is None else piece.start), (1 if piece.step is None else piece.step)
     return Steps(steps_between(start, piece.stop, step), lambda i: start + step * i)
-
-
-def counters(scopes: Iterable[Scope]) -> frozenset[Atom]:
-    return variables(*(scope.counter.term if scope.counter else scope.holds for scope in scopes))
 
 
 class Items(Sequence[Any]):
@@ -133,6 +146,12 @@ class Items(Sequence[Any]):
         self._scopes = None  # A later change would reach one iteration's list, which we cannot express.
         return copy
 
+    def frozen(self) -> "tuple[Any, ...] | Steps":
+        """`tuple(self)`, which keeps the summary if a loop filled the list."""
+        if self._loop and self._loop not in current().scopes:
+            return Frozen(self._count, self._at)
+        return tuple(self._plain())
+
     def __len__(self) -> int:
         return len(self._plain())
 
@@ -149,6 +168,8 @@ class Items(Sequence[Any]):
 
 
 def item(sequence: Steps | Sequence[Any], key: Any) -> Any:
+    if isinstance(sequence, Frozen) and isinstance(key, slice):
+        return tuple(sequence)[key]
     if isinstance(sequence, Steps):
         count = sequence.count
         i = count + key if isinstance(key, NegativeLiteral) else integer(key, "an index")
@@ -171,7 +192,7 @@ def _instantiated(value: Any, counter: Atom, i: Int) -> Any:
     match value:
         case Poly() | Cond():
             return on_device(put(value)) if is_on_device(value) else put(value)
-        case Tensor():
+        case Tensor() if value.index is None:
             return replace(
                 value,
                 shape=tuple(map(put, value.shape)),
@@ -186,8 +207,10 @@ def _instantiated(value: Any, counter: Atom, i: Int) -> Any:
             )
         case Items():
             return value.instantiated(counter, i)
+        case KernelObject():
+            return in_iteration(value, counter, lambda part: _instantiated(part, counter, i))
         case tuple():
-            return tuple(_instantiated(part, counter, i) for part in value)
-        case None | int() | float() | str() | DType():
+            return tuple.__new__(type(value), (_instantiated(part, counter, i) for part in value))
+        case None | int() | float() | str() | DType() | Enum():
             return value
     raise Undecided(f"a loop fills a list with a {type(value).__name__}", [counter])

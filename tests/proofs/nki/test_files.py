@@ -96,7 +96,7 @@ def test_files_saved_on_windows_in_a_folder_with_accents(tmp_path, encoding):
 )
 def test_spellings_of_dtypes(tmp_path, spelling, name):
     spec = read_spec(snippet(tmp_path, OLDER, COPY, [f" {spelling}[ 4,4 ]"], {}))
-    assert spec.arguments({})[0].storage.dtype.name == name
+    assert spec.builder({}, str).argument("x", spec.args["x"]).dtype.name == name
 
 
 def test_the_files_own_code_is_never_executed(tmp_path):
