@@ -37,7 +37,8 @@ _RETURNING = {
 _IN_BOTH_STYLES = {across: "nc_stream_shuffle", dma: "dma_copy", selection: "tensor_copy_predicated"}
 _NEWER_ONLY = {
     dma: "core_barrier dma_compute sendrecv",
-    selection: "affine_select iota memset nc_match_replace8 nc_n_gather range_select select_reduce",
+    selection: """affine_select iota local_gather memset nc_match_replace8 nc_n_gather range_select
+        select_reduce""",
 }
 _LABELS = ("name", "precise_schedule", "lazy_initialization")  # for the profiler and the scheduler
 

@@ -87,6 +87,7 @@ class _Search:
         self._spec, self._deadline = spec, deadline
         self._unrolled: set[Hashable] = set()
         self._points_are_slow = False
+        self._points_need_running = False  # even with all sizes fixed, a symbolic run could not tell
         self.outcome = Outcome()
 
     def cover(self, region: Region) -> None:
@@ -96,18 +97,27 @@ class _Search:
             return
         is_point = count(region) == 1
         try:
-            if not (is_point and self._ran_briefly(corner)):
+            if is_point:
+                self._one_input(region, corner)
+            else:
                 self._symbolically(region)
         except Undecided as doubt:
-            if not is_point:
+            if is_point:
+                self.outcome.gap = self.outcome.gap or doubt
+            else:
                 self._split(region, doubt)
+        else:
+            self.outcome.covered.append(region)
+
+    def _one_input(self, region: Region, point: Point) -> None:
+        if not self._points_need_running:
+            if self._ran_briefly(point):
                 return
-            try:
-                self._enumerate(corner, self._deadline)
-            except Undecided as last:
-                self.outcome.gap = self.outcome.gap or last
+            with suppress(Undecided):
+                self._symbolically(region)
                 return
-        self.outcome.covered.append(region)
+            self._points_need_running = True
+        self._enumerate(point, self._deadline)
 
     def _split(self, region: Region, doubt: Undecided) -> None:
         free = [name for name, members in region.items() if len(members) > 1]

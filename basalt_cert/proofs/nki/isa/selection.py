@@ -18,10 +18,12 @@ from basalt_cert.proofs.nki.isa.rules import (
 from basalt_cert.proofs.nki.machine import Coords, Flow, Tensor, current
 from basalt_cert.proofs.nki.scalars import is_number
 from basalt_cert.proofs.nki.shapes import integer, reshaped, show, size
-from basalt_cert.proofs.nki.terms import COMPARE, Truth
+from basalt_cert.proofs.nki.terms import COMPARE, Truth, every, some
 from basalt_cert.proofs.nki.tiles import DTYPES, as_dtype, emit, like, per_partition, placed
 
 _SEARCHED = (8, 16384)  # the fewest and the most elements of a partition that the searches take
+_PARTITIONS_A_PROCESSOR = 16  # of the GpSimd Engine
+_MOST_GATHERED = 4096
 _SYMBOLS = {
     "equal": "==",
     "not_equal": "!=",
@@ -188,6 +190,37 @@ def nc_n_gather(dst: Any, data: Any, indices: Any) -> None:
     like(tile, (index.shape[0], *tile.shape[1:]), "`data`")
     tiles.trust(index)
     _selected(dst, [tiles.summarised(tile, index.shape[1])], [index])
+
+
+@runs_on(Engine.gpsimd)
+def local_gather(
+    dst: Any, src_buffer: Any, index: Any, num_elem_per_idx: Any = 1, num_valid_indices: Any = None
+) -> None:
+    """Each partition gathers from itself, by the indices of all the partitions that its processor reaches."""
+    tile, table = placed(src_buffer, "`src_buffer`"), tiles.flat(placed(index, "`index`"))
+    require_dtype(table, "`index`", "uint16")
+    require_dtype(dst, "`dst`, like `src_buffer`,", tile.dtype.name)
+    rows, group = table.shape[0], _PARTITIONS_A_PROCESSOR
+    like(tile, (rows, *tile.shape[1:]), "`src_buffer`")
+    count = group * table.shape[1] if num_valid_indices is None else num_valid_indices
+    current().require(
+        every(
+            rows % group == 0, count <= _MOST_GATHERED, some(*(num_elem_per_idx == 2**n for n in range(6)))
+        ),
+        "shape",
+        lambda: (
+            f"`local_gather` takes a multiple of {group} partitions, up to {_MOST_GATHERED} indices, "
+            "and 1, 2, 4, 8, 16 or 32 elements for each."
+        ),
+    )
+
+    def index_of(at: Coords) -> Coords:
+        number = at[1] // num_elem_per_idx
+        return at[0] - at[0] % group + number % group, number // group
+
+    tiles.trust(table)
+    shape = (rows, count * num_elem_per_idx)
+    _selected(dst, [tiles.summarised(tile, shape[1])], [views.remap(table, shape, index_of, checked=True)])
 
 
 def _eight_of(value: Any, role: str) -> Tensor:
