@@ -1,6 +1,8 @@
 """Compares the NKI prover with plain enumeration on mutants of the test kernels.
 
-python scripts/mutate_nki.py [COUNT [SEED]]
+python scripts/mutate_nki.py [COUNT [SEED [NAME_PART]]]
+
+It lists the mutants that are proved, so that you can see for yourself that each is harmless.
 """
 
 import itertools
@@ -12,25 +14,28 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from basalt_cert.proofs.nki.search import search
-from basalt_cert.proofs.nki.spec import read_spec
+from basalt_cert.proofs.nki.prove import prove
 from tests.proofs.nki import corpus
 
 
-def main(count: int | None = None, seed: int = 0) -> int:
-    tally: Counter[str] = Counter()
+def main(count: str = "", seed: str = "0", part: str = "") -> int:
+    verdicts, kinds, disagreements = Counter[str](), Counter[str](), 0
     with tempfile.TemporaryDirectory() as folder:
-        for subject, text, change in itertools.islice(corpus.mutants(seed), count):
-            path = corpus.write_mutant(Path(folder), subject, text)
-            expected, got = corpus.by_enumeration(path), corpus.by_prover(path)
-            tally[expected.verdict] += 1
-            tally["needed enumeration"] += search(read_spec(path), 60).enumerated > 0
-            if got != expected:
-                tally["DISAGREE"] += 1
-                print(f"{subject.kernel}: {change}\n    prover {got}\n    enumeration {expected}", flush=True)
-    print(f"{dict(tally)} in {time.process_time():.0f} CPU s")
-    return 1 if tally["DISAGREE"] else 0
+        for mutant in itertools.islice(corpus.mutants(int(seed), part), int(count) if count else None):
+            path = corpus.write_mutant(Path(folder), mutant)
+            expected, proof = corpus.by_enumeration(path), prove(path, 60)
+            verdicts[proof.verdict] += 1
+            if proof.verdict == "refuted":
+                kinds[proof.findings[0].kind] += 1
+            if (got := corpus.answer(proof)) != expected:
+                disagreements += 1
+                print(f"DISAGREE {mutant.change}\n    prover {got}\n    enumeration {expected}", flush=True)
+            elif proof.verdict == "proved":
+                print(f"proved   {mutant.change}", flush=True)
+    print(f"{dict(verdicts)}\nrefuted for {dict(kinds)}")
+    print(f"{disagreements} disagree with enumeration, in {time.process_time():.0f} CPU s")
+    return 1 if disagreements else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

@@ -8,15 +8,16 @@ from typing import Any
 from basalt_cert.devices.profiles import TileLimits
 from basalt_cert.numerics.formats import FORMATS
 from basalt_cert.proofs.nki import indices, language, scalars, tiles
+from basalt_cert.proofs.nki.allocators import allocators
 from basalt_cert.proofs.nki.engines import Engine
 from basalt_cert.proofs.nki.isa import across, arithmetic, dma, selection
 from basalt_cert.proofs.nki.isa.accumulators import ReduceCommand
 from basalt_cert.proofs.nki.launch import jit
 from basalt_cert.proofs.nki.library import BUILTINS, MATH, ignore, standard_modules
-from basalt_cert.proofs.nki.machine import DType, Memory, Tensor, current
+from basalt_cert.proofs.nki.machine import DType, Tensor, current
 from basalt_cert.proofs.nki.objects import NkiObject
 from basalt_cert.proofs.nki.stops import Unmodelled
-from basalt_cert.proofs.nki.tiles import DTYPES, Buffer
+from basalt_cert.proofs.nki.tiles import DTYPES
 from basalt_cert.proofs.nki.values import IN_ORDER, Assumed, Module, Steps, Subscriptable, counting
 
 _UNARY = """abs arctan ceil copy cos erf erf_dx exp floor gelu gelu_apprx_sigmoid gelu_apprx_sigmoid_dx
@@ -197,18 +198,9 @@ def _isa(limits: TileLimits, is_older: bool) -> Module:
     return _module("nki.isa", functions, is_older, constants=constants, **choices, **engines)
 
 
-def _allocators(memory: Memory) -> Module:
-    def at_address(*_args: Any, **_named: Any) -> Buffer:
-        current().remarks.add("Addresses that the kernel chooses for its tiles are not checked for overlap.")
-        return Buffer(memory, is_placed=True)
-
-    members = {"alloc": at_address, "mod_alloc": at_address, "auto_alloc": lambda: Buffer(memory)}
-    return Module(f"nki.compiler.{memory.lower()}", members)
-
-
 def _nki(limits: TileLimits, is_older: bool) -> Module:
     options = ("skip_middle_end_transformations", "enable_stack_allocator", "force_auto_alloc")
-    compiler = {"sbuf": _allocators("SBUF"), "psum": _allocators("PSUM"), **dict.fromkeys(options, jit)}
+    compiler = {"sbuf": allocators("SBUF"), "psum": allocators("PSUM"), **dict.fromkeys(options, jit)}
     return Module(
         "nki",
         {

@@ -9,7 +9,7 @@ import numpy as np
 
 from basalt_cert.numerics.formats import Array
 from basalt_cert.proofs.nki.machine import Coords, Shape, Storage, Tensor, all_lanes
-from basalt_cert.proofs.nki.shapes import show
+from basalt_cert.proofs.nki.shapes import flattened, show
 from basalt_cert.proofs.nki.stops import Undecided
 
 MAX_CELLS = 1 << 28
@@ -103,6 +103,16 @@ class Cells:
             # Lanes that are masked off may point anywhere.
             known = cells[tuple(np.clip(i, 0, n - 1) for i, n in zip(where, cells.shape, strict=True))]
         return np.where(live, known, np.uint8(DEFINED))
+
+    def is_defined_wherever(self, tensor: Tensor) -> bool:
+        """Whether a view that is moved at run time finds only defined cells, however far it is moved."""
+        assert tensor.index
+        known, step = self.everywhere(tensor.storage), max(tensor.index.step, 1)
+        if isinstance(known, int):
+            return known == DEFINED
+        reached = np.zeros(step, bool)
+        reached[flattened(tensor.locate(lanes(tensor.shape)), tensor.layout) % step] = True
+        return bool((known.reshape(-1, step)[:, reached] == DEFINED).all())
 
     def overwrite(self, victim: Storage, target: Tensor, state: int) -> bool:
         """A write to `target` lands on bytes of `victim`. Returns whether `victim` has a value left."""

@@ -131,7 +131,7 @@ class Concrete(Machine):
         if source.index is None:
             states = np.asarray(self._cells.of(source), np.uint8)
         else:
-            states = np.asarray(np.all(self._cells.everywhere(storage) == DEFINED), np.uint8)
+            states = np.asarray(DEFINED if self._cells.is_defined_wherever(source) else UNWRITTEN, np.uint8)
         if source.index is not None or not flow.is_certain:
             if (states != DEFINED).any():
                 doubt = self._doubt(f"whether undefined cells of {storage.name} are used")

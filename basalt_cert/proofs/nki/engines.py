@@ -30,10 +30,12 @@ class Engine(Enum):
 
 
 def require_generation(least: int, what: str) -> None:
-    if (actual := current().limits.generation) < least:
-        raise Violation(
-            "engine", f"{what} needs NeuronCore-v{least} or newer, and the proof's `target` has v{actual}."
-        )
+    machine = current()
+    if machine.limits.generation < least:
+        needs = f"{what} needs NeuronCore-v{least} or newer"
+        if not machine.is_target_chosen:
+            raise Unmodelled(f"{needs}, and the proof file names no `target`")
+        raise Violation("engine", f"{needs}, and the `target` has v{machine.limits.generation}.")
 
 
 def require_engine(what: str, asked: Any, able: tuple[Engine, ...], operands: Iterable[Any]) -> None:
@@ -52,7 +54,7 @@ def require_engine(what: str, asked: Any, able: tuple[Engine, ...], operands: It
 
 
 def _on_chip(operands: Iterable[Any]) -> list[Tensor]:
-    return [x for x in operands if isinstance(x, Tensor) and x.storage.memory != "HBM" and not x.blocks]
+    return [x for x in operands if isinstance(x, Tensor) and x.is_on_chip and not x.blocks]
 
 
 def first_partition(tile: Tensor) -> Int:

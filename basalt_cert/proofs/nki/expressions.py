@@ -12,7 +12,7 @@ from basalt_cert.proofs.nki import objects, operators, syntax, texts
 from basalt_cert.proofs.nki.library import BUILTINS
 from basalt_cert.proofs.nki.machine import Scope, counters, current
 from basalt_cert.proofs.nki.scalars import is_on_device, on_device
-from basalt_cert.proofs.nki.stops import Place, Undecided, Unmodelled
+from basalt_cert.proofs.nki.stops import Place, Stop, Undecided, Unmodelled
 from basalt_cert.proofs.nki.terms import Cond, Poly, Truth, choose, every, negate, some
 from basalt_cert.proofs.nki.values import ArgumentShape, Items, Steps, Unusable, usable
 from basalt_cert.proofs.nki.views import NegativeLiteral
@@ -81,7 +81,11 @@ class Function:
         machine = current()
         caller, node = machine.place, machine.calling
         call = Call(caller, node) if node and node.lineno == caller.line else None
-        result = self.body(Frame(self.closure.file, self.closure, dict(bound.arguments), call=call))
+        try:
+            result = self.body(Frame(self.closure.file, self.closure, dict(bound.arguments), call=call))
+        except Stop as stop:
+            stop.callers += [caller] if call else []
+            raise
         machine.place = caller
         return result
 

@@ -94,6 +94,9 @@ def store(dst: Any, value: Any, *, mask: Any = None) -> None:
     if is_number(value):
         return tiles.write(target, [])
     source = tiles.fitted(placed(value, "The value of a store"), target)
+    if source.storage.memory == "PSUM" and not current().is_older_style:
+        # DMA cannot reach PSUM, but the documentation leaves open whether the compiler copies first.
+        raise Unmodelled("`nki.language.store` from PSUM is not modelled; copy the tile to SBUF first")
     if len(target.shape) > 1 and len(target.shape) == len(value.shape):
         tiles.at_most(target.shape[0], current().limits.partitions, "partition", "The first axis of a store")
     return tiles.write(views.masked(target, source.live), [Flow(source)])

@@ -14,6 +14,11 @@ from basalt_cert.proofs.nki.stops import Unmodelled
 from basalt_cert.proofs.nki.terms import Int, every
 from basalt_cert.proofs.nki.tiles import as_shape
 
+# These choose how the compiler is run, and where it puts its files.
+_COMPILER_OPTIONS = """mode debug_kernel show_compiler_tb experimental_flags additional_compile_opt
+    artifacts_dir working_directory save_neff_name save_trace_name profile_nth overwrite warmup iters"""
+_GENERATIONS = {"inf2": 2, "trn1": 2, "trn1n": 2, "gen2": 2, "trn2": 3, "gen3": 3}
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
@@ -83,6 +88,10 @@ def tensors_in(value: Any, around: tuple[int, ...] = ()) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
-def jit(function: Any = None, **_options: Any) -> Any:
-    """Also stands for the other decorators, whose options only steer the compiler."""
+def jit(function: Any = None, platform_target: str | None = None, **options: Any) -> Any:
+    """Also stands for the other decorators, which run or time a kernel."""
+    if others := sorted(options.keys() - _COMPILER_OPTIONS.split()):
+        raise Unmodelled(f"the option `{others[0]}` of a kernel's decorator is not modelled")
+    if platform_target is not None and _GENERATIONS.get(platform_target) != current().limits.generation:
+        raise Unmodelled(f"the kernel is built for {platform_target}, which is not the proof file's `target`")
     return jit if function is None else function if isinstance(function, Kernel) else Kernel(function)

@@ -38,7 +38,7 @@ def begun(storage: Storage, serial: int) -> Lifetime:
 
 
 def tiles_of(target: Tensor, sources: Iterable[Tensor]) -> list[Tensor]:
-    return [tensor for tensor in (target, *sources) if tensor.storage.memory in ("SBUF", "PSUM")]
+    return [tensor for tensor in (target, *sources) if tensor.is_on_chip]
 
 
 def in_summarised_run(writes: list[Write], loops: dict[Atom, Scope]) -> dict[Storage, Lifetime]:

@@ -53,7 +53,8 @@ class Storage:
     is_argument: bool = False  # it has a value in every cell before the kernel starts
     is_shared: bool = False  # among the programs of a launch
     is_placed: bool = False  # the kernel chose its address
-    address: Address | None = None  # that address, if it was given as `address=`
+    address: Address | None = None  # that address, unless each block has its own
+    sums: "Storage | None" = None  # in PSUM, a twin whose cells only the Tensor Engine writes
 
     @property
     def bytes_a_partition(self) -> Int:
@@ -90,11 +91,22 @@ class Tensor:
     is_row: bool = False  # one-dimensional, and cut along the last axis of something larger
     blocks: int = 0  # axes in front of the partition axis
     cast: DType | None = None  # the bytes are taken as this dtype, and `locate` counts in its elements
-    index: "Tensor | None" = None  # a tile whose values are added to the addresses at run time
+    index: "Indirection | None" = None  # `locate` gives the cells as if all of its values were 0
 
     @property
     def dtype(self) -> DType:
         return self.cast or self.storage.dtype
+
+    @property
+    def is_on_chip(self) -> bool:
+        return self.storage.memory in ("SBUF", "PSUM")
+
+
+class Indirection(NamedTuple):
+    """A tile whose values move a view at run time, by some multiple of `step` cells."""
+
+    tile: Tensor
+    step: Int
 
 
 class Flow(NamedTuple):
@@ -155,8 +167,10 @@ class Machine(ABC):
         self.scopes: tuple[Scope, ...] = ()
         self.is_importing = False
         self.is_older_style = False  # the last call went to `neuronxcc.nki`, whose compiler does more for you
+        self.is_target_chosen = True  # by the proof file, and not by default
         self.core = Core()
         self.shared: dict[Place, list[Tensor]] = {}  # what the programs of a launch allocate in common
+        self.first_addresses: dict[Place, Address] = {}  # that each line has had from an allocator
         self.from_arguments: set[Storage] = set()  # those that hold something computed from an argument
         self.iterations_are_independent = True
         self.remarks: set[str] = set()

@@ -7,11 +7,12 @@ from basalt_cert.errors import InputError
 from basalt_cert.proofs.model import Finding, Proof, ProofVerdict
 from basalt_cert.proofs.nki.search import Outcome, count, search
 from basalt_cert.proofs.nki.spec import Point, Region, Spec, read_spec
-from basalt_cert.proofs.nki.stops import Unmodelled
+from basalt_cert.proofs.nki.stops import Stop, Unmodelled
 from basalt_cert.proofs.nki.waste import oversized_tiles
 
 _SECONDS_FOR_ADVICE = 2
 _SHOWN_REGIONS = 3
+_SHOWN_CALLERS = 3
 
 
 def check(path: Path) -> None:
@@ -48,7 +49,7 @@ def _judge(spec: Spec, outcome: Outcome) -> tuple[ProofVerdict, str, list[Findin
         findings = [
             Finding(
                 kind=failure.violation.kind,
-                message=f"{failure.violation}{_at(' With', failure.point, '.')}",
+                message=f"{failure.violation}{_callers(failure.violation)}{_at(' With', failure.point, '.')}",
                 where=str(failure.violation.place),
                 witness=dict(failure.point),
             )
@@ -58,7 +59,9 @@ def _judge(spec: Spec, outcome: Outcome) -> tuple[ProofVerdict, str, list[Findin
         where = _at(" at", outcome.failures[0].point, f", {rank}")
         return "refuted", f"{name} fails{where}. A concrete run confirms it.", findings
     if isinstance(gap, Unmodelled):
-        finding = Finding(kind="unmodelled", message=f"{_sentence(gap)}.", where=str(gap.place or ""))
+        finding = Finding(
+            kind="unmodelled", message=f"{_sentence(gap)}.{_callers(gap)}", where=str(gap.place or "")
+        )
         return "refused", f"{name} cannot be judged: {gap}.", [finding]
     if gap:
         done = {"covered": str(sum(map(count, outcome.covered))), "of": str(count(spec.ranges))}
@@ -68,9 +71,8 @@ def _judge(spec: Spec, outcome: Outcome) -> tuple[ProofVerdict, str, list[Findin
         return "unknown", f"{name} is undecided: {gap}. {_coverage(spec, outcome)}", [finding]
     if not outcome.accepts_some:
         return "unknown", f"{name} rejects every input in the ranges, so nothing is proved.", []
-    inputs = (
-        f"all {count(spec.ranges):,} inputs ({_region(spec.ranges)})" if spec.ranges else "the given input"
-    )
+    total, region = count(spec.ranges), _region(spec.ranges)
+    inputs = f"all {total:,} inputs ({region})" if total > 1 else region or "the given input"
     but = ", save those that it rejects itself" if outcome.rejections else ""
     return "proved", f"{name} passes every check for {inputs}{but}.", []
 
@@ -135,6 +137,12 @@ def _region(region: Region) -> str:
 
 def _at(before: str, point: Point, after: str) -> str:
     return f"{before} {', '.join(f'{name}={value}' for name, value in point.items())}{after}" if point else ""
+
+
+def _callers(stop: Stop) -> str:
+    """A line in a small helper says little without the lines that led there."""
+    shown = [f"{Path(place.file).name}:{place.line}" for place in stop.callers[:_SHOWN_CALLERS]]
+    return f" Called from {', from '.join(shown)}." if shown else ""
 
 
 def _sentence(problem: Exception) -> str:

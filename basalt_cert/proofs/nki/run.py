@@ -16,6 +16,7 @@ from basalt_cert.proofs.nki.terms import Int
 def run(spec: Spec, machine: Machine, values: Mapping[str, Int]) -> None:
     """Raises a `Stop` unless the kernel gets to its end."""
     with machine.running():
+        machine.is_target_chosen = spec.is_target_chosen
         loader = Loader(spec.sources)
         kernel: Kernel = jit(loader.load(spec.file).member(spec.function))
         builder = spec.builder(values, partial(loader.resolve, spec.file))
@@ -24,6 +25,7 @@ def run(spec: Spec, machine: Machine, values: Mapping[str, Int]) -> None:
             machine.place = spec.place
             args = [builder.argument(*given) for given in spec.args.items()]
             named = {name: builder.argument(name, given) for name, given in spec.kwargs.items()}
+            machine.calling = None
             return kernel.function(*args, **named)
 
         machine.place = spec.place

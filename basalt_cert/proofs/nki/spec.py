@@ -36,7 +36,7 @@ class ProofFile(Struct, frozen=True, forbid_unknown_fields=True):
     args: list[Any]
     ranges: dict[str, Any] = {}
     grid: list[int | str] = []
-    target: str = "trn1"
+    target: str | None = None
     kwargs: dict[str, Any] = {}
     outputs: list[str] = []
     import_paths: list[str] = []
@@ -54,6 +54,7 @@ class Spec:
     grid: list[int | str]
     ranges: Region
     target: str
+    is_target_chosen: bool
     limits: TileLimits
 
     def builder(self, values: Mapping[str, Int], resolve: Callable[[str], Any]) -> Builder:
@@ -79,8 +80,9 @@ def read_spec(path: Path) -> Spec:
     if not file or not function.isidentifier():
         raise InputError(f'{path}: kernel: write it as "file.py:function", not {given.kernel!r}')
     targets = shipped_profiles()["aws"].says.limits
-    if given.target not in targets:
-        raise InputError(f"{path}: {unknown('target', given.target, targets)}")
+    target = "trn1" if given.target is None else given.target
+    if target not in targets:
+        raise InputError(f"{path}: {unknown('target', target, targets)}")
     ranges = {name: _range(name, table, f"{path}: ranges.{name}") for name, table in given.ranges.items()}
     for folder in given.import_paths:
         if not (path.parent / folder).is_dir():
@@ -99,8 +101,9 @@ def read_spec(path: Path) -> Spec:
         frozenset(given.outputs),
         given.grid,
         ranges,
-        given.target,
-        targets[given.target],
+        target,
+        given.target is not None,
+        targets[target],
     )
     _check_arguments(spec, path)
     return spec

@@ -18,6 +18,7 @@ class Stop(Exception):
     def __init__(self, message: str, place: Place | None = None) -> None:
         super().__init__(message)
         self.place = place
+        self.callers: list[Place] = []  # the calls that led there, the innermost first
 
 
 class Violation(Stop):

@@ -1,6 +1,6 @@
 """The rules that all instructions share: allocation, placement, agreement of shapes, and ranges."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -39,7 +39,7 @@ ON_CHIP: tuple[Memory, ...] = ("SBUF", "PSUM")
 class Buffer:
     memory: Memory
     is_shared: bool = False
-    is_placed: bool = False
+    place: Callable[[Storage], Address | None] | None = None  # an allocator of the older style
 
 
 SBUF, PSUM = Buffer("SBUF"), Buffer("PSUM")
@@ -78,7 +78,7 @@ def allocate(extents: Any, dtype: DType, buffer: Buffer, address: Address | None
     name = (
         f"the {buffer.memory} {'tensor' if buffer.memory == 'HBM' else 'tile'} of line {machine.place.line}"
     )
-    is_placed = buffer.is_placed or address is not None
+    is_placed = address is not None or buffer.place is not None
     storage = Storage(
         name,
         buffer.memory,
@@ -89,11 +89,15 @@ def allocate(extents: Any, dtype: DType, buffer: Buffer, address: Address | None
         _loops(),
         is_shared=buffer.is_shared,
         is_placed=is_placed,
-        address=address,
     )
-    if address:
-        _require_inside(storage, address)
-    return _whole(storage)
+    if address := buffer.place(storage) if buffer.place else address:
+        if buffer.memory == "HBM" or blocks:
+            raise Unmodelled("`address=` in HBM, or with block dimensions, is not modelled")
+        require_inside(storage, address)
+    sums = None
+    if buffer.memory == "PSUM":
+        sums = replace(storage, name=f"the sums that a matmul has begun in {name}", memory="registers")
+    return _whole(replace(storage, address=address, sums=sums))
 
 
 def scratch(name: str, shape: Shape) -> Tensor:
@@ -110,12 +114,10 @@ def _whole(storage: Storage) -> Tensor:
     return Tensor(storage, storage.shape, storage.shape, instance, blocks=storage.blocks)
 
 
-def _require_inside(storage: Storage, address: Address) -> None:
+def require_inside(storage: Storage, address: Address) -> None:
     machine, memory = current(), storage.memory
-    if memory == "HBM" or storage.blocks:
-        raise Unmodelled("`address=` in HBM, or with block dimensions, is not modelled")
     partitions, room = machine.limits.partitions, machine.room(memory)
-    first, last = address.partition, address.partition + storage.shape[0] - 1
+    first, last = address.partition, address.partition + storage.shape[storage.blocks] - 1
     machine.require(
         every(first >= 0, last < partitions),
         "partition",
@@ -127,7 +129,7 @@ def _require_inside(storage: Storage, address: Address) -> None:
         "capacity",
         lambda: f"This tile is placed on bytes {start} to {end} of each partition; {memory} has {room}.",
     )
-    if memory == "PSUM":
+    if memory == "PSUM" and not machine.is_older_style:
         bank = room // machine.limits.psum_banks
         machine.require(
             start % bank == 0,
@@ -186,8 +188,9 @@ def per_partition(value: Any, shape: Shape, role: str) -> list[Tensor]:
     if value is None or is_number(value):
         return []
     tile = placed(value, role)
+    stretches = current().is_older_style and tile.shape[0] == 1  # That compiler adds the broadcast.
     current().require(
-        every(some(tile.shape[0] == shape[0], tile.shape[0] == 1), size(tile.shape[1:]) == 1),
+        every(some(tile.shape[0] == shape[0], stretches), size(tile.shape[1:]) == 1),
         "shape",
         lambda: f"{role} has the shape {show(tile.shape)}, where {show((shape[0], 1))} is needed.",
     )
@@ -217,7 +220,8 @@ def write(target: Tensor, flows: list[Flow], is_certain: bool = True) -> None:
     for tensor in (*(flow.source for flow in flows), target):
         if not tensor.is_whole:
             require_in_range(tensor)
-        if (index := tensor.index) is not None:
+        if tensor.index is not None:
+            index = tensor.index.tile
             require_in_range(index)
             if is_certain:  # Otherwise the transfer skips the addresses that are out of range.
                 trust(index)

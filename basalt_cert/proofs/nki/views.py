@@ -17,7 +17,7 @@ from basalt_cert.proofs.nki.shapes import (
     stretching,
 )
 from basalt_cert.proofs.nki.stops import Unmodelled, Violation
-from basalt_cert.proofs.nki.terms import Int, equal, every, same, some
+from basalt_cert.proofs.nki.terms import Int, Truth, equal, every, same, some
 
 
 class NegativeLiteral(int):
@@ -185,3 +185,19 @@ def free_offset(tile: Tensor, at: Coords) -> Int:
     """How many elements an element lies from the start of its partition."""
     free = tile.storage.blocks + 1
     return flattened(tile.locate(at)[free:], tile.layout[free:])
+
+
+def axis_of(tensor: Tensor, dim: Any, extra: int = 0) -> int:
+    rank = len(tensor.shape) + extra
+    if not -rank <= int(dim) < rank:
+        raise Violation("shape", f"A tensor of shape {show(tensor.shape)} has no axis {dim}.")
+    return int(dim) % rank
+
+
+def keep_partitions(tensor: Tensor, keeps: Truth, what: str) -> None:
+    """A view moves no data, so each element has to stay in its partition."""
+    if not tensor.is_on_chip:
+        return
+    if (tensor.blocks or current().is_older_style) and not keeps:
+        raise Unmodelled(f"a `{what}` of the partition axis is not modelled")
+    current().require(keeps, "partition", lambda: f"`{what}` cannot change the partition axis of a tile.")

@@ -5,11 +5,13 @@ import itertools
 import json
 import math
 import random
+import shutil
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from basalt_cert.proofs.model import Proof
 from basalt_cert.proofs.nki.concrete import Concrete
 from basalt_cert.proofs.nki.prove import prove
 from basalt_cert.proofs.nki.search import run_concretely
@@ -31,6 +33,7 @@ class Subject(NamedTuple):
     args: list[Any]
     small: Ranges
     large: Ranges | None  # None where the proof needs enumeration
+    extra: str = ""  # further lines of the proof file
 
 
 SUBJECTS = [
@@ -93,6 +96,24 @@ SUBJECTS = [
     Subject("loops.py:triangle", ["float32[R, R]"], {"R": (4, 20, 4)}, {"R": (4, MILLION, 4)}),
     Subject("loops.py:double_buffered", ["float32[R, 24]"], {"R": (1, 5)}, {"R": (1, MILLION)}),
     Subject("loops.py:halving", ["float32[R, 4]"], {"R": (1, 12)}, None),
+    Subject(
+        "hardware.py:with_objects",
+        [*MATRIX, "Options(4, Finish.DOUBLED)"],
+        {"R": (127, 129), "C": (3, 9, 3)},
+        {"R": (1, MILLION), "C": (1, MILLION)},
+    ),
+    Subject(
+        "hardware.py:quadrants", MATRIX, {"R": (32, 128, 32), "C": (1, 2)}, {"R": (1, 128), "C": (1, 8192)}
+    ),
+    Subject(
+        "hardware.py:banks", MATRIX, {"R": (1, 2), "C": (512, 1536, 512)}, {"R": (1, 128), "C": (512, 4096)}
+    ),
+    Subject("hardware.py:placed", MATRIX, {"R": (1, 2), "C": (1, 4)}, {"R": (1, MILLION), "C": (1, 16384)}),
+    Subject("hardware.py:packed", MATRIX, {"R": (1, 2), "C": (1, 3)}, {}),
+    Subject(
+        "hardware.py:running_sum", MATRIX, {"R": (1, 2), "C": (4, 12, 4)}, {"R": (1, 128), "C": (4, 8192)}
+    ),
+    Subject("hardware.py:halves", MATRIX, {"R": (2, 4), "C": (1, 2)}, None, 'target = "trn2"\ngrid = [2]'),
 ]
 
 
@@ -127,7 +148,10 @@ class Answer(NamedTuple):
 
 
 def by_prover(path: Path) -> Answer:
-    proof = prove(path, 60)
+    return answer(prove(path, 60))
+
+
+def answer(proof: Proof) -> Answer:
     return Answer(proof.verdict, proof.findings[0].witness if proof.verdict == "refuted" else None)
 
 
@@ -162,6 +186,7 @@ _OTHER_OPERATORS = {
     ast.Eq: [ast.NotEq, ast.GtE],
 }
 _OTHER_NAMES = {"zeros": "ndarray", "ceil": "floor", "sbuf": "psum", "psum": "sbuf", "min": "max"}
+_OTHER_NAMES |= {"vector": "gpsimd", "gpsimd": "tensor", "reset": "idle", "uint16": "uint8", "start": "size"}
 
 
 def _variants(node: ast.AST) -> Iterator[str]:
@@ -185,24 +210,48 @@ def _variants(node: ast.AST) -> Iterator[str]:
             yield "pass"
 
 
-def mutants(seed: int) -> Iterator[tuple[Subject, str, str]]:
-    """All mutants, each once, in a seeded order: the subject, its file's new text, and the change."""
-    found = []
-    for subject in SUBJECTS:
-        file, name = subject.kernel.split(":")
-        lines = (KERNELS / file).read_text(encoding="utf-8").splitlines()
-        functions = {n.name: n for n in ast.parse("\n".join(lines)).body if isinstance(n, ast.FunctionDef)}
-        called = {n.id for n in ast.walk(functions[name]) if isinstance(n, ast.Name)} & set(functions)
-        for node in (n for function in sorted({name, *called}) for n in ast.walk(functions[function])):
-            if isinstance(node, ast.expr | ast.stmt) and node.lineno == node.end_lineno:
-                found += [(subject, lines, node, variant) for variant in _variants(node)]
+class Mutant(NamedTuple):
+    subject: Subject
+    file: str
+    text: str
+    change: str
+
+
+def _reached(kernel: str) -> Iterator[tuple[str, ast.stmt]]:
+    """The kernel, and the functions and classes that it names, each with its file."""
+    file, name = kernel.split(":")
+    defined = {
+        node.name: (source, node)
+        for source in ("tiling.py", file)
+        for node in ast.parse((KERNELS / source).read_text(encoding="utf-8")).body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
+    }
+    named = {node.id for node in ast.walk(defined[name][1]) if isinstance(node, ast.Name)} & set(defined)
+    return (defined[each] for each in sorted({name, *named}))
+
+
+def mutants(seed: int, part: str = "") -> Iterator[Mutant]:
+    """All mutants of the kernels with `part` in their names, each once, in a seeded order."""
+    found = [
+        (subject, file, node, variant)
+        for subject in SUBJECTS
+        if part in subject.kernel
+        for file, definition in _reached(subject.kernel)
+        for node in ast.walk(definition)
+        if isinstance(node, ast.expr | ast.stmt) and node.lineno == node.end_lineno
+        for variant in _variants(node)
+    ]
     random.Random(seed).shuffle(found)
-    for subject, lines, node, variant in found:
+    for subject, file, node, variant in found:
+        lines = (KERNELS / file).read_text(encoding="utf-8").splitlines()
         line = lines[node.lineno - 1]
-        changed = line[: node.col_offset] + variant + line[node.end_col_offset :]
-        yield subject, "\n".join([*lines[: node.lineno - 1], changed, *lines[node.lineno :]]), changed.strip()
+        lines[node.lineno - 1] = line[: node.col_offset] + variant + line[node.end_col_offset :]
+        yield Mutant(subject, file, "\n".join(lines), f"{subject.kernel}: {lines[node.lineno - 1].strip()}")
 
 
-def write_mutant(folder: Path, subject: Subject, text: str) -> Path:
-    (folder / subject.kernel.split(":")[0]).write_text(text, encoding="utf-8")
-    return proof_file(folder, subject.kernel, subject.args, subject.small)
+def write_mutant(folder: Path, mutant: Mutant) -> Path:
+    for original in KERNELS.glob("*.py"):
+        shutil.copy(original, folder)
+    (folder / mutant.file).write_text(mutant.text, encoding="utf-8")
+    subject = mutant.subject
+    return proof_file(folder, subject.kernel, subject.args, subject.small, subject.extra)

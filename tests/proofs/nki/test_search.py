@@ -16,7 +16,7 @@ COPY = "nl.store(out, nl.load(x))"
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.kernel)
 def test_a_correct_kernel_is_proved_as_enumeration_finds(tmp_path, subject):
-    path = proof_file(tmp_path, str(KERNELS / subject.kernel), subject.args, subject.small)
+    path = proof_file(tmp_path, str(KERNELS / subject.kernel), subject.args, subject.small, subject.extra)
     assert corpus.by_prover(path) == corpus.by_enumeration(path) == corpus.Answer("proved")
 
 
@@ -27,12 +27,13 @@ def test_large_ranges_need_no_enumeration(tmp_path, subject):
     assert (outcome.failures, outcome.gap, outcome.enumerated, outcome.accepts_some) == ([], None, 0, True)
 
 
-def test_mutants_get_the_verdict_and_the_smallest_witness_of_enumeration(tmp_path):
+@pytest.mark.parametrize("part", ["", "hardware"])
+def test_mutants_get_the_verdict_and_the_smallest_witness_of_enumeration(tmp_path, part):
     verdicts = Counter()
-    for subject, text, change in itertools.islice(corpus.mutants(seed=1), 24):
-        path = corpus.write_mutant(tmp_path, subject, text)
+    for mutant in itertools.islice(corpus.mutants(2, part), 24):
+        path = corpus.write_mutant(tmp_path, mutant)
         expected = corpus.by_enumeration(path)
-        assert corpus.by_prover(path) == expected, f"{subject.kernel}: {change}"
+        assert corpus.by_prover(path) == expected, mutant.change
         verdicts[expected.verdict] += 1
     assert verdicts["refuted"] >= 12
     assert verdicts["proved"] >= 2

@@ -1,5 +1,6 @@
 """Instructions that cross partitions: matmuls, transposes, shuffles and sums over partitions."""
 
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -136,8 +137,17 @@ def nc_matmul(
     _require_one_bank(dst)
     before = target if accumulate is None else views.masked(target, lanes_of(accumulate, shape))
     flows = [*map(Flow, sources), Flow(before, may_be_unwritten=accumulate is None)]
-    tiles.write(views.masked(target, lanes_of(mask, shape)), flows)
+    if accumulate is not None:  # What another engine has put there, such as zeros, cannot be added to.
+        flows.append(Flow(_sums(before)))
+    written = views.masked(target, lanes_of(mask, shape))
+    tiles.write(written, flows)
+    tiles.write(_sums(written), [])
     return target
+
+
+def _sums(tile: Tensor) -> Tensor:
+    assert tile.storage.sums
+    return replace(tile, storage=tile.storage.sums)
 
 
 @runs_on(Engine.tensor, Engine.vector)

@@ -44,7 +44,7 @@ def runs_on(*able: Engine, since: int = 2) -> Callable[[Instruction], Instructio
             engines.require_reachable(operands, given.get("mask"))
             engines.require_streamable(operands)
             # The result is left out, since it could take the place of an input that is not needed again.
-            engines.require_room_together([tile for tile in operands if tile is not dst])
+            engines.require_room_together([value for name, value in given.items() if name != "dst"])
             return result
 
         return checked
