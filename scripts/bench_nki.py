@@ -9,6 +9,7 @@ import json
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class Job(NamedTuple):
     kernel: str
     args: list[Any]
     ranges: dict[str, tuple[int, ...]]
-    settings: dict[str, Any] = {}  # noqa: RUF012  (further keys of the proof file; never changed)
+    settings: Mapping[str, Any] = {}  # further keys of the proof file
 
 
 def multiples(limit: int, **steps: int) -> dict[str, tuple[int, ...]]:

@@ -162,8 +162,8 @@ def main(library: str, part: str = "") -> None:
         for each in JOBS:
             if part in each.kernel:
                 root = Path(folder) if each.kernel.startswith("launcher") else source / "nkilib"
-                each.settings["import_paths"] = [str(source)]
-                verdicts[measure(each, root, SECONDS)] += 1
+                settings = {**each.settings, "import_paths": [str(source)]}
+                verdicts[measure(each._replace(settings=settings), root, SECONDS)] += 1
     print(dict(verdicts))
 
 

@@ -38,8 +38,8 @@ _RETURNING = {
 _IN_BOTH_STYLES = {across: "nc_stream_shuffle", dma: "dma_copy", selection: "tensor_copy_predicated"}
 _NEWER_ONLY = {
     dma: "core_barrier dma_compute sendrecv",
-    selection: """affine_select iota local_gather memset nc_match_replace8 nc_n_gather range_select
-        select_reduce""",
+    selection: """affine_select iota local_gather memset nc_match_replace8 nc_n_gather nonzero_with_count
+        range_select rng select_reduce""",
 }
 _LABELS = ("name", "precise_schedule", "lazy_initialization")  # for the profiler and the scheduler
 
@@ -139,6 +139,7 @@ def _language(limits: TileLimits, is_older: bool) -> Module:
         "empty_like": language.shaped_like(language.ndarray),
         "affine_range": _device_range,
         "sequential_range": _device_range,
+        "dynamic_range": _device_range,
         "static_range": counting,
         "arange": indices.arange,
         "par_dim": tiles.PartitionAxis,

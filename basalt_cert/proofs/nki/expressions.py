@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from basalt_cert.errors import InputError
-from basalt_cert.proofs.nki import objects, operators, syntax, texts
+from basalt_cert.proofs.nki import operators, syntax, texts
 from basalt_cert.proofs.nki.library import BUILTINS
 from basalt_cert.proofs.nki.machine import Scope, counters, current
 from basalt_cert.proofs.nki.scalars import is_on_device, on_device
@@ -303,7 +303,7 @@ def bind(target: ast.expr, value: Any, frame: Frame) -> None:
         case ast.Name(name):
             frame.assign(name, value)
         case ast.Attribute(owner, name):
-            _apply(target, frame, objects.set_attribute, evaluate(owner, frame), name, value)
+            _apply(target, frame, operators.set_attribute, evaluate(owner, frame), name, value)
         case ast.Subscript(owner, key):
             _apply(target, frame, operators.set_item, *_all([owner, key], frame), value)
         case ast.Tuple(targets) | ast.List(targets):

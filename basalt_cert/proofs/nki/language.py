@@ -78,14 +78,13 @@ def load(src: Any, dtype: Any = None, *, mask: Any = None) -> Tensor:
     source = placed(src, "The source of a load", ("HBM",))
     source = views.masked(source, lanes_of(mask, source.shape))
     source = views.reshape(source, (1, *source.shape)) if source.is_row else views.with_rank(source, 2)
-    return tiles.emit(None, source.shape, [source], as_dtype(dtype, source.dtype))
+    return replace(like_first(None, [source], dtype), is_loaded=True)
 
 
 def load_transpose2d(src: Any, dtype: Any = None, *, mask: Any = None) -> Tensor:
     source = _two_axes(src, "The source of a transposing load", ("HBM",))
-    return like_first(
-        None, [views.permute(views.masked(source, lanes_of(mask, source.shape)), (1, 0))], dtype
-    )
+    turned = views.permute(views.masked(source, lanes_of(mask, source.shape)), (1, 0))
+    return replace(like_first(None, [turned], dtype), is_loaded=True)
 
 
 def store(dst: Any, value: Any, *, mask: Any = None) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 
 from basalt_cert.proofs.nki import objects, scalars, texts, tiles
 from basalt_cert.proofs.nki.machine import Tensor
-from basalt_cert.proofs.nki.operators import attribute, binary, steps_of, truth
+from basalt_cert.proofs.nki.operators import attribute, binary, set_attribute, steps_of, truth
 from basalt_cert.proofs.nki.scalars import Real, is_number
+from basalt_cert.proofs.nki.shapes import reshaped, size
 from basalt_cert.proofs.nki.stops import Unmodelled
-from basalt_cert.proofs.nki.terms import Cond, Poly, every, greatest, least, some
+from basalt_cert.proofs.nki.terms import Cond, Int, Poly, every, greatest, least, some
 from basalt_cert.proofs.nki.values import Assumed, Frozen, Items, Module, Steps, counting
 
 
@@ -47,13 +48,25 @@ def _zip(*columns: Any) -> Steps:
     return Steps(reduce(least, (s.count for s in steps)), lambda i: tuple(s.at(i) for s in steps))
 
 
+def _combinations(*columns: Any) -> Steps:
+    steps = [steps_of(column) for column in columns]
+    counts = tuple(column.count for column in steps)
+
+    def at(i: Int) -> tuple[Any, ...]:
+        return tuple(
+            column.at(j) for column, j in zip(steps, reshaped((i,), (size(counts),), counts), strict=True)
+        )
+
+    return Steps(size(counts), at)
+
+
 def _tuple(values: Any = ()) -> Any:
     return values.frozen() if isinstance(values, Items) else tuple(values)
 
 
 def _class_of(value: Any) -> Any:
     """`type(value)`, as the kernel knows it."""
-    if objects.is_own(value):
+    if objects.is_own_class(type(value)):
         return type(value)
     for builtin, ours in _TYPES.items():
         if isinstance(value, ours):
@@ -62,6 +75,7 @@ def _class_of(value: Any) -> Any:
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
+    """`kinds` may be a function that stands for the type that it `makes`, as `nl.ndarray` does."""
     if isinstance(kinds, tuple):
         return any(_isinstance(value, kind) for kind in kinds)
     return isinstance(value, _TYPES.get(kinds) or getattr(kinds, "makes", kinds))
@@ -106,41 +120,42 @@ _TYPES: dict[Any, Any] = {
 }
 
 BUILTINS: dict[str, Any] = {
-    "classmethod": classmethod,
-    "getattr": _getattr,
-    "hasattr": _hasattr,
-    "map": lambda function, *columns: Items(function(*row) for row in _zip(*columns)),
-    "object": object,
-    "property": property,
-    "setattr": objects.set_attribute,
-    "sorted": lambda values, **how: Items(sorted(values, **how)),
-    "staticmethod": staticmethod,
-    "str": texts.formatted,
-    "type": _class_of,
     "abs": lambda x: (
         tiles.elementwise([x]) if isinstance(x, Tensor) else _extreme(greatest, x, binary("-", 0, x))
     ),
     "all": lambda values: every(*map(truth, values)),
     "any": lambda values: some(*map(truth, values)),
     "bool": truth,
+    "classmethod": classmethod,
     "dict": dict,
     "divmod": lambda a, b: (binary("//", a, b), binary("%", a, b)),
     "enumerate": _enumerate,
     "float": scalars.to_float,
+    "getattr": _getattr,
+    "hasattr": _hasattr,
     "int": scalars.truncate,
     "isinstance": _isinstance,
+    "iter": lambda values: iter(steps_of(values)),
     "len": _length,
     "list": Items,
+    "map": lambda function, *columns: Items(function(*row) for row in _zip(*columns)),
     "max": partial(_extreme, greatest),
     "min": partial(_extreme, least),
+    "object": object,
     "pow": partial(binary, "**"),
     "print": ignore,
+    "property": property,
     "range": counting,
     "reversed": _reversed,
     "round": lambda x: x if isinstance(x, Poly) else round(float(x)),
+    "setattr": set_attribute,
     "slice": slice,
+    "sorted": lambda values, **how: Items(sorted(values, **how)),
+    "staticmethod": staticmethod,
+    "str": texts.formatted,
     "sum": lambda values, start=0: reduce(partial(binary, "+"), values, start),
     "tuple": _tuple,
+    "type": _class_of,
     "zip": _zip,
 }
 
@@ -149,8 +164,7 @@ MATH: dict[str, Callable[..., Any]] = {
     "floor": scalars.floor,
     "sqrt": scalars.sqrt,
     "prod": _product,
-    "log": lambda *args: math.log(*args),  # the original has no signature to inspect
-    **{name: getattr(math, name) for name in ("exp", "log2", "gcd", "lcm", "pow")},
+    **{name: getattr(math, name) for name in ("exp", "isqrt", "log", "log2", "gcd", "lcm", "pow")},
 }
 
 
@@ -170,6 +184,7 @@ def standard_modules() -> dict[str, Module]:
         "dataclasses": {"dataclass": _dataclass, "field": dataclasses.field, "replace": dataclasses.replace},
         "enum": {name: getattr(enum, name) for name in ("Enum", "IntEnum", "StrEnum", "auto", "unique")},
         "functools": {"partial": partial, "reduce": reduce, "wraps": lambda _: lambda function: function},
+        "itertools": {"product": _combinations},
         "math": {**MATH, "inf": math.inf, "pi": math.pi, "e": math.e},
         "os": {"environ": environment, "getenv": Assumed(environment.value.get, environment.remark)},
         "typing": {"NamedTuple": typing.NamedTuple, "TYPE_CHECKING": False, "cast": lambda _, value: value},

@@ -86,6 +86,7 @@ class Tensor:
     bounds: Callable[[Coords], list[Bound]] = lambda _: []
     live: Lanes = all_lanes  # from `tile[mask]`
     made_under: Lanes = all_lanes  # the mask of the call that returned this very tile
+    is_loaded: bool = False  # from `nl.load`: assigning it is a DMA, straight to where it is assigned
     accumulates: bool = False  # from `nl.loop_reduce`: assigning it adds to what is there
     is_whole: bool = True  # the view is its layout, cell for cell
     is_row: bool = False  # one-dimensional, and cut along the last axis of something larger

@@ -10,7 +10,7 @@ import enum
 import types
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from basalt_cert.proofs.nki.machine import Scope, counters, current
 from basalt_cert.proofs.nki.stops import Undecided, Unmodelled
@@ -27,17 +27,20 @@ _ARITHMETIC = {
     "%": "mod",
     "@": "matmul",
 }
-_METHODS = "init post_init call getitem setitem len bool contains eq ne lt le gt ge hash str repr"
+_METHODS = "init post_init call iter getitem setitem len bool contains eq ne lt le gt ge hash str repr"
 _SPECIAL = {
     f"__{name}__"
     for name in (*_METHODS.split(), *(side + op for op in _ARITHMETIC.values() for side in ("", "r")))
 }
+_READABLE = _SPECIAL | {"__name__", "__members__"}
 
 
 class KernelObject:
     """The base of the kernel's classes. It remembers in which summarised loops an object was made."""
 
-    def __new__(cls, *_args: Any, **_named: Any) -> "KernelObject":
+    def __new__(cls, *args: Any, **named: Any) -> "KernelObject":
+        if (args or named) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments")
         made = super().__new__(cls)
         vars(made)[_BORN] = current().scopes
         return made
@@ -50,6 +53,12 @@ class KernelObject:
     def __hash__(self) -> int:
         require_identities(self)
         return id(self)
+
+    def __iter__(self) -> NoReturn:
+        # Python would count up through `__getitem__` until it fails, and we would take that for a fault.
+        raise Unmodelled(
+            f"iteration over a `{type(self).__name__}`, which has no `__iter__`, is not modelled"
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         _require_changeable(self)
@@ -98,7 +107,14 @@ def is_own(value: Any) -> bool:
 
 
 def _is_special(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
+    """Python's own names, and the enum module's, through which one can reach anything."""
+    return name.startswith("_") and name.endswith("_")
+
+
+def _reads_attributes(value: Any, name: str) -> bool:
+    """An enum of strings inherits `str.format`, whose fields can name any attribute."""
+    kind = value if isinstance(value, type) else type(value)
+    return name in ("format", "format_map") and issubclass(kind, str | super)
 
 
 def new_class(name: str, bases: list[Any], members: dict[str, Any], annotations: dict[str, Any]) -> type:
@@ -116,11 +132,12 @@ def new_class(name: str, bases: list[Any], members: dict[str, Any], annotations:
             name for name, value in members.items() if value is None or isinstance(value, int | float | str)
         ]
         annotations = annotations | {name: Any for name in plain if name not in annotations}
-        members = {name: None for name, kind in annotations.items() if kind is Any} | members
+        own = (name for name, kind in annotations.items() if kind is Any)
+        members = {name: None for name in own if not any(hasattr(base, name) for base in bases)} | members
 
     def fill(namespace: dict[str, Any]) -> None:
-        own = {"__module__": _MODULE, "__doc__": name, "__annotations__": annotations}
-        for key, value in (own | members).items():  # one by one, since an enum watches what is added
+        usual = {"__module__": _MODULE, "__doc__": name, "__annotations__": annotations}
+        for key, value in (usual | members).items():  # one by one, since an enum watches what is added
             namespace[key] = value
 
     return types.new_class(name, tuple(bases) or (KernelObject,), exec_body=fill)
@@ -137,16 +154,18 @@ def completed(made: Any) -> Any:
 def get_attribute(value: Any, name: str) -> Any:
     if name == "__class__" and not isinstance(value, type | super):
         return type(value)
-    if _is_special(name) and name not in (*_SPECIAL, "__name__", "__members__"):
+    if (_is_special(name) and name not in _READABLE) or _reads_attributes(value, name):
         raise Unmodelled(f"`{name}` is not modelled")
     return getattr(value, name)
 
 
-def set_attribute(owner: Any, name: str, value: Any) -> None:
+def set_attribute(
+    owner: Any, name: str, value: Any, assign: Callable[[Any, str, Any], None] = setattr
+) -> None:
     if not is_own(owner) or _is_special(name):
         raise Unmodelled(f"assignment to `{name}` of a {type(owner).__name__} is not modelled")
     _require_changeable(owner)
-    setattr(owner, name, value)
+    assign(owner, name, value)
 
 
 def special_method(value: Any, name: str) -> Callable[..., Any] | None:

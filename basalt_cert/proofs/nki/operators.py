@@ -160,6 +160,13 @@ def set_item(target: Any, key: Any, value: Any) -> None:
         _changeable(target)[key] = value
 
 
+def set_attribute(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Module) and owner.is_file and not current().scopes:
+        owner.members[name] = value
+    else:
+        objects.set_attribute(owner, name, value)
+
+
 def _changeable(container: Any) -> Any:
     if isinstance(container, Items):
         return container.changeable()
@@ -189,6 +196,8 @@ def attribute(value: Any, name: str) -> Any:
             "clear" | "pop" | "setdefault" | "update",
         ):
             return lambda *args, **named: getattr(_changeable(value), name)(*args, **named)
+        case type(), "__setattr__" if value is object:  # how a frozen dataclass fills in a field
+            return lambda *args: objects.set_attribute(args[0], args[1], args[2], object.__setattr__)
         case Items(), "copy":
             return lambda: Items(value)
         case Poly(), "bit_length":

@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,17 +49,17 @@ class Loader:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._loaded: dict[str, Module] = {}
+        self._loaded: dict[Path, Module] = {}  # by real path, so that no class is made twice
         self._main: Path | None = None
         self._interpreter = Interpreter(self._import)
 
     def load(self, file: str) -> Module:
         self._main = self._main or Path(file)
-        if (key := os.path.normpath(file)) not in self._loaded:
+        if (key := (self._sources.folder / file).resolve()) not in self._loaded:
             machine, tree = current(), self._sources.tree(file)
             name = Path(file).parent.name if Path(file).name == _PACKAGE else Path(file).stem
             frame = Frame(file, names={"__name__": name}, scopes=())
-            self._loaded[key] = Module(name, frame.names)
+            self._loaded[key] = Module(name, frame.names, is_file=True)
             outer = machine.is_importing, machine.place, machine.scopes
             machine.is_importing, machine.scopes = True, ()
             try:
@@ -76,14 +76,12 @@ class Loader:
         if first in known:
             found = usable(known[first])
         elif (found := self._module([first], file, 0)) is None:
-            raise InputError(f"{file}: {unknown('name', first, [name for name in known if name[0] != '_'])}")
+            raise InputError(f"{file}: {unknown('name', first, _public(known))}")
         for used, name in enumerate(rest, 1):
             if isinstance(found, Module) and name not in found.members:
                 self._module([first, *rest[:used]], file, 0)
             if objects.is_own_class(found) and not hasattr(found, name):
-                raise InputError(
-                    f"{dotted}: {unknown('member', name, [m for m in dir(found) if m[0] != '_'])}"
-                )
+                raise InputError(f"{dotted}: {unknown('member', name, _public(dir(found)))}")
             found = operators.attribute(found, name)
         return found
 
@@ -91,14 +89,7 @@ class Loader:
         try:
             self._interpreter.run([statement], frame)
         except (Unmodelled, Violation, Rejected) as stop:
-            # Half of the statement has run, so we no longer know whatever it might have changed.
-            spoilt = set(syntax.bindings(statement))
-            if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
-                spoilt |= syntax.declared_global(tree)
-                spoilt |= {name for name in _reached(statement, tree) if _may_change(frame.names.get(name))}
-            frame.names.update(
-                dict.fromkeys(spoilt, Unusable(Unmodelled(str(stop), stop.place or current().place)))
-            )
+            _spoil(statement, tree, frame, Unusable(Unmodelled(str(stop), stop.place or current().place)))
 
     def _import(self, node: ast.Import | ast.ImportFrom, frame: Frame) -> None:
         for alias in node.names:
@@ -159,7 +150,7 @@ class Loader:
             if (self._sources.folder / file).is_file():
                 return self.load(file.as_posix())
         if (self._sources.folder / path).is_dir():  # a package with no `__init__.py`
-            return self._loaded.setdefault(str(path), Module(path.name, {}))
+            return self._loaded.setdefault((self._sources.folder / path).resolve(), Module(path.name, {}))
         return None
 
 
@@ -167,20 +158,28 @@ def _missing(dotted: str) -> Unusable:
     return Unusable(Unmodelled(f"`{dotted}` is not modelled, and no file of that name was found"))
 
 
+def _public(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith("_")]
+
+
 def _exported(module: Module) -> dict[str, Any]:
-    listed = usable(module.members.get("__all__"))
-    return {k: v for k, v in module.members.items() if (k in listed if listed is not None else k[0] != "_")}
+    listed = usable(module.members.get("__all__", _public(module.members)))
+    return {name: module.members[name] for name in listed if name in module.members}
 
 
-def _may_change(value: Any) -> bool:
-    return isinstance(value, Items | dict | objects.KernelObject)
-
-
-def _reached(statement: ast.stmt, tree: ast.Module) -> set[str]:
-    """The names in `statement`, and in the file's own functions and classes that it may call."""
-    bodies = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-    found, waiting = set(), syntax.names(statement)
-    while waiting:
-        found.add(name := waiting.pop())
-        waiting |= syntax.names(bodies[name]) - found if name in bodies else set()
-    return found
+def _spoil(statement: ast.stmt, tree: ast.Module, frame: Frame, why: Unusable) -> None:
+    """Only a part of `statement` has run, so we no longer know whatever it might have changed."""
+    spoilt = set(syntax.bindings(statement))
+    is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
+    for node in () if is_definition else syntax.reached(statement, tree):
+        match node:
+            case ast.Global(names):
+                spoilt.update(names)
+            case ast.Name(name) if isinstance(frame.names.get(name), Items | dict | objects.KernelObject):
+                spoilt.add(name)
+            case ast.Attribute(ast.Name(name), member, ast.Store()):
+                if isinstance(owner := frame.names.get(name), Module) and owner.is_file:
+                    owner.members[member] = why
+                elif objects.is_own_class(owner):
+                    spoilt.add(name)
+    frame.names.update(dict.fromkeys(spoilt, why))

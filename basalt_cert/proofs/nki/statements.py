@@ -282,7 +282,7 @@ def _target(node: ast.expr, frame: Frame) -> tuple[Any, Callable[[Any], None]]:
     """The value of what `+=` updates, and how to replace it. Its parts are evaluated only once."""
     if isinstance(node, ast.Attribute):
         owner = evaluate(node.value, frame)
-        return operators.attribute(owner, node.attr), partial(objects.set_attribute, owner, node.attr)
+        return operators.attribute(owner, node.attr), partial(operators.set_attribute, owner, node.attr)
     if isinstance(node, ast.Subscript):
         owner, key = evaluate(node.value, frame), evaluate(node.slice, frame)
         return operators.get_item(owner, key), partial(operators.set_item, owner, key)

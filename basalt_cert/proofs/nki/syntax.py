@@ -105,8 +105,17 @@ def annotated(node: ast.ClassDef) -> dict[str, str]:
     }
 
 
-def declared_global(tree: ast.Module) -> set[str]:
-    return {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+def reached(statement: ast.stmt, tree: ast.Module) -> Iterator[ast.AST]:
+    """The nodes of `statement`, and of the file's helpers that it may call. Kernels change nothing."""
+    helpers = {
+        node.name: node for node in tree.body if isinstance(node, ast.FunctionDef) and not node.decorator_list
+    }
+    waiting: list[ast.stmt] = [statement]
+    while waiting:
+        for node in ast.walk(waiting.pop()):
+            yield node
+            if isinstance(node, ast.Name) and node.id in helpers:
+                waiting.append(helpers.pop(node.id))
 
 
 def names(node: ast.AST) -> set[str]:

@@ -4,6 +4,7 @@ from enum import Enum
 from typing import Any, NoReturn
 
 from basalt_cert.proofs.nki.machine import DType
+from basalt_cert.proofs.nki.objects import is_own
 from basalt_cert.proofs.nki.stops import Undecided, Unmodelled
 from basalt_cert.proofs.nki.terms import Atom, variables
 
@@ -30,7 +31,11 @@ class Text:
 
 def formatted(value: Any = "", spec: str = "") -> str | Text:
     """`format(value, spec)`, where our value prints as the kernel's would."""
-    if value is None or isinstance(value, str | int | float | DType | Enum):
+    if (
+        value is None
+        or isinstance(value, str | int | float | DType)
+        or (isinstance(value, Enum) and is_own(value))
+    ):
         return format(value, spec)
     return Text(value)
 

@@ -129,6 +129,10 @@ def require_inside(storage: Storage, address: Address) -> None:
         "capacity",
         lambda: f"This tile is placed on bytes {start} to {end} of each partition; {memory} has {room}.",
     )
+    if start % storage.dtype.itemsize != 0:  # AWS says that there is a least alignment, but not what it is.
+        raise Unmodelled(
+            f"a {storage.dtype} tile whose address is no multiple of its item size is not modelled"
+        )
     if memory == "PSUM" and not machine.is_older_style:
         bank = room // machine.limits.psum_banks
         machine.require(
@@ -359,8 +363,10 @@ def assign(target: Tensor, value: Any, accumulates: bool = False) -> None:
     elif isinstance(value, Tensor) and value.accumulates:
         flows.append(Flow(target, may_be_unwritten=True))
     write(target, flows)
-    has_mask = isinstance(value, Tensor) and value.made_under is not all_lanes
-    engines.require_reachable([whole, value], mask=has_mask or None)
+    if not isinstance(value, Tensor):
+        engines.require_reachable([whole])
+    elif accumulates or not value.is_loaded:
+        engines.require_reachable([whole, value], None if value.made_under is all_lanes else value.made_under)
 
 
 def flat(tile: Tensor) -> Tensor:

@@ -33,6 +33,7 @@ class Assumed:
 class Module:
     name: str
     members: dict[str, Any]
+    is_file: bool = False  # one of the kernel's, and not one of our models
     submodules: dict[str, "Module"] = field(default_factory=dict)  # of a package, as far as they are imported
 
     def member(self, name: str) -> Any:
@@ -69,8 +70,15 @@ class Steps:
             yield self.at(i)
 
 
+@Sequence.register
 class Frozen(Steps):
     """A tuple that a summarised loop filled. It can be indexed and walked; the rest needs a fixed length."""
+
+    def __len__(self) -> int:
+        return int(self.count)
+
+    def __getitem__(self, key: Any) -> Any:
+        return tuple(self)[key]
 
     def __eq__(self, other: object) -> bool:
         return tuple(self) == other
@@ -148,9 +156,8 @@ class Items(Sequence[Any]):
 
     def frozen(self) -> "tuple[Any, ...] | Steps":
         """`tuple(self)`, which keeps the summary if a loop filled the list."""
-        if self._loop and self._loop not in current().scopes:
-            return Frozen(self._count, self._at)
-        return tuple(self._plain())
+        steps = self.steps()
+        return Frozen(steps.count, steps.at) if isinstance(steps.count, Poly) else tuple(steps)
 
     def __len__(self) -> int:
         return len(self._plain())
@@ -167,10 +174,8 @@ class Items(Sequence[Any]):
         return isinstance(other, Items) and self._plain() == other._plain()
 
 
-def item(sequence: Steps | Sequence[Any], key: Any) -> Any:
-    if isinstance(sequence, Frozen) and isinstance(key, slice):
-        return tuple(sequence)[key]
-    if isinstance(sequence, Steps):
+def item(sequence: Any, key: Any) -> Any:
+    if isinstance(sequence, Steps) and not isinstance(key, slice):
         count = sequence.count
         i = count + key if isinstance(key, NegativeLiteral) else integer(key, "an index")
         if not current().knows(i >= 0) and i < 0:

@@ -15,6 +15,7 @@ nisa.dma_copy(a, x); nisa.dma_copy(b, x); nisa.nc_matmul(p, a, a); E = nisa.engi
 """
 LINE = FIRST_LINE + len(TILES.strip().splitlines())
 INDEX = "i = new(128, 1, dtype=nl.uint32); nisa.tensor_copy(i, a[:, 0:1]); "
+SHORT = INDEX.replace("uint32", "uint16")
 ROWS = "[[128, 128], [1, 128]]"
 
 
@@ -74,11 +75,11 @@ BROKEN = [
     ("shape", "nisa.tensor_reduce(b[:, 0:16], nl.add, a.reshape((128, 8, 16)), axis=1)"),
     ("shape", "nisa.memset(new(128, 65537, dtype=nl.uint8), 0)"),
     ("shape", "nisa.max8(b[:, 0:8], a[:, 0:7])"),
-    ("capacity", "nl.ndarray((128, 8), x.dtype, address=(0, 229376 - 31))"),
+    ("capacity", "nl.ndarray((128, 8), x.dtype, address=(0, 229376 - 28))"),
     ("capacity", "c, d = new(128, 28673), new(128, 28673); nisa.tensor_tensor(c, c, d, nl.add)"),
     (
         "overlap",
-        "c, d = (new(128, 128, address=(0, at)) for at in (0, 511)); c[...] = a; d[...] = a; b[...] = c",
+        "c, d = (new(128, 128, address=(0, at)) for at in (0, 508)); c[...] = a; d[...] = a; b[...] = c",
     ),
     ("unwritten_read", "nisa.activation(b, nl.exp, a, None, 1.0, nl.add, b[:, 0:1], nisa.reduce_cmd.reduce)"),
     (
@@ -93,6 +94,16 @@ BROKEN = [
         "unwritten_read",
         "i = new(128, 1, dtype=nl.uint32); i[0] = a[0, 0]; nisa.dma_copy(b, x.vector_select(0, i))",
     ),
+    (
+        "unwritten_read",
+        "c = new(32, 129, dtype=nl.int32); nisa.nonzero_with_count(c, a[0:32]); b[0:2] = c[0:2, 1:]",
+    ),
+    ("dtype", "nisa.rng(b)"),
+    ("shape", f"{SHORT}nisa.local_gather(b[0:8, 0:16], a[0:8], i[0:8])"),
+    ("shape", f"{INDEX}nisa.nc_n_gather(b, a, i)"),
+    ("placement", "nisa.select_reduce(b[:, 0:1], p.view(nl.uint16)[:, 0:1], p[:, 0:1], 0.0)"),
+    ("dtype", f"{INDEX}nisa.range_select(b, a, nl.less, nl.greater, i, i)"),
+    ("unwritten_read", "nisa.dma_compute(b, [a, new(128, 128)], nl.add)"),
     ("out_of_range", "nisa.nc_stream_shuffle(b[0:32], a[0:1], [1] * 32)"),
     ("out_of_range", f"{INDEX}nisa.dma_copy(b, x.ap({ROWS}, vector_offset=i[0:64]))"),
 ]
@@ -102,6 +113,7 @@ KEPT = [
     "nisa.dma_copy(b, x, dge_mode=nisa.dge_mode.hwdge, engine=E.sync)",
     "nisa.tensor_copy(b[96:128], a[32:64]); nisa.tensor_copy(b[0:33], a[64:97])",
     "nisa.tensor_copy(b[0:8], a[8:][24:32])",
+    "b[5] = nl.load(x[5])",
     "nisa.dma_copy(b[1:4], a[7:10])",  # DMA starts anywhere
     "nisa.dma_copy(b[0:64], x[:, 0:64])",  # and only counts elements
     "nisa.memset(new(64, 8, address=(64, 229376 - 32)), 0)",
@@ -114,6 +126,11 @@ KEPT = [
     "c = new(128, 128); nisa.memset(c.view(nl.uint16), 0); b[...] = c",
     "b[...] = a.reshape_dim(1, (8, -1)).permute((0, 2, 1)).select(2, 3).expand_dim(2).broadcast(2, 8)",
     f"{INDEX}nisa.dma_copy(b, x.ap({ROWS}, vector_offset=i), oob_mode=nisa.oob_mode.skip)",
+    "c = new(32, 129, dtype=nl.int32); nisa.nonzero_with_count(c, a[0:32]); b[0] = c[0, 1:]",
+    f"{SHORT}nisa.local_gather(b[:, 0:16], a, i); nisa.select_reduce(b[:, 0:1], i, p[:, 0:1], 0.0)",
+    f"{INDEX}nisa.nc_n_gather(b[:, 0:1], a, i); nisa.rng(i); nisa.dma_compute(b, [a, x], nl.add)",
+    "nisa.range_select(b, a, nl.less, nl.greater, a[:, 0:1], a[:, 1:2], reduce_res=b[:, 0:1])",
+    "i = new(128, 8, dtype=nl.uint32); nisa.nc_match_replace8(b, a, a[:, 0:8], 0.0, i); b[:, 0:8] = i",
     "with nl.no_reorder(): nisa.max8(b[:, 0:8], a)",
 ]
 REFUSED = [
@@ -122,6 +139,7 @@ REFUSED = [
     ("`exp`", "nisa.tensor_tensor(b, a, a, nl.exp)"),
     ("`7`", "nisa.dma_copy(b, x, dge_mode=7)"),
     ("oob_mode.skip", "nisa.dma_copy(b, x, oob_mode=nisa.oob_mode.skip)"),
+    ("item size", "nl.ndarray((8, 8), nl.float32, address=(0, 2))"),
     ("register_alloc", "nisa.register_alloc(0)"),
     ("from PSUM", "nl.store(out, p)"),
     ("a part of each float32", "nisa.memset(b.view(nl.uint8)[:, 1:5], 0)"),

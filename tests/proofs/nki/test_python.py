@@ -9,7 +9,7 @@ from basalt_cert.proofs.nki.prove import prove
 from tests.proofs.nki.corpus import KERNELS, MILLION, proof_file
 
 PRELUDE = """
-import dataclasses, functools, os
+import dataclasses, functools, itertools, os
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import ClassVar, NamedTuple
@@ -43,6 +43,7 @@ PROGRAMS = {
             count: ClassVar[int] = 5
             rows: int
             extra: list = field(default_factory=list)
+            def __post_init__(self): object.__setattr__(self, "rows", self.rows + 1)
             @property
             def area(self): return self.rows * Tile.count + len(self.extra)
         def value(n):
@@ -91,7 +92,8 @@ PROGRAMS = {
             def __getitem__(self, i): return self.items[i]
             def __len__(self): return len(self.items)
             def __add__(self, other): return Row(*self.items, other)
-            def __call__(self): return 100
+            def __call__(self): return sum(self)
+            def __iter__(self): return iter(self.items)
         def value(n):
             a, b = Pair(n)
             row = Row(a) + b
@@ -117,6 +119,7 @@ PROGRAMS = {
         def value(n):
             table = {f"k{i}": i for i in range(n + 1)}
             table.update({**table, "z": int(os.environ.get("KCERT_NOT_SET", "9"))})
+            table["z"] += sum(i * 10 + j * j for i, j in itertools.product(range(n), (1, 2, 3)))
             return table[f"k{n}"] + table.pop("z") + len("a,b".split(",")) + (n in {1, 3}) + n.bit_length()
     """,
 }
@@ -162,6 +165,9 @@ def test_nki_objects_get_the_initialiser_that_the_compiler_gives_them(tmp_path):
         ("class A: pass\ndef value(n): return A.__subclasses__()", "__subclasses__"),
         ("class A: pass\ndef value(n): return getattr(A(), '__dict__')", "__dict__"),
         ("def value(n): return value.__globals__", "__globals__"),
+        ("class A(Enum): pass\ndef value(n): return A._convert_", "_convert_"),
+        ("class A:\n def __getitem__(self, i): return (1, 2)[i]\ndef value(n): return sum(A())", "__iter__"),
+        ("import scipy\nclass A: N = 1\nA.N = scipy.x\ndef value(n): return A.N", "scipy"),
         ("def value(n): return os.system('true')", "os.system"),
         ("def steps():\n return\n yield\ndef value(n): return steps() is None", "generator"),
         ("import scipy\nT = [1]\ndef f(): T[0] = scipy.x\nf()\ndef value(n): return T[0]", "scipy"),
@@ -197,12 +203,31 @@ def in_package(folder, text, kernel="lib/ops/k.py", extra=""):
         ("from lib import EXPORTED", "EXPORTED"),
         ("import lib.sizes", "lib.sizes.WIDTH"),
         ("import lib.sizes as s", "s.WIDTH"),
+        ("import lib.sizes as s\ns.WIDTH *= 2", "s.WIDTH // 2"),
+        ("import nki, lib.sizes\nT = [7]\n@nki.jit\ndef other(): return T\nother()", "T[0]"),
     ],
 )
 def test_helper_modules_are_followed_and_recorded(tmp_path, imports, name):
     proof = in_package(tmp_path, f"{imports}\ndef kernel(x, n):\n    1 // (n - {name})\n    return x")
     assert proof.findings[0].witness == {"n": 7}
     assert {"lib/ops/k.py", "lib/sizes.py"} <= set(proof.sources)
+
+
+def test_a_file_that_is_imported_under_two_names_is_one_module(tmp_path):
+    (tmp_path / "__init__.py").touch()
+    (tmp_path / "modes.py").write_text("class Mode: pass", encoding="utf-8")
+    program = (
+        f"from .modes import Mode\nimport {tmp_path.name}.modes as m\ndef value(n): return m.Mode is Mode"
+    )
+    assert judge(tmp_path, program).findings[0].witness == {"n": 3, "probe": 1}
+
+
+def test_outputs_in_a_tuple_of_symbolic_length_are_checked(tmp_path):
+    text = """import nki.language as nl
+def kernel(x, n):
+    return x, tuple([nl.ndarray(x.shape, x.dtype, nl.hbm) for _ in range(n)])"""
+    failure = in_package(tmp_path, text).findings[0]
+    assert (failure.kind, failure.witness) == ("unwritten_output", {"n": 1})
 
 
 def test_import_paths_reach_a_library_that_lies_elsewhere(tmp_path):

@@ -101,8 +101,9 @@ def tensor_scalar(
         if not BITWISE.issuperset(ops):
             raise Violation("dtype", f"`{ops[0]}` and `{ops[1]}` must be both bitwise or both arithmetic.")
     elif not current().is_older_style:
-        require_dtype(operand0, "`operand0`", "float32")
-        require_dtype(operand1, "`operand1`", "float32")
+        exact = () if placed(data, "`data`").dtype.is_float else ("int32", "uint32")  # for address arithmetic
+        require_dtype(operand0, "`operand0`", "float32", *exact)
+        require_dtype(operand1, "`operand1`", "float32", *exact)
     if engine is Engine.scalar and ops not in (["multiply", "add"], ["multiply"], ["add"]):
         raise Violation(
             "engine",

@@ -49,7 +49,7 @@ def tensor_copy_predicated(
 ) -> None:
     target = placed(dst, "`dst`")
     if not current().is_older_style:
-        require_dtype(predicate, "`predicate`", "uint8", "uint16", "uint32")
+        require_dtype(predicate, "`predicate`", "bool", "uint8", "uint16", "uint32")
         require_dtype(src, "`src`, like `dst`,", target.dtype.name)
     operands = (
         [placed(predicate, "`predicate`")]
@@ -72,6 +72,14 @@ def memset_new_tile(
 ) -> Tensor:
     extents = tiles.as_shape(shape)
     return emit(None, extents + (1,) * (2 - len(extents)), [], as_dtype(dtype), mask)
+
+
+@runs_on(Engine.vector, Engine.gpsimd)
+def rng(dst: Any, engine: Any = Engine.vector) -> None:
+    if engine is Engine.gpsimd:
+        engines.require_generation(3, f"`rng` on {Engine.gpsimd}")
+    require_dtype(dst, "`dst`", "int8", "int16", "int32", "uint8", "uint16", "uint32")
+    tiles.write(placed(dst, "`dst`"), [])
 
 
 def _counts(tile: Tensor, pattern: Any) -> Coords:
@@ -175,7 +183,7 @@ def select_reduce(
     reverse_pred: bool = False,
 ) -> None:
     chooser, tile = pair(predicate, on_true, ("`predicate`", "`on_true`"))
-    require_dtype(predicate, "`predicate`", "int8", "uint8", "int16", "uint16")
+    require_dtype(predicate, "`predicate`", "bool", "int8", "uint8", "int16", "uint16")
     if reduce_op is not None:
         operator(reduce_op, ["maximum"])
     result = _selected(dst, [tile, *per_partition(on_false, tile.shape, "`on_false`")], [chooser])
@@ -221,6 +229,16 @@ def local_gather(
     tiles.trust(table)
     shape = (rows, count * num_elem_per_idx)
     _selected(dst, [tiles.summarised(tile, shape[1])], [views.remap(table, shape, index_of, checked=True)])
+
+
+@runs_on(Engine.gpsimd, since=3)
+def nonzero_with_count(dst: Any, src: Any, index_offset: Any = 0, padding_val: Any = -1) -> None:
+    """Each processor takes only the first of its partitions, and adds a count after the indices."""
+    tile = placed(src, "`src`")
+    require_dtype(tile, "`src`", "float32", "int32")
+    require_dtype(dst, "`dst`", "int32")
+    rows = tiles.summarised(tile, size(tile.shape[1:]) + 1)
+    emit(dst, rows.shape[:2], [rows], rows.dtype, lambda at: at[0] % _PARTITIONS_A_PROCESSOR == 0)
 
 
 def _eight_of(value: Any, role: str) -> Tensor:
