@@ -150,18 +150,24 @@ REFUSED = [
 ]
 
 
+# One input is simply run. A range, even one that the line does not use, goes to the solver.
+both_ways = pytest.mark.parametrize("ranges", [{}, {"n": (0, 1)}], ids=["run", "symbolic"])
+
+
+@both_ways
 @pytest.mark.parametrize(("kind", "line"), BROKEN)
-def test_a_broken_rule_is_refuted_at_its_line(tmp_path, kind, line):
-    proof = judge(tmp_path, line)
+def test_a_broken_rule_is_refuted_at_its_line(tmp_path, kind, line, ranges):
+    proof = judge(tmp_path, line, ranges=ranges)
     assert (proof.verdict, [(f.kind, f.where) for f in proof.findings]) == (
         "refuted",
         [(kind, f"k.py:{LINE}")],
     )
 
 
+@both_ways
 @pytest.mark.parametrize("line", KEPT)
-def test_a_rule_that_is_just_kept_is_proved(tmp_path, line):
-    assert judge(tmp_path, line).verdict == "proved"
+def test_a_rule_that_is_just_kept_is_proved(tmp_path, line, ranges):
+    assert judge(tmp_path, line, ranges=ranges).verdict == "proved"
 
 
 @pytest.mark.parametrize(("name", "line"), REFUSED)
@@ -207,6 +213,7 @@ def test_an_overlap_that_only_wide_tiles_have_is_found_in_a_range(tmp_path):
     assert [(f.kind, f.witness) for f in proof.findings] == [("overlap", {"n": 11})]
 
 
+@both_ways
 @pytest.mark.parametrize(
     "line",
     [
@@ -215,8 +222,8 @@ def test_an_overlap_that_only_wide_tiles_have_is_found_in_a_range(tmp_path):
         f"{INDEX}c = new(128, 1); nisa.tensor_copy_predicated(c, 0.0, i); b[:, 0:1] = c",
     ],
 )
-def test_where_the_values_decide_there_is_neither_proof_nor_accusation(tmp_path, line):
-    proof = judge(tmp_path, line)
+def test_where_the_values_decide_there_is_neither_proof_nor_accusation(tmp_path, line, ranges):
+    proof = judge(tmp_path, line, ranges=ranges)
     assert (proof.verdict, proof.findings[0].where) == ("unknown", f"k.py:{LINE}")
 
 
