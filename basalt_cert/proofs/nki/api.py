@@ -139,7 +139,6 @@ def _language(limits: TileLimits, is_older: bool) -> Module:
         "empty_like": language.shaped_like(language.ndarray),
         "affine_range": _device_range,
         "sequential_range": _device_range,
-        "dynamic_range": _device_range,
         "static_range": counting,
         "arange": indices.arange,
         "par_dim": tiles.PartitionAxis,
