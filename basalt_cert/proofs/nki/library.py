@@ -1,62 +1,22 @@
-"""Every name that a kernel can reach: Python's built-ins, `math`, a little NumPy, and NKI in both styles."""
+"""The names of Python that a kernel can reach: its built-ins, and parts of its standard library."""
 
-import inspect
+import dataclasses
+import enum
 import math
+import typing
 from collections.abc import Callable, Iterable
-from functools import cache, partial, reduce
+from functools import partial, reduce
+from types import MappingProxyType
 from typing import Any
 
-from basalt_cert.devices.profiles import TileLimits
-from basalt_cert.numerics.formats import FORMATS
-from basalt_cert.proofs.nki import indices, isa, language, scalars, tiles
-from basalt_cert.proofs.nki.launch import jit
-from basalt_cert.proofs.nki.machine import DType, Memory, Tensor, current
-from basalt_cert.proofs.nki.operators import binary, steps_of, truth
+from basalt_cert.proofs.nki import objects, scalars, texts, tiles
+from basalt_cert.proofs.nki.machine import Tensor
+from basalt_cert.proofs.nki.operators import attribute, binary, set_attribute, steps_of, truth
 from basalt_cert.proofs.nki.scalars import Real, is_number
+from basalt_cert.proofs.nki.shapes import reshaped, size
 from basalt_cert.proofs.nki.stops import Unmodelled
-from basalt_cert.proofs.nki.terms import Cond, Poly, every, greatest, least, some
-from basalt_cert.proofs.nki.tiles import DTYPES, Buffer
-from basalt_cert.proofs.nki.values import Items, Module, Steps, Subscriptable, counting
-
-_UNARY = """abs arctan ceil copy cos erf erf_dx exp floor gelu gelu_apprx_sigmoid gelu_apprx_tanh gelu_dx
-    invert log logical_not mish negative reciprocal relu rsqrt sigmoid sign silu silu_dx sin softplus sqrt
-    square tan tanh trunc"""
-_BINARY = """add bitwise_and bitwise_or bitwise_xor divide equal fmod greater greater_equal left_shift less
-    less_equal logical_and logical_or logical_xor maximum minimum mod multiply not_equal power right_shift
-    subtract"""
-_REDUCTIONS = "all max mean min prod sum var"
-_INSTRUCTIONS = """activation activation_reduce bn_aggr bn_stats dma_transpose nc_matmul nc_transpose
-    reciprocal scalar_tensor_tensor tensor_copy tensor_partition_reduce tensor_reduce tensor_scalar
-    tensor_scalar_reduce tensor_tensor tensor_tensor_scan"""
-_ENGINES = "tensor vector scalar gpsimd dma sync unknown"
-# These change values or scheduling, and nothing that we check.
-_NEUTRAL_KEYWORDS = """name engine dge_mode reverse0 reverse1 reverse_pred compute_dtype precise_schedule
-    lazy_initialization priority"""
-
-
-def _api(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` under its public name, refusing the arguments that it does not model."""
-    parameters = inspect.signature(function).parameters
-    ignored = set(_NEUTRAL_KEYWORDS.split()) - set(parameters)
-
-    def call(*args: Any, **named: Any) -> Any:
-        named = {key: value for key, value in named.items() if key not in ignored}
-        try:
-            return function(*args, **named)
-        except TypeError as error:
-            problem = str(error).rpartition("() ")[2]
-            raise Unmodelled(f"this call of `{name}` is not modelled ({problem})") from error
-
-    call.__name__ = name.rpartition(".")[2]
-    return call
-
-
-def _module(name: str, functions: dict[str, Callable[..., Any]], **constants: Any) -> Module:
-    return Module(name, {key: _api(f"{name}.{key}", f) for key, f in functions.items()} | constants)
-
-
-def _choices(name: str, words: str) -> Module:
-    return Module(name, {word: word for word in words.split()})
+from basalt_cert.proofs.nki.terms import Cond, Int, Poly, every, greatest, least, some
+from basalt_cert.proofs.nki.values import Assumed, Frozen, Items, Module, Steps, counting
 
 
 def _extreme(pick: Callable[[Any, Any], Any], *args: Any) -> Any:
@@ -68,6 +28,8 @@ def _extreme(pick: Callable[[Any, Any], Any], *args: Any) -> Any:
 
 
 def _length(value: Any) -> Any:
+    if method := objects.special_method(value, "len"):
+        return method()
     return value.shape[0] if isinstance(value, Tensor) else steps_of(value).count
 
 
@@ -86,23 +48,76 @@ def _zip(*columns: Any) -> Steps:
     return Steps(reduce(least, (s.count for s in steps)), lambda i: tuple(s.at(i) for s in steps))
 
 
+def _combinations(*columns: Any) -> Steps:
+    steps = [steps_of(column) for column in columns]
+    counts = tuple(column.count for column in steps)
+
+    def at(i: Int) -> tuple[Any, ...]:
+        return tuple(
+            column.at(j) for column, j in zip(steps, reshaped((i,), (size(counts),), counts), strict=True)
+        )
+
+    return Steps(size(counts), at)
+
+
+def _tuple(values: Any = ()) -> Any:
+    return values.frozen() if isinstance(values, Items) else tuple(values)
+
+
+def _class_of(value: Any) -> Any:
+    """`type(value)`, as the kernel knows it."""
+    if objects.is_own_class(type(value)):
+        return type(value)
+    for builtin, ours in _TYPES.items():
+        if isinstance(value, ours):
+            return builtin
+    raise Unmodelled(f"the type of a {type(value).__name__} is not modelled")
+
+
 def _isinstance(value: Any, kinds: Any) -> bool:
-    known: dict[Any, Any] = {
-        scalars.truncate: int | Poly | Cond,
-        scalars.to_float: float | Real,
-        truth: bool | Cond,
-    }
-    wanted: tuple[Any, ...] = kinds if isinstance(kinds, tuple) else (kinds,)
-    return isinstance(value, tuple(known.get(kind, kind) for kind in wanted))
+    """`kinds` may be a function that stands for the type that it `makes`, as `nl.ndarray` does."""
+    if isinstance(kinds, tuple):
+        return any(_isinstance(value, kind) for kind in kinds)
+    return isinstance(value, _TYPES.get(kinds) or getattr(kinds, "makes", kinds))
+
+
+def as_python_type(base: Any) -> Any:
+    """For `class Mode(int, Enum)` and the like."""
+    return {scalars.truncate: int, texts.formatted: str}.get(base, base)
+
+
+def _getattr(value: Any, name: str, *default: Any) -> Any:
+    try:
+        return attribute(value, name)
+    except AttributeError:  # Only the kernel's own objects raise it. For the others we do not know.
+        if not default:
+            raise
+        return default[0]
+
+
+def _hasattr(value: Any, name: str) -> bool:
+    absent = object()
+    return value is not None and _getattr(value, name, absent) is not absent
 
 
 def _product(values: Iterable[Any]) -> Any:
     return reduce(partial(binary, "*"), values, 1)
 
 
-def _ignore(*_args: Any, **_named: Any) -> None:
+def ignore(*_args: Any, **_named: Any) -> None:
     """For what only prints."""
 
+
+# What stands for each of Python's types, and which of our values are of that type.
+_TYPES: dict[Any, Any] = {
+    truth: bool | Cond,
+    scalars.truncate: int | Poly | Cond,
+    scalars.to_float: float | Real,
+    texts.formatted: str | texts.Text,
+    _tuple: tuple | Frozen,
+    Items: Items,
+    dict: dict,
+}
 
 BUILTINS: dict[str, Any] = {
     "abs": lambda x: (
@@ -111,171 +126,67 @@ BUILTINS: dict[str, Any] = {
     "all": lambda values: every(*map(truth, values)),
     "any": lambda values: some(*map(truth, values)),
     "bool": truth,
+    "classmethod": classmethod,
     "dict": dict,
     "divmod": lambda a, b: (binary("//", a, b), binary("%", a, b)),
     "enumerate": _enumerate,
     "float": scalars.to_float,
+    "getattr": _getattr,
+    "hasattr": _hasattr,
     "int": scalars.truncate,
     "isinstance": _isinstance,
+    "iter": lambda values: iter(steps_of(values)),
     "len": _length,
     "list": Items,
+    "map": lambda function, *columns: Items(function(*row) for row in _zip(*columns)),
     "max": partial(_extreme, greatest),
     "min": partial(_extreme, least),
+    "object": object,
     "pow": partial(binary, "**"),
-    "print": _ignore,
+    "print": ignore,
+    "property": property,
     "range": counting,
     "reversed": _reversed,
     "round": lambda x: x if isinstance(x, Poly) else round(float(x)),
+    "setattr": set_attribute,
     "slice": slice,
+    "sorted": lambda values, **how: Items(sorted(values, **how)),
+    "staticmethod": staticmethod,
+    "str": texts.formatted,
     "sum": lambda values, start=0: reduce(partial(binary, "+"), values, start),
-    "tuple": tuple,
+    "tuple": _tuple,
+    "type": _class_of,
     "zip": _zip,
 }
 
-_MATH: dict[str, Callable[..., Any]] = {
+MATH: dict[str, Callable[..., Any]] = {
     "ceil": scalars.ceil,
     "floor": scalars.floor,
     "sqrt": scalars.sqrt,
     "prod": _product,
-    "log": lambda *args: math.log(*args),  # the original has no signature to inspect
-    **{name: getattr(math, name) for name in ("exp", "log2", "gcd", "lcm", "pow")},
+    **{name: getattr(math, name) for name in ("exp", "isqrt", "log", "log2", "gcd", "lcm", "pow")},
 }
 
 
-def _limits_of(dtype: DType) -> Module:
-    largest = FORMATS[dtype.name].largest
-    return Module("finfo", {"max": largest, "min": -largest})
+def _dataclass(cls: Any = None, /, **options: Any) -> Any:
+    options.pop("slots", None)  # It only saves memory, and would hide the fields from us.
+    if cls is None:
+        return partial(_dataclass, **options)
+    if not objects.is_own_class(cls):
+        raise Unmodelled("`dataclass` on anything but a class of the kernel's is not modelled")
+    return dataclasses.dataclass(cls, **options)
 
 
-def _operator_only(name: str, *_args: Any, **_named: Any) -> None:
-    raise Unmodelled(f"`numpy.{name}` is modelled only as the `op` of an instruction")
-
-
-def _numpy() -> Module:
-    names = f"{_UNARY} {_BINARY} {_REDUCTIONS} amax amin".split()
-    functions: dict[str, Callable[..., Any]] = {name: partial(_operator_only, name) for name in names}
-    functions |= {name: _MATH[name] for name in ("ceil", "floor", "sqrt", "prod")}
-    functions |= {
-        "minimum": BUILTINS["min"],
-        "maximum": BUILTINS["max"],
-        "dtype": tiles.as_dtype,
-        "finfo": _limits_of,
-        "zeros": language.constant,
-        "ones": language.constant,
-        "identity": lambda n, dtype="float32": language.constant((n, n), dtype),
+def standard_modules() -> dict[str, Module]:
+    environment = Assumed(MappingProxyType({}), "No environment variable is taken to be set.")
+    members: dict[str, dict[str, Any]] = {
+        "abc": {"ABC": object, "abstractmethod": lambda method: method},
+        "dataclasses": {"dataclass": _dataclass, "field": dataclasses.field, "replace": dataclasses.replace},
+        "enum": {name: getattr(enum, name) for name in ("Enum", "IntEnum", "StrEnum", "auto", "unique")},
+        "functools": {"partial": partial, "reduce": reduce, "wraps": lambda _: lambda function: function},
+        "itertools": {"product": _combinations},
+        "math": {**MATH, "inf": math.inf, "pi": math.pi, "e": math.e},
+        "os": {"environ": environment, "getenv": Assumed(environment.value.get, environment.remark)},
+        "typing": {"NamedTuple": typing.NamedTuple, "TYPE_CHECKING": False, "cast": lambda _, value: value},
     }
-    return _module("numpy", functions, inf=math.inf, pi=math.pi, newaxis=None, bool_=DTYPES["bool"], **DTYPES)
-
-
-def _device_range(*args: Any) -> Steps:
-    steps = counting(*args)
-    return Steps(steps.count, lambda i: scalars.as_index(steps.at(i)))
-
-
-def _tile_size(limits: TileLimits) -> Module:
-    bank = limits.psum_bytes // limits.psum_banks // tiles.FLOAT32.itemsize
-    sizes = {
-        "pmax": limits.partitions,
-        "gemm_stationary_fmax": limits.stationary_free,
-        "gemm_moving_fmax": limits.moving_free,
-        "bn_stats_fmax": limits.bn_stats_free,
-        "psum_fmax": bank,
-        "psum_bank_fmax": bank,
-        "psum_num_banks": limits.psum_banks,
-    }
-    return Module("nki.language.tile_size", sizes)
-
-
-def _language(limits: TileLimits) -> Module:
-    own = """broadcast_to ds expand_dims full load load_transpose2d loop_reduce matmul ndarray num_programs
-        program_id program_ndim rand rms_norm shared_constant shared_identity_matrix softmax store transpose
-        zeros"""
-    functions: dict[str, Callable[..., Any]] = {
-        **{name: getattr(language, name) for name in own.split()},
-        **{name: language.pointwise(name, ["x"]) for name in _UNARY.split()},
-        **{name: language.pointwise(name, ["x", "y"]) for name in _BINARY.split()},
-        **dict.fromkeys(_REDUCTIONS.split(), language.reduce),
-        "where": language.pointwise("where", ["condition", "x", "y"]),
-        "dropout": language.pointwise("dropout", ["x", "rate"]),
-        "ones": language.zeros,
-        "zeros_like": language.shaped_like(language.zeros),
-        "empty_like": language.shaped_like(language.ndarray),
-        "affine_range": _device_range,
-        "sequential_range": _device_range,
-        "static_range": counting,
-        "arange": indices.arange,
-        "par_dim": tiles.PartitionAxis,
-        "nc": lambda count: count,
-        "spmd_dim": lambda *counts: _product(counts),
-        "device_print": _ignore,
-    }
-    return _module(
-        "nki.language",
-        functions,
-        mgrid=Subscriptable(indices.mgrid),
-        tile_size=_tile_size(limits),
-        sbuf=tiles.SBUF,
-        psum=tiles.PSUM,
-        hbm=language.HBM,
-        private_hbm=language.HBM,
-        shared_hbm=language.SHARED_HBM,
-        fp32=_limits_of(tiles.FLOAT32),
-        bool_=DTYPES["bool"],
-        **DTYPES,
-    )
-
-
-def _isa(limits: TileLimits, returns_tiles: bool) -> Module:
-    functions: dict[str, Callable[..., Any]] = {name: getattr(isa, name) for name in _INSTRUCTIONS.split()}
-    if returns_tiles:
-        functions = {name: partial(function, None) for name, function in functions.items()}
-    for name in ("memset", "iota", "affine_select"):
-        functions[name] = getattr(isa, f"{name}_new_tile" if returns_tiles else name)
-    functions |= {
-        "dma_copy": isa.dma_copy,
-        "tensor_copy_predicated": isa.tensor_copy_predicated,
-        "get_nc_version": lambda: limits.generation,
-    }
-    choices = {
-        "engine": _choices("nki.isa.engine", _ENGINES),
-        "dge_mode": _choices("nki.isa.dge_mode", "none swdge hwdge unknown"),
-        "oob_mode": _choices("nki.isa.oob_mode", "error skip"),
-        "reduce_cmd": _choices("nki.isa.reduce_cmd", "idle reset reduce reset_reduce"),
-        "nc_version": Module("nki.isa.nc_version", {f"gen{n}": n for n in (2, 3, 4)}),
-    }
-    engines = {f"{engine}_engine": engine for engine in _ENGINES.split()}
-    return _module("nki.isa", functions, constants=Module("nki.isa.constants", choices), **choices, **engines)
-
-
-def _allocators(memory: Memory) -> Module:
-    def at_address(*_args: Any, **_named: Any) -> Buffer:
-        current().remarks.add("Addresses that the kernel chooses for its tiles are not checked for overlap.")
-        return Buffer(memory, is_placed=True)
-
-    members = {"alloc": at_address, "mod_alloc": at_address, "auto_alloc": lambda: Buffer(memory)}
-    return Module(f"nki.compiler.{memory.lower()}", members)
-
-
-def _nki(limits: TileLimits, returns_tiles: bool) -> Module:
-    options = ("skip_middle_end_transformations", "enable_stack_allocator", "force_auto_alloc")
-    compiler = {"sbuf": _allocators("SBUF"), "psum": _allocators("PSUM"), **dict.fromkeys(options, jit)}
-    return Module(
-        "nki",
-        {
-            "language": _language(limits),
-            "isa": _isa(limits, returns_tiles),
-            "compiler": Module("nki.compiler", compiler),
-            **dict.fromkeys(("jit", "baremetal", "benchmark", "profile", "trace"), jit),
-        },
-    )
-
-
-@cache
-def modules(limits: TileLimits) -> dict[str, Module]:
-    return {
-        "math": _module("math", _MATH, inf=math.inf, pi=math.pi, e=math.e),
-        "numpy": _numpy(),
-        "nki": _nki(limits, returns_tiles=False),
-        "neuronxcc": Module("neuronxcc", {"nki": _nki(limits, returns_tiles=True)}),
-        "torch_neuronx": Module("torch_neuronx", {"nki_jit": jit}),
-    }
+    return {name: Module(name, table) for name, table in members.items()}

@@ -1,21 +1,24 @@
 """What the model of NKI asks of a run, be it concrete or symbolic."""
 
+import ast
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from basalt_cert.devices.profiles import TileLimits
 from basalt_cert.proofs.nki.stops import Exhausted, Place, Stop
-from basalt_cert.proofs.nki.terms import Atom, Int, Truth
+from basalt_cert.proofs.nki.terms import Atom, Int, Truth, variables
 
 Shape: TypeAlias = tuple[Int, ...]
 Coords: TypeAlias = tuple[Int, ...]
 Lanes: TypeAlias = Callable[[Coords], Truth]  # says which elements take part
-Memory: TypeAlias = Literal["HBM", "SBUF", "PSUM"]
+Memory: TypeAlias = Literal["HBM", "SBUF", "PSUM", "registers"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ class DType:
     def is_float(self) -> bool:
         return "float" in self.name
 
+    def __str__(self) -> str:
+        return self.name
+
+
+class Address(NamedTuple):
+    partition: Int
+    byte: Int
+
 
 @dataclass(frozen=True, eq=False)
 class Storage:
@@ -36,8 +47,18 @@ class Storage:
     memory: Memory
     dtype: DType
     place: Place
-    is_argument: bool = False
+    shape: Shape
+    blocks: int = 0  # axes in front of the partition axis
+    loops: tuple[Atom, ...] = ()  # the counters of the summarised loops around the allocation
+    is_argument: bool = False  # it has a value in every cell before the kernel starts
+    is_shared: bool = False  # among the programs of a launch
     is_placed: bool = False  # the kernel chose its address
+    address: Address | None = None  # that address, unless each block has its own
+    sums: "Storage | None" = None  # in PSUM, a twin whose cells only the Tensor Engine writes
+
+    @property
+    def bytes_a_partition(self) -> Int:
+        return math.prod(self.shape[self.blocks + 1 :]) * self.dtype.itemsize
 
 
 class Bound(NamedTuple):
@@ -65,10 +86,28 @@ class Tensor:
     bounds: Callable[[Coords], list[Bound]] = lambda _: []
     live: Lanes = all_lanes  # from `tile[mask]`
     made_under: Lanes = all_lanes  # the mask of the call that returned this very tile
+    is_loaded: bool = False  # from `nl.load`: assigning it is a DMA, straight to where it is assigned
     accumulates: bool = False  # from `nl.loop_reduce`: assigning it adds to what is there
     is_whole: bool = True  # the view is its layout, cell for cell
     is_row: bool = False  # one-dimensional, and cut along the last axis of something larger
     blocks: int = 0  # axes in front of the partition axis
+    cast: DType | None = None  # the bytes are taken as this dtype, and `locate` counts in its elements
+    index: "Indirection | None" = None  # `locate` gives the cells as if all of its values were 0
+
+    @property
+    def dtype(self) -> DType:
+        return self.cast or self.storage.dtype
+
+    @property
+    def is_on_chip(self) -> bool:
+        return self.storage.memory in ("SBUF", "PSUM")
+
+
+class Indirection(NamedTuple):
+    """A tile whose values move a view at run time, by some multiple of `step` cells."""
+
+    tile: Tensor
+    step: Int
 
 
 class Flow(NamedTuple):
@@ -76,6 +115,7 @@ class Flow(NamedTuple):
 
     source: Tensor
     may_be_unwritten: bool = False  # the first matmul into PSUM overwrites, and later ones add
+    is_certain: bool = True  # False if values that we do not know decide which of its cells are read
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +128,29 @@ class Scope:
     site: Hashable = None
 
 
+def counters(scopes: Iterable[Scope]) -> frozenset[Atom]:
+    return variables(*(scope.counter.term if scope.counter else scope.holds for scope in scopes))
+
+
+@dataclass
+class Core:
+    """What each program of a launch has to itself."""
+
+    program: tuple[tuple[Int, Int], ...] = ()  # (id, count) along each axis of the launch grid
+    shared_taken: dict[Place, int] = field(default_factory=dict)
+    accumulators: dict[Hashable, Tensor] = field(default_factory=dict)
+    # The tiles with an `address=` that hold a value, and that the kernel can still reach.
+    occupants: WeakKeyDictionary[Storage, None] = field(default_factory=WeakKeyDictionary)
+
+
+class Crowding(NamedTuple):
+    """The tiles that are live once the one at `place` is first used do not fit, `when` this holds."""
+
+    memory: Memory
+    place: Place
+    when: Truth
+
+
 _active: ContextVar["Machine"] = ContextVar("machine")
 
 
@@ -96,16 +159,23 @@ def current() -> "Machine":
 
 
 class Machine(ABC):
+    is_exact = False  # every number is fixed, and every iteration of every loop is run
+
     def __init__(self, limits: TileLimits, deadline: float) -> None:
         self.limits, self.deadline = limits, deadline
         self.place = Place("", 0)
+        self.calling: ast.Call | None = None  # the last call that the kernel made
         self.scopes: tuple[Scope, ...] = ()
         self.is_importing = False
-        self.program: tuple[tuple[Int, Int], ...] = ()  # (id, count) along each axis of the launch grid
+        self.is_older_style = False  # the last call went to `neuronxcc.nki`, whose compiler does more for you
+        self.is_target_chosen = True  # by the proof file, and not by default
+        self.core = Core()
         self.shared: dict[Place, list[Tensor]] = {}  # what the programs of a launch allocate in common
-        self.shared_taken: dict[Place, int] = {}
+        self.first_addresses: dict[Place, Address] = {}  # that each line has had from an allocator
+        self.from_arguments: set[Storage] = set()  # those that hold something computed from an argument
         self.iterations_are_independent = True
         self.remarks: set[str] = set()
+        self.crowdings: list[Crowding] = []  # known once the run is finished
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -117,6 +187,10 @@ class Machine(ABC):
             raise
         finally:
             _active.reset(token)
+
+    def room(self, memory: Memory) -> int:
+        """Bytes in each partition."""
+        return self.limits.sbuf_bytes if memory == "SBUF" else self.limits.psum_bytes
 
     def tick(self) -> None:
         if time.monotonic() > self.deadline:
@@ -146,6 +220,9 @@ class Machine(ABC):
 
     @abstractmethod
     def require(self, truth: Truth, kind: str, explain: Callable[[], str]) -> None: ...
+
+    @abstractmethod
+    def holds_for_all(self, shape: Shape, holds: Lanes) -> bool: ...
 
     @abstractmethod
     def require_all(self, shape: Shape, holds: Lanes, kind: str, explain: Callable[[Coords], str]) -> None:

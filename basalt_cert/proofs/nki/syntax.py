@@ -35,7 +35,9 @@ OPERATORS: dict[type[ast.AST], str] = {
 def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
     """`node` and what is below it, short of the bodies that have variables of their own."""
     yield node
-    if not isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef | ast.ListComp | ast.GeneratorExp):
+    if not isinstance(
+        node, ast.FunctionDef | ast.Lambda | ast.ClassDef | ast.ListComp | ast.DictComp | ast.GeneratorExp
+    ):
         for child in ast.iter_child_nodes(node):
             yield from _in_scope(child)
 
@@ -85,6 +87,35 @@ def _is_invariant(value: ast.expr, loop: ast.For) -> bool:
     return all(isinstance(node, harmless) for node in ast.walk(value)) and not names(value) & set(
         bindings(loop)
     )
+
+
+@cache
+def is_generator(function: ast.FunctionDef) -> bool:
+    return any(
+        isinstance(node, ast.Yield | ast.YieldFrom) for part in function.body for node in _in_scope(part)
+    )
+
+
+def annotated(node: ast.ClassDef) -> dict[str, str]:
+    """The fields of a class, each with the head of its type: `ClassVar` for `typing.ClassVar[int]`."""
+    return {
+        part.target.id: ast.unparse(part.annotation).strip("'").partition("[")[0].rpartition(".")[2]
+        for part in node.body
+        if isinstance(part, ast.AnnAssign) and isinstance(part.target, ast.Name)
+    }
+
+
+def reached(statement: ast.stmt, tree: ast.Module) -> Iterator[ast.AST]:
+    """The nodes of `statement`, and of the file's helpers that it may call. Kernels change nothing."""
+    helpers = {
+        node.name: node for node in tree.body if isinstance(node, ast.FunctionDef) and not node.decorator_list
+    }
+    waiting: list[ast.stmt] = [statement]
+    while waiting:
+        for node in ast.walk(waiting.pop()):
+            yield node
+            if isinstance(node, ast.Name) and node.id in helpers:
+                waiting.append(helpers.pop(node.id))
 
 
 def names(node: ast.AST) -> set[str]:

@@ -1,14 +1,16 @@
 """The kernel's Python values that are neither numbers nor tensors: lists, ranges, modules."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any
 
-from basalt_cert.proofs.nki.machine import Bound, DType, Scope, Tensor, all_lanes, current
+from basalt_cert.proofs.nki.machine import Bound, DType, Scope, Tensor, all_lanes, counters, current
+from basalt_cert.proofs.nki.objects import KernelObject, in_iteration
 from basalt_cert.proofs.nki.scalars import is_on_device, on_device
 from basalt_cert.proofs.nki.shapes import integer, steps_between
 from basalt_cert.proofs.nki.stops import Stop, Undecided, Unmodelled, Violation
-from basalt_cert.proofs.nki.terms import Atom, Cond, Int, Poly, every, substitution, variables
+from basalt_cert.proofs.nki.terms import Atom, Cond, Int, Poly, every, substitution
 from basalt_cert.proofs.nki.views import NegativeLiteral
 
 
@@ -19,15 +21,26 @@ class Unusable:
     why: Stop
 
 
+@dataclass(frozen=True)
+class Assumed:
+    """A value that we had to choose. A proof that uses it says so."""
+
+    value: Any
+    remark: str
+
+
 @dataclass(frozen=True, eq=False)
 class Module:
     name: str
     members: dict[str, Any]
+    is_file: bool = False  # one of the kernel's, and not one of our models
+    submodules: dict[str, "Module"] = field(default_factory=dict)  # of a package, as far as they are imported
 
     def member(self, name: str) -> Any:
-        if name not in self.members:
+        found = self.members[name] if name in self.members else self.submodules.get(name)
+        if found is None and name not in self.members:
             raise Unmodelled(f"`{self.name}.{name}` is not modelled")
-        return usable(self.members[name])
+        return usable(found)
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,9 @@ class Subscriptable:
     """Something like `nl.mgrid`, which is called with square brackets."""
 
     get: Callable[[Any], Any]
+
+
+IN_ORDER = object()  # what `nl.no_reorder()` gives. We run everything in order anyway.
 
 
 class ArgumentShape(tuple[Int, ...]):
@@ -54,9 +70,29 @@ class Steps:
             yield self.at(i)
 
 
+@Sequence.register
+class Frozen(Steps):
+    """A tuple that a summarised loop filled. It can be indexed and walked; the rest needs a fixed length."""
+
+    def __len__(self) -> int:
+        return int(self.count)
+
+    def __getitem__(self, key: Any) -> Any:
+        return tuple(self)[key]
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+
 def usable(value: Any) -> Any:
     if isinstance(value, Unusable):
         raise value.why
+    if isinstance(value, Assumed):
+        current().remarks.add(value.remark)
+        return value.value
     return value
 
 
@@ -65,10 +101,6 @@ def counting(*args: Any) -> Steps:
     piece = slice(*(integer(arg, "a bound of a range") for arg in args))
     start, step = (0 if piece.start is None else piece.start), (1 if piece.step is None else piece.step)
     return Steps(steps_between(start, piece.stop, step), lambda i: start + step * i)
-
-
-def counters(scopes: Iterable[Scope]) -> frozenset[Atom]:
-    return variables(*(scope.counter.term if scope.counter else scope.holds for scope in scopes))
 
 
 class Items(Sequence[Any]):
@@ -122,6 +154,11 @@ class Items(Sequence[Any]):
         self._scopes = None  # A later change would reach one iteration's list, which we cannot express.
         return copy
 
+    def frozen(self) -> "tuple[Any, ...] | Steps":
+        """`tuple(self)`, which keeps the summary if a loop filled the list."""
+        steps = self.steps()
+        return Frozen(steps.count, steps.at) if isinstance(steps.count, Poly) else tuple(steps)
+
     def __len__(self) -> int:
         return len(self._plain())
 
@@ -137,8 +174,8 @@ class Items(Sequence[Any]):
         return isinstance(other, Items) and self._plain() == other._plain()
 
 
-def item(sequence: Steps | Sequence[Any], key: Any) -> Any:
-    if isinstance(sequence, Steps):
+def item(sequence: Any, key: Any) -> Any:
+    if isinstance(sequence, Steps) and not isinstance(key, slice):
         count = sequence.count
         i = count + key if isinstance(key, NegativeLiteral) else integer(key, "an index")
         if not current().knows(i >= 0) and i < 0:
@@ -160,7 +197,7 @@ def _instantiated(value: Any, counter: Atom, i: Int) -> Any:
     match value:
         case Poly() | Cond():
             return on_device(put(value)) if is_on_device(value) else put(value)
-        case Tensor():
+        case Tensor() if value.index is None:
             return replace(
                 value,
                 shape=tuple(map(put, value.shape)),
@@ -175,8 +212,10 @@ def _instantiated(value: Any, counter: Atom, i: Int) -> Any:
             )
         case Items():
             return value.instantiated(counter, i)
+        case KernelObject():
+            return in_iteration(value, counter, lambda part: _instantiated(part, counter, i))
         case tuple():
-            return tuple(_instantiated(part, counter, i) for part in value)
-        case None | int() | float() | str() | DType():
+            return tuple.__new__(type(value), (_instantiated(part, counter, i) for part in value))
+        case None | int() | float() | str() | DType() | Enum():
             return value
     raise Undecided(f"a loop fills a list with a {type(value).__name__}", [counter])
