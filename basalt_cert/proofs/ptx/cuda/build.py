@@ -10,7 +10,7 @@ from basalt_cert.devices.nvrtc import IEEE_OPTIONS, compile_cuda
 from basalt_cert.errors import DeviceError
 from basalt_cert.proofs.ptx.cuda import private_arrays, unset_variables
 from basalt_cert.proofs.ptx.cuda.declarations import Declaration
-from basalt_cert.proofs.ptx.cuda.headers import INCLUDED_BY_CUDA, cuda_folders, stand_ins, standard_headers
+from basalt_cert.proofs.ptx.cuda.headers import INCLUDED_BY_CUDA, cuda_folders, stand_ins, standard_library
 from basalt_cert.proofs.ptx.cuda.tokens import expanded, words_of
 from basalt_cert.proofs.ptx.cuda.unit import File, Unit, needed
 
@@ -150,13 +150,10 @@ def _compile(request: Request, kept: set[Declaration], words: set[str]) -> str:
 
 
 def _standard_library(unit: Unit, kept: set[Declaration], words: set[str]) -> str:
-    """Code that puts into `std` what the device code may want from it. Each header takes long to compile."""
     users = [each.words for each in kept] + [frozenset(unit.macros[w]) for w in words & unit.macros.keys()]
     is_open = any(each.is_implicit and not each.is_function and "std" in each.words for each in kept)
     qualified = {word for own in users if "std" in own for word in own}
-    headers = standard_headers(qualified, words if is_open else set())
-    includes = "".join(f"#include <cuda/std/{header}>\n" for header in headers)
-    return f"{includes}namespace std {{ {'using namespace ::cuda::std;' * bool(headers)} }}\n"
+    return standard_library(qualified, words if is_open else set())
 
 
 def _flags(request: Request, words: set[str], folders: Sequence[Path]) -> Iterator[str]:

@@ -6,6 +6,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from basalt_cert.devices.nvrtc import nvrtc_version
+
 _STANDARD = re.compile(
     r"""c?(assert|complex|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|signal|stdarg|stdbool
         |stddef|stdint|stdio|stdlib|string|time|wchar|wctype)(\.h)?
@@ -53,11 +55,17 @@ _IN_STD = {
 }
 # Without `std::` before them, these are CUDA's own.
 _ALSO_GLOBAL = {
-    "algorithm": "min|max|clamp",
     "cmath": r"(f?abs|exp|exp2|expm1|log|log2|log10|log1p|sqrt|pow|sin|cos|tan|tanh|erf|fma|fmax|fmin"
     r"|floor|ceil|round|rint|trunc|copysign|isnan|isinf|isfinite|hypot|fmod|a(sin|cos|tan|tan2))f?",
     "cstdint": r"u?int(8|16|32|64|ptr)_t",
     "cstddef": "size_t|ptrdiff_t|byte|nullptr_t",
+}
+# CUDA's copy has <algorithm> only in its newest releases.
+_ALGORITHMS = {
+    "min": "template <class T> constexpr const T &min(const T &a, const T &b) { return b < a ? b : a; }",
+    "max": "template <class T> constexpr const T &max(const T &a, const T &b) { return a < b ? b : a; }",
+    "clamp": "template <class T> constexpr const T &clamp(const T &v, const T &low, const T &high) "
+    "{ return v < low ? low : high < v ? high : v; }",
 }
 INCLUDED_BY_CUDA = ("stdlib.h", "stdint.h")  # cuda.h wants them, and the prelude has what it uses.
 
@@ -74,22 +82,29 @@ def stand_ins(header: str, words: set[str]) -> tuple[str, ...] | None:
     return _CUB_ON_DEVICE if header == "cub/cub.cuh" else None
 
 
-def standard_headers(near_std: set[str], unqualified: set[str]) -> list[str]:
-    """For the words of code that mentions `std`, and those of code under `using namespace std`."""
+def standard_library(near_std: set[str], unqualified: set[str]) -> str:
+    """Code that fills `std` with just what is wanted from it, since each header takes long to compile.
+
+    Given the words of code that mentions `std`, and those of code under `using namespace std`.
+    """
     wanted = [(header, pattern, near_std | unqualified) for header, pattern in _IN_STD.items()]
     wanted += [(header, pattern, near_std) for header, pattern in _ALSO_GLOBAL.items()]
-    return [header for header, pattern, words in wanted if any(re.fullmatch(pattern, word) for word in words)]
+    headers = [header for header, pattern, words in wanted if any(map(re.compile(pattern).fullmatch, words))]
+    includes = "".join(f"#include <cuda/std/{header}>\n" for header in headers)
+    own = " ".join(code for name, code in _ALGORITHMS.items() if name in near_std)
+    return f"{includes}namespace std {{ {'using namespace ::cuda::std;' * bool(headers)} {own} }}\n"
 
 
 @cache
 def cuda_folders() -> list[Path]:
-    """Those of NVIDIA's wheels, and then those of a toolkit."""
-    roots = [root for entry in sys.path for root in sorted(Path(entry or ".").glob("nvidia/*"), reverse=True)]
-    roots.sort(key=lambda root: not re.fullmatch(r"cu\d+", root.name))  # CUDA 12 has a folder for each wheel.
-    roots += [Path(root) for root in (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME")) if root]
-    folders = [
-        root / sub for root in (*roots, Path("/usr/local/cuda")) for sub in ("include", "include/cccl")
-    ]
+    """Those of the wheels that go with the compiler, then a toolkit's, then those of any other wheels."""
+    major = nvrtc_version().partition(".")[0]
+    wheels = [root for entry in sys.path for root in sorted(Path(entry or ".").glob("nvidia/cu*"))]
+    # CUDA 12 has a folder for each wheel, and later releases have one for all.
+    matching = [root for root in wheels if root.match("cuda_*" if major == "12" else f"cu{major}")]
+    toolkits = [os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
+    roots = dict.fromkeys([*matching, *(Path(root) for root in toolkits if root), *wheels])
+    folders = [root / sub for root in roots for sub in ("include", "include/cccl")]
     return [folder.absolute() for folder in folders if folder.is_dir()]
 
 
