@@ -41,6 +41,9 @@ def named_barriers(producer):
 
 ARRIVE = 'asm volatile("bar.arrive 1, 64;" ::: "memory");'
 DOT = "float v = 0; for (int j = 0; j < 4; j++) v += x[j] * x[j + 4];"
+LAST_BLOCK = "int ticket = t ? 0 : atomicAdd(flag, 1); if (ticket == gridDim.x - 1)"
+SWAP_THEN_RETRY = """int guess = __ldcg(flag), old = atomicCAS(flag, guess, guess + t); y[i] = x[i];
+    while (old != guess) { guess = old; old = atomicCAS(flag, guess, guess + t); }"""
 CASES = [
     ("s[t] = x[i]; __syncthreads(); y[i] = s[63 - t];", "proved"),
     ("s[t] = x[i]; y[i] = s[63 - t];", "refuted race"),
@@ -91,6 +94,17 @@ CASES = [
     (f"{DOT} y[0] = v;", "proved"),
     (f"{DOT} if (v == 3) y[0] = t;", "refuted race"),
     (f"{DOT} y[i] = fmaf(((volatile float *)s)[t], x[9], v);", "refuted uninitialized_read"),
+    (f"{DOT} volatile float *w = s; *w = v; y[i] = *w;", "proved"),
+    (f"{DOT} volatile float *w = s; w[t] = v; y[i] = w[t ^ 1];", "refuted race"),
+    ("y[0] = x[k[0]];", "proved"),
+    ("y[0] = x[k[i]];", "refuted race"),
+    ("y[i] = x[120 + k[i]];", "proved"),
+    ("y[i] = x[121 + k[i]];", "refuted out_of_bounds"),
+    ("y[i] = x[k[i] - 1];", "refuted out_of_bounds"),
+    ("y[i] = x[k[k[i]] + 121];", "refuted out_of_bounds"),
+    ("float2 v = *(const float2 *)(x + k[i]); y[i] = v.x + v.y;", "refuted misaligned"),
+    ("y[i] = x[((volatile int *)s)[t] & 7];", "refuted uninitialized_read"),
+    ("z[i] = z[k[i]];", "refuted race"),
     # The scope of atomics and fences
     ("atomicAdd(z, x[i]);", "proved"),
     ("atomicAdd_block(z + blockIdx.x, x[i]);", "proved"),
@@ -99,6 +113,9 @@ CASES = [
     ("y[i] = atomicAdd(flag, 1); atomicMax(flag, t); atomicExch(flag + 1, i);", "proved"),
     ("if (atomicAdd(flag, 1) == 0) y[0] = x[i];", "refused not_modelled"),
     ("atomicInc((unsigned *)y, 5);", "unknown undecided"),
+    (f"{LAST_BLOCK} y[127 + ticket - 1] = 1;", "proved"),
+    (f"{LAST_BLOCK} y[127 + ticket] = 1;", "refused not_modelled"),
+    (SWAP_THEN_RETRY, "refused not_modelled"),
     (message_passing("__threadfence_block()"), "refuted race"),
     (message_passing("__threadfence()"), "refused not_modelled"),
     (locked("__threadfence_block()"), "refuted race"),
@@ -124,6 +141,15 @@ def test_verdicts(body, expected, tmp_path):
     proof = prove(tmp_path, body)
     assert outcome(proof) == expected, proof.summary
     assert all(finding.witness for finding in proof.findings[: proof.verdict == "refuted"])
+
+
+@pytest.mark.parametrize(("most", "expected"), [(50_256, "proved"), (50_257, "refuted out_of_bounds")])
+def test_rows_are_looked_up_in_a_table_of_any_size(most, expected, tmp_path):
+    source = """__global__ void embed(const float4 *table, const int *token, float4 *y) {
+        y[blockIdx.x * 16 + threadIdx.x] = table[token[blockIdx.x] * 16 + threadIdx.x];
+    }"""
+    buffers = {"table": given(50_257 * 64), "token": given(4, "int32", min=0, max=most), "y": result(256)}
+    assert outcome(prove_source(tmp_path, source, buffers, kernel=launch("embed", 4, 16))) == expected
 
 
 def test_the_summary_says_what_is_not_written(tmp_path):

@@ -43,9 +43,9 @@ class Call(NamedTuple):
 class Purpose:
     is_safety: bool = False  # so no result will be compared
     scrambles_fragments: bool = False  # see isa/fragments.py
-    # Take each sum of products in the last launch to be anything. That saves most of the memory and of the
-    # time, and what is safe for any sums is safe.
-    skips_sums: bool = False
+    # In the last launch, take each sum of products to be anything, and so too each input that is looked up by
+    # an index from the data. That saves most of the memory and time, and what is safe for any values is safe.
+    skips_values: bool = False
 
 
 FOR_RESULTS = Purpose()
@@ -89,7 +89,8 @@ def execute(
         grids = [_set_up(call, execution, purpose, call is calls[-1]) for call in calls]
         execution.launches = list(map(_describe, calls, grids))
         for call, grid in zip(calls, grids, strict=True):
-            memory = Memory(grid.private, grid.program.signals, assumptions=execution.assumptions)
+            signals, skips_values = grid.program.signals, grid.program.layout.skips_values
+            memory = Memory(grid.private, signals, skips_values, assumptions=execution.assumptions)
             execution.faults[call.key] = memory.faults
             _run(grid, memory, deadline, needs_results=not purpose.is_safety or grid is not grids[-1])
         execution.launches = list(map(_describe, calls, grids))  # Now with the shared memory that was used.
@@ -173,7 +174,7 @@ def _check_sizes(call: Call, program: Program) -> int:
 def _set_up(call: Call, execution: Execution, purpose: Purpose, is_last: bool) -> Grid:
     placed = _place_variables(call, execution)
     bases = {symbol: region.base for symbol, region in placed.items()}
-    layout = Layout(call.key, purpose.scrambles_fragments, purpose.skips_sums and is_last, bases)
+    layout = Layout(call.key, purpose.scrambles_fragments, purpose.skips_values and is_last, bases)
     program = decode(call.module, call.entry, layout)
     launch, named, spare = call.launch, execution.regions, _check_sizes(call, program)
     grid = Grid(program, _three(launch.grid), _block_of(call), list(named.values()), {}, {}, launch.shared)

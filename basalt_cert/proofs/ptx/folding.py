@@ -129,7 +129,8 @@ def _sorted_by(numbers: list[int], ways: Sequence[object]) -> list[list[int]]:
 
 
 def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadline, forbidden: int) -> _Group:
-    own, originals = _GroupMemory(memory.private, memory.signals), {_copy(r): r for r in grid.regions}
+    own = _GroupMemory(memory.private, memory.signals, memory.skips_values)
+    originals = {_copy(region): region for region in grid.regions}
     try:
         grid.run(numbers, own, list(originals), deadline)
     except (Stuck, LimitReached) as stop:

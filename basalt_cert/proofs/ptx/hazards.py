@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
 from basalt_cert.proofs.ptx.faults import Fault
-from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Route
+from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Route, atomic_action
 from basalt_cert.proofs.ptx.regions import Region
 from basalt_cert.proofs.ptx.terms import Term, both, variables
 from basalt_cert.proofs.ptx.thread import WARP, ProxyFence, Thread
@@ -16,6 +17,13 @@ class Reach(IntEnum):
     NONE = 0
     BLOCK = 1
     DEVICE = 2
+
+
+class Signals(NamedTuple):
+    """What a kernel has, other than barriers, that could make a race harmless."""
+
+    reach: Reach
+    checks_swaps: bool  # it uses the result of an `atom.cas`, so it can tell that a value was stale
 
 
 def _fault(
@@ -41,7 +49,7 @@ def _fault(
 
 
 def races(
-    thread: Thread, region: Region, offset: int, access: Access, rivals: list[Access], signals: Reach
+    thread: Thread, region: Region, offset: int, access: Access, rivals: list[Access], signals: Signals
 ) -> Iterator[Fault]:
     # Equality is transitive, so among plain stores one rival speaks for all.
     plain = [rival for rival in rivals if rival.guard == 1 and rival.action is WRITES]
@@ -54,12 +62,14 @@ def races(
         yield _fault("race", region, offset, access, rival, why, _doubt(thread, access, rival, signals))
 
 
-def _doubt(thread: Thread, access: Access, rival: Access, signals: Reach) -> str:
+def _doubt(thread: Thread, access: Access, rival: Access, signals: Signals) -> str:
     """Why this may be no race after all."""
     is_same_block = access.moment.block is rival.moment.block
     if access.is_atomic_with(rival):
         return "Both are atomic, so this is no race, but their order is not modelled."
-    if signals >= (Reach.BLOCK if is_same_block else Reach.DEVICE):
+    if signals.checks_swaps and {access.action, rival.action} == {READS, atomic_action("cas")}:
+        return "The read may only give the swap a value to try, and a retry of this form is not modelled."
+    if signals.reach >= (Reach.BLOCK if is_same_block else Reach.DEVICE):
         return "Memory fences and flags might order them, and those are not modelled."
     if is_same_block and thread.may_know_more:
         return "A barrier that only some data reach might order them, and that is not modelled."

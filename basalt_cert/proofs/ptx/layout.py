@@ -25,7 +25,7 @@ _SMALLEST_TILE, _TILE_ALIGNMENT = 256, 1024
 class Layout:
     owner: str  # the kernel, as messages call it
     scrambles_fragments: bool = False  # see isa/fragments.py
-    skips_sums: bool = False  # see `execute.Purpose`
+    skips_values: bool = False  # see `execute.Purpose`
     placed: dict[str, int] = field(default_factory=dict)  # the addresses of the module's own variables
     registers: list[Value] = field(default_factory=list)  # what each thread starts with
     widths: list[int] = field(default_factory=list)

@@ -1,18 +1,19 @@
 """Loads, stores and atomics, each checked against its region and against earlier accesses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from basalt_cert.proofs.ptx import hazards
 from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.faults import Fault, Faults
-from basalt_cert.proofs.ptx.hazards import Reach
-from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route
-from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, lowest, pointers
+from basalt_cert.proofs.ptx.hazards import Signals
+from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route, atomic_action
+from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, low_zeros, lowest, pointers
 from basalt_cert.proofs.ptx.regions import Region, slot_of
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import (
     ARBITRARY,
+    JUNK,
     WIDTH,
     Junk,
     Term,
@@ -34,7 +35,8 @@ class Memory:
     """That of one launch."""
 
     private: dict[int, Callable[[object], Region]]  # by slot: makes a thread's own region on first use
-    signals: Reach = Reach.NONE
+    signals: Signals
+    skips_values: bool = False  # see `execute.Purpose`
     reads_through_cache: bool = False  # whether any non-coherent load has met memory that can be written
     faults: Faults = field(default_factory=Faults)
     assumptions: set[str] = field(default_factory=set)
@@ -54,6 +56,9 @@ class Memory:
                 if value is not None:
                     return [value]
             return self._load(thread, port, address, thread.guard)
+        if self.skips_values and _is_safe_lookup(thread, port, address):
+            what = "an input that was not looked up"
+            return [arbitrary(what, port.where, 8 * port.size) for _ in range(port.count)]
         values: list[Value] = [0] * port.count
         for number, (condition, target) in enumerate(self._targets(thread, port, address, READS)):
             here = self._load(thread, port, target, both(thread.guard, condition))
@@ -85,7 +90,7 @@ class Memory:
                 cells = [region.cell(at) for at in range(offset, offset + port.size, region.unit)]
                 old = pack(cells, 8 * region.unit)
                 new = combine(old, operand)
-                self._write(thread, port, region, offset, guard, new, f"applies an atomic {name} to")
+                self._write(thread, port, region, offset, guard, new, atomic_action(name))
                 before = select(condition, old, before, 8 * port.size)
         return before
 
@@ -201,7 +206,11 @@ class Memory:
                 )
             rivals = [r for r in rivals if r.action in (READS, WRITES) or not access.is_atomic_with(r)]
         if not self.faults.has_certain("race", where):
-            self.faults.extend(hazards.races(thread, region, offset, access, rivals, self.signals))
+            races = hazards.races(thread, region, offset, access, rivals, self.signals)
+            if self.skips_values and all(_is_arbitrary(each.value) for each in (access, *rivals)):
+                doubt = "That is harmless if the values are equal, and they were not worked out."
+                races = (replace(race, doubt=race.doubt or doubt) for race in races)
+            self.faults.extend(races)
         return value
 
     def _targets(self, thread: Thread, port: Port, address: Value, action: str) -> list[tuple[Value, int]]:
@@ -241,3 +250,17 @@ class Memory:
         if len(targets) > MAX_CASES:
             raise Refused(f"its address depends on the data and can take more than {MAX_CASES} values")
         return [(integer("ieq", width)(address, target), target) for target in targets]
+
+
+def _is_arbitrary(value: Value) -> bool:
+    return isinstance(value, Term) and bool(value.flags & ARBITRARY)
+
+
+def _is_safe_lookup(thread: Thread, port: Port, address: Term) -> bool:
+    """Whether, for all data, the load is aligned and stays inside one buffer that nothing can write."""
+    (low, high), size = bounds(address), port.size * port.count
+    region = thread.regions.get(slot_of(low))
+    if not region or not region.is_given or not region.read_only or port.space not in ("", region.space):
+        return False
+    is_inside = region.base <= low and high + size <= region.base + region.size
+    return is_inside and (1 << low_zeros(address)) % size == 0 and not address.flags & JUNK

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from basalt_cert.proofs.ptx.hazards import Reach
+from basalt_cert.proofs.ptx.hazards import Reach, Signals
 from basalt_cert.proofs.ptx.isa.decoding import BUILDERS, Op, is_float
 from basalt_cert.proofs.ptx.isa.transfers import BLOCK_SCOPES, trap
 from basalt_cert.proofs.ptx.layout import Frame, Layout
@@ -25,16 +25,16 @@ class Program:
     refusals: dict[int, str]  # by position; one counts only if a thread gets there
 
     @property
-    def signals(self) -> Reach:
+    def signals(self) -> Signals:
         """Without a barrier, it takes a fence and a flag that some thread reads to order accesses."""
         read = {slot for op in self.ops for slot in op.reads}
-        if not any(_may_read_flag(op) and op.writes & read for op in self.ops):
-            return Reach.NONE
-        fences = [op for op in self.ops if _is_fence(op)]
-        return max(
+        flags = [op for op in self.ops if _may_read_flag(op) and op.writes & read]
+        fences = [op for op in self.ops if flags and _is_fence(op)]
+        reach = max(
             (Reach.BLOCK if op.choice(BLOCK_SCOPES, "") else Reach.DEVICE for op in fences),
             default=Reach.NONE,
         )
+        return Signals(reach, checks_swaps=any("cas" in op.modifiers for op in flags))
 
 
 def _may_read_flag(op: Op) -> bool:

@@ -43,9 +43,9 @@ def prove(path: Path, seconds: float) -> Proof:
             sources.kernel(launch, key)
     with workspace():
         purpose = Purpose(is_safety=isinstance(spec, Safety))
-        attempt = _attempt(spec, sources, deadline, replace(purpose, skips_sums=purpose.is_safety))
+        attempt = _attempt(spec, sources, deadline, replace(purpose, skips_values=purpose.is_safety))
         if purpose.is_safety and attempt.judge.verdict in ("refused", "unknown") and deadline.left > 0:
-            attempt = _attempt(spec, sources, deadline, purpose)  # The sums may matter after all.
+            attempt = _attempt(spec, sources, deadline, purpose)  # The skipped values may matter after all.
         judge = attempt.judge
         if judge.bugs and any(fragments.ASSUMPTION in each.assumptions for each in attempt.runs):
             second = _attempt(spec, sources, deadline, replace(purpose, scrambles_fragments=True))

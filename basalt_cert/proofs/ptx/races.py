@@ -12,6 +12,10 @@ from basalt_cert.proofs.ptx.values import part
 READS, WRITES = "reads", "writes"
 
 
+def atomic_action(operation: str) -> str:
+    return f"applies an atomic {operation} to"
+
+
 class Route(Enum):
     PLAIN = auto()
     NON_COHERENT = auto()  # a cache that stores do not update

@@ -102,6 +102,27 @@ def bounds(term: Term) -> tuple[int, int]:
     return low & everything[1], high & everything[1]
 
 
+@remembered
+def low_zeros(term: Term) -> int:
+    """How many of the term's lowest bits are sure to be zero."""
+    match term.op:
+        case "const":
+            zeros = (term.data & -term.data).bit_length() - 1 if term.data else WIDTH[term.kind]
+        case "iadd" | "select":
+            zeros = min(map(low_zeros, term.args[-2:]))
+        case "imul":
+            zeros = sum(map(low_zeros, term.args))
+        case "and":
+            zeros = max(map(low_zeros, term.args))
+        case "shl":
+            zeros = low_zeros(term.args[0]) + bounds(term.args[1])[0]
+        case "sext" | "concat":
+            zeros = low_zeros(term.args[0])
+        case _:
+            zeros = 0
+    return int(min(zeros, WIDTH[term.kind]))
+
+
 def _unwrapped(term: Term) -> tuple[int, int] | None:
     if term.kind in FLOATS or term.op == "var":
         return (

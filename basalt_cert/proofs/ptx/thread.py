@@ -140,6 +140,14 @@ class Thread:
             raise LimitReached("loop_limit", message)
         self.forks.append(_Fork(condition, self.guard, other_side, join, self.registers.copy(), self.seen))
         self.guard = both(self.guard, condition)
+        self._assume(condition)
+
+    def _assume(self, condition: Value) -> None:
+        """Past `if (ticket == n)`, a compiler uses the ticket for n, even as the length of a loop."""
+        if isinstance(condition, Term) and condition.op == "ieq" and condition.flags & ARBITRARY:
+            for ticket, number in (condition.args, condition.args[::-1]):
+                if number.op == "const":
+                    self.registers[:] = [number.data if held is ticket else held for held in self.registers]
 
     def reach(self, join: int) -> int | None:
         """Close the forks that end here, or return where the other side of one starts."""
@@ -150,6 +158,7 @@ class Thread:
                 fork.registers, self.registers[:] = self.registers.copy(), fork.registers
                 fork.seen, self.seen = self.seen, fork.seen
                 self.guard = both(fork.outer_guard, negate(fork.condition))
+                self._assume(negate(fork.condition))
                 return fork.other_side
             self.forks.pop()
             self.guard = fork.outer_guard

@@ -55,7 +55,7 @@ def clamped(op: Op, kind: str, function: Callable[..., Value]) -> Callable[..., 
 def _arithmetic(op: Op) -> Step:
     kind, arity = op.type.removesuffix("x2"), _ARITY.get(op.name, 1)
     op.allow("ftz NaN" if op.name in ("min", "max") else f"{PRECISION} sat relu")
-    function = _function(_RENAMED.get(op.name, op.name), kind, rounding_of(op), op.layout.skips_sums)
+    function = _function(_RENAMED.get(op.name, op.name), kind, rounding_of(op), op.layout.skips_values)
     if op.name in ("min", "max"):
         pair, arity = (
             _passing_nan(function, kind) if "NaN" in op.modifiers else function,
@@ -80,7 +80,7 @@ def _passing_nan(function: Callable[..., Value], kind: str) -> Callable[..., Val
     return apply
 
 
-def _function(name: str, kind: str, mode: str | None, skips_sums: bool) -> Callable[..., Value]:
+def _function(name: str, kind: str, mode: str | None, skips_values: bool) -> Callable[..., Value]:
     one, sign = encode(1, kind), 1 << WIDTH[kind] - 1
     # Adding a constant in this range pushes the fraction out. It is how code rounds on purpose.
     fraction = FLOATS[kind][1]
@@ -92,7 +92,7 @@ def _function(name: str, kind: str, mode: str | None, skips_sums: bool) -> Calla
     def fma(a: Value, b: Value, c: Value) -> Value:
         if type(a) is Term and type(b) is Term and type(c) is Term and a.kind == b.kind == c.kind == kind:
             if a.flags & FREE and mode is None:  # The commonest case, by a short cut.
-                is_long = skips_sums and (c.op == "fma" or c.data is SKIPPED_SUM)
+                is_long = skips_values and (c.op == "fma" or c.data is SKIPPED_SUM)
                 if is_long and not (a.flags | b.flags | c.flags) & JUNK:
                     return any_sum(kind)
                 return make("fma", kind, a, b, c)

@@ -69,7 +69,7 @@ def multiplier(
 ) -> Callable[[int, int, Value], Value]:
     """Adds to a value the product of a row of A and a column of B."""
     flags = reduce(or_, (x.flags for x in (*left.values(), *right.values()) if isinstance(x, Term)), 0)
-    can_skip = op.layout.skips_sums and total in FLOATS and flags & (FREE | JUNK) == FREE
+    can_skip = op.layout.skips_values and total in FLOATS and flags & (FREE | JUNK) == FREE
 
     def add_product(i: int, j: int, so_far: Value) -> Value:
         if can_skip and (isinstance(so_far, int) or not so_far.flags & JUNK):
