@@ -4,6 +4,7 @@ Portable kernels are really run, on the OpenCL device. A mutant that is proved e
 reference there, and every witness of a differing output must show. One that is proved safe must not notice
 the order of its threads, nor what unwritten memory holds. Each verdict must also be the one that is reached
 block by block. Kernels on newer instructions cannot run there, so their proved mutants are listed to be read.
+Loads at an index from the data are judged by trying every index.
 
 Run from the repository's root: python -m scripts.mutate_proofs
 """
@@ -23,6 +24,7 @@ from basalt_cert.errors import InputError
 from basalt_cert.proofs.ptx import execute
 from tests.proofs.cases import HOPPER, KERNELS, outcome
 from tests.proofs.device import can_be_checked, edits, mutants
+from tests.proofs.lookups import lookups
 
 NEWER_EDITS = [
     (r"(?m)^ +(PTX|wait|__sync|wmma::(fill|load|mma|store))[^\n]*;\n", [""]),
@@ -55,6 +57,15 @@ def portable(folder, count, seed, tally):
                 print(f"WRONG {kind}, {outcome(proof)}: {mutant.family}, {mutant.edit}", flush=True)
 
 
+def indexed(folder, count, seed, tally):
+    for lookup in islice(lookups(seed), count):
+        proof = lookup.prove(folder)
+        tally[f"lookups: {outcome(proof)}"] += 1
+        if proof.verdict == ("refuted" if lookup.is_safe else "proved") or lacks_witness(proof):
+            tally["WRONG"] += 1
+            print(f"WRONG {outcome(proof)}: {lookup}", flush=True)
+
+
 def newer(folder, tally):
     source = (KERNELS / "hopper.cu").read_text() + "int main() {}"
     for pair in HOPPER.values():
@@ -74,12 +85,13 @@ def newer(folder, tally):
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=180, help="mutants of the portable kernels")
+    parser.add_argument("--count", type=int, default=180, help="mutants of the portable kernels, and lookups")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     tally = Counter({"WRONG": 0})
     with tempfile.TemporaryDirectory() as folder:
         portable(Path(folder), options.count, options.seed, tally)
+        indexed(Path(folder), options.count, options.seed, tally)
         newer(Path(folder), tally)
     for label, count in sorted(tally.items()):
         print(f"{count:5} {label}")

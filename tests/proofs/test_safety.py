@@ -1,9 +1,12 @@
 """`kind = "safety"`, and the memory model that both kinds rest on. `t` is the thread, and `i` its cell."""
 
+from itertools import islice
+
 import pytest
 
 from basalt_cert.errors import InputError
 from tests.proofs.cases import given, launch, outcome, prove_source, result
+from tests.proofs.lookups import lookups
 
 BUFFERS = {
     "x": given(128),
@@ -150,6 +153,11 @@ def test_rows_are_looked_up_in_a_table_of_any_size(most, expected, tmp_path):
     }"""
     buffers = {"table": given(50_257 * 64), "token": given(4, "int32", min=0, max=most), "y": result(256)}
     assert outcome(prove_source(tmp_path, source, buffers, kernel=launch("embed", 4, 16))) == expected
+
+
+def test_a_lookup_is_proved_just_if_every_index_is_safe(tmp_path):
+    for lookup in islice(lookups(0), 30):
+        assert lookup.prove(tmp_path).verdict == ("proved" if lookup.is_safe else "refuted"), lookup
 
 
 def test_the_summary_says_what_is_not_written(tmp_path):
