@@ -2,6 +2,7 @@
 
 import pytest
 
+from basalt_cert.proofs.ptx import scheduler
 from tests.proofs.cases import Pair, given, launch, result
 
 PRELUDE = """
@@ -172,7 +173,8 @@ def test_what_is_not_modelled_is_refused_by_name(candidate, named, tmp_path):
         ("while (a > 1) a = a * b; y[i] = a;", 60, "loop_limit"),
     ],
 )
-def test_an_endless_loop_is_unknown(loop, seconds, kind, tmp_path):
+def test_an_endless_loop_is_unknown(loop, seconds, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "MAX_JUMPS", 10**12)  # Or a fast machine gets there within the second.
     proof = prove(tmp_path, "a", loop, seconds=seconds)
     assert (proof.verdict, proof.findings[0].kind) == ("unknown", kind)
 
