@@ -155,6 +155,15 @@ def test_rows_are_looked_up_in_a_table_of_any_size(most, expected, tmp_path):
     assert outcome(prove_source(tmp_path, source, buffers, kernel=launch("embed", 4, 16))) == expected
 
 
+def test_a_race_on_values_that_were_not_looked_up_is_refuted(tmp_path):
+    source = """__global__ void swap(const float *table, const int *token, float *y) {
+        volatile __shared__ float s[2]; int t = threadIdx.x;
+        s[t] = table[token[t]]; y[t] = s[1 - t];
+    }"""
+    buffers = {"table": given(50_257), "token": given(2, "int32", min=0, max=50_256), "y": result(2)}
+    assert outcome(prove_source(tmp_path, source, buffers, kernel=launch("swap", 1, 2))) == "refuted race"
+
+
 def test_a_lookup_is_proved_just_if_every_index_is_safe(tmp_path):
     for lookup in islice(lookups(0), 30):
         assert lookup.prove(tmp_path).verdict == ("proved" if lookup.is_safe else "refuted"), lookup

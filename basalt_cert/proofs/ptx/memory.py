@@ -207,7 +207,7 @@ class Memory:
             rivals = [r for r in rivals if r.action in (READS, WRITES) or not access.is_atomic_with(r)]
         if not self.faults.has_certain("race", where):
             races = hazards.races(thread, region, offset, access, rivals, self.signals)
-            if self.skips_values and all(_is_arbitrary(each.value) for each in (access, *rivals)):
+            if self.skips_values and _may_store_the_same(region.histories[offset]):
                 doubt = "That is harmless if the values are equal, and they were not worked out."
                 races = (replace(race, doubt=race.doubt or doubt) for race in races)
             self.faults.extend(races)
@@ -252,8 +252,10 @@ class Memory:
         return [(integer("ieq", width)(address, target), target) for target in targets]
 
 
-def _is_arbitrary(value: Value) -> bool:
-    return isinstance(value, Term) and bool(value.flags & ARBITRARY)
+def _may_store_the_same(history: History) -> bool:
+    """Whether the last two stores are by different threads, and of values that may be anything."""
+    stores = [w for w in history.writes[-2:] if isinstance(w.value, Term) and w.value.flags & ARBITRARY]
+    return len({(store.moment.block, store.moment.rank) for store in stores}) == 2
 
 
 def _is_safe_lookup(thread: Thread, port: Port, address: Term) -> bool:
