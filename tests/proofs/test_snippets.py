@@ -2,6 +2,7 @@
 
 import pytest
 
+from basalt_cert.proofs.ptx import scheduler
 from tests.proofs.cases import Pair, given, launch, result
 
 PRELUDE = """
@@ -47,6 +48,7 @@ EQUAL = [
     ("tanhf(a)", "2 / (1 + expf(-2 * a)) - 1"),
     ("a > 0 ? a : expm1f(a)", "a <= 0 ? expf(a) - 1 : a"),
     ("0.5f * a * (1 + erff(a * 0.70710678f))", "a / 2 * erfcf(-a / sqrtf(2.0f))"),
+    ("sinf(a) * cosf(b)", "float u, v; sincosf(-a, &u, &v); y[i] = -u * __cosf(-b);"),
     ("a / 3", "a * (1.0f / 3)"),
     ("fmaxf(a, 0)", "a * (a > 0)"),
     ("fminf(fmaxf(a, 0), 6)", "fmaxf(fminf(a, 6), 0)"),
@@ -63,6 +65,7 @@ EQUAL = [
     ("x[0] > 0 || x[1] > 0 ? a : b", "__any_sync(3, a > 0) ? a : b"),
     ("(float)((x[0] > 0) + (x[1] > 0))", "(float)__popc(__ballot_sync(3, a > 0))"),
     ("x[0] + x[1]", "if (i == 0) s[0] = 0; __syncthreads(); atomicAdd(s, a); __syncthreads(); y[i] = s[0];"),
+    ("x[k[i] & 1]", "__shfl_sync(3, a, k[i] & 1)"),
     ("x[0]", "s[0] = x[0]; y[i] = s[0];"),
     ("x[1 - i]", "s[i] = a; __syncwarp(3); y[i] = s[1 - i];"),
     (
@@ -75,6 +78,7 @@ DIFFERENT = [
     ("a", "a == 1234.5f ? 0 : a", "output_differs"),
     ("a", "a + 2 * b == 77 && a - b == 11 ? 0 : a", "output_differs"),
     ("a > 0.1f ? a : 0", "a >= 0.1f ? a : 0", "output_differs"),
+    ("sinf(a)", "cosf(a)", "output_differs"),
     ("a", "a + 1e-9f", "output_differs"),
     ("a", "sqrtf(a) * sqrtf(a)", "output_differs"),
     ("b == 0 ? 0 : a / b", "a / b", "output_differs"),
@@ -169,7 +173,8 @@ def test_what_is_not_modelled_is_refused_by_name(candidate, named, tmp_path):
         ("while (a > 1) a = a * b; y[i] = a;", 60, "loop_limit"),
     ],
 )
-def test_an_endless_loop_is_unknown(loop, seconds, kind, tmp_path):
+def test_an_endless_loop_is_unknown(loop, seconds, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "MAX_JUMPS", 10**12)  # Or a fast machine gets there within the second.
     proof = prove(tmp_path, "a", loop, seconds=seconds)
     assert (proof.verdict, proof.findings[0].kind) == ("unknown", kind)
 

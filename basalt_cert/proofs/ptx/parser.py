@@ -53,6 +53,7 @@ class _Parser:
         self.lines.append(self.lines[-1] if self.lines else 1)
         self.at = 0
         self.source: tuple[int, int] | None = None
+        self.located: dict[tuple[int, int, int], tuple[int, int]] = {}
         self.scopes = count()
 
     def error(self, problem: str) -> InputError:
@@ -125,7 +126,7 @@ class _Parser:
         if self.accept(".version"):
             self.take()
         elif self.accept(".target"):
-            self.name()
+            self.result.target = self.name()
             while self.accept(","):
                 self.name()
         elif self.accept(".address_size"):
@@ -157,8 +158,7 @@ class _Parser:
             while self.next[0].isdigit():
                 numbers.append(self.number())
                 self.accept(",")
-            if directive == ".reqntid":
-                function.required_block = tuple(numbers)
+            function.directives[directive[1:]] = tuple(numbers)
         if not self.accept(";"):
             self.expect("{")
             self.source = None
@@ -172,15 +172,15 @@ class _Parser:
         qualifiers = self.qualifiers()
         return self.listed(lambda: self.variable(*qualifiers), ";")
 
-    def qualifiers(self) -> tuple[str, str, int]:
-        """The space, the type and the length of a vector."""
+    def qualifiers(self) -> tuple[str, str, int, int]:
+        """The space, the type, the length of a vector and the alignment."""
         if self.next not in _SPACES:
             raise self.expected("a state space such as '.param'")
-        space, type_, lanes = self.take()[1:], "", 1
+        space, type_, lanes, alignment = self.take()[1:], "", 1, 0
         while self.next.startswith("."):
             word = self.take()[1:]
             if word == "align":
-                self.number()
+                alignment = self.number()
             elif word == "attribute":
                 self.skip_past(")")
             elif word in ("v2", "v4"):
@@ -189,9 +189,9 @@ class _Parser:
                 type_ = word
         if not type_:
             raise self.expected("a type such as '.b32'")
-        return space, type_, lanes
+        return space, type_, lanes, alignment
 
-    def variable(self, space: str, type_: str, lanes: int) -> Variable:
+    def variable(self, space: str, type_: str, lanes: int, alignment: int) -> Variable:
         name = self.name()
         if self.accept("<"):
             family = Variable(f"{name}<", space, type_, self.number())
@@ -202,7 +202,8 @@ class _Parser:
             sizes.append(0 if self.next == "]" else self.number())
             self.expect("]")
         initial = tuple(self.initialiser()) if self.accept("=") else None
-        return Variable(name, space, type_, math.prod(sizes) or (len(initial) if initial else None), initial)
+        length = math.prod(sizes) or (len(initial) if initial else None)
+        return Variable(name, space, type_, length, initial, alignment)
 
     def initialiser(self) -> list[str]:
         if self.accept("{"):
@@ -231,17 +232,17 @@ class _Parser:
                 function.body.append(self.instruction(scope))
 
     def location(self) -> None:
-        file, line, _ = self.number(), self.number(), self.number()
+        """A line in a header helps nobody, so code inlined from another file gets the line of its call."""
+        here = self.number(), self.number(), self.number()
+        self.source = here[:2]
         while self.accept(","):
             if self.take() == "inlined_at":
-                caller = self.number(), self.number()
-                self.number()
-                # A line in a header helps nobody: name the caller, or stay where the outer call was.
-                if caller[0] != file:
-                    file, line = caller if not self.source or caller[0] == self.source[0] else self.source
+                call = self.number(), self.number(), self.number()
+                outer = self.located.get(call, call[:2])
+                self.source = here[:2] if outer[0] == here[0] else outer
             else:
                 self.operand()
-        self.source = file, line
+        self.located[here] = self.source
 
     def instruction(self, scope: Scope) -> Instruction:
         line = self.lines[self.at]

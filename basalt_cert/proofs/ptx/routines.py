@@ -7,17 +7,16 @@ variable, and that term is the pattern. Only an exact match counts, constants in
 from contextlib import suppress
 
 from basalt_cert.errors import DeviceError
-from basalt_cert.proofs.ptx.execute import execute
+from basalt_cert.proofs.ptx.execute import Call, execute
 from basalt_cert.proofs.ptx.numbers import decode, mp
 from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.sources import ptx_of_routines
 from basalt_cert.proofs.ptx.spec import Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline
-from basalt_cert.proofs.ptx.terms import BITWISE, EXPONENTIAL, NON_FINITE, Term, make, remake
+from basalt_cert.proofs.ptx.terms import BITWISE, COMMUTATIVE, EXPONENTIAL, NON_FINITE, Term, make, remake
 from basalt_cert.proofs.ptx.values import as_kind, convert
 
 FUNCTIONS = ("exp", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh", "sinh", "cosh", "erf", "erfc")
-_COMMUTATIVE = ("add", "mul", "fma", "iadd", "and", "or", "xor", "both")
 
 Bindings = dict[Term, Term]
 
@@ -79,7 +78,8 @@ def _learn(deadline: Deadline) -> dict[str, list[tuple[str, Term]]]:
         for name, entry in module.entries.items():
             function, dtype = name.split("_")
             buffers = {"x": Buffer(dtype, 1, "input"), "y": Buffer(dtype, 1, "output")}
-            run = execute(module, entry, Launch("", name, (1,), (1,), ("x", "y")), buffers, name, deadline)
+            call = Call(name, module, entry, Launch("", name, (1,), (1,), ("x", "y")))
+            run = execute([call], buffers, name, deadline)
             if not run.stop:
                 patterns.setdefault(run.result("y", 0).op, []).append((function, run.result("y", 0)))
     return patterns
@@ -98,7 +98,7 @@ def _match(pattern: Term, term: Term, bindings: Bindings) -> Bindings | None:
     if term.op in ("lt", "le", "eq") and (pattern.args[0].kind, term.args[0].kind) == ("f64", "f32"):
         # The compiler compares a widened float before it is widened, which gives the same answer.
         orders = [tuple(as_kind(convert(arg, "f32", "f64"), "f64") for arg in term.args)]
-    if term.op in _COMMUTATIVE:
+    if term.op in COMMUTATIVE or term.op in ("fma", "both"):
         orders.append((term.args[1], term.args[0], *term.args[2:]))
     for args in orders:
         extended: Bindings | None = bindings

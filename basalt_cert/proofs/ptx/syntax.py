@@ -41,6 +41,7 @@ class Variable:
     type: str
     count: int | None  # elements, or None for `name[]`
     initial: tuple[str, ...] | None = None
+    alignment: int = 0  # if it is stated
 
     @property
     def size(self) -> int:
@@ -54,7 +55,7 @@ class Function:
     line: int
     results: list[Variable]
     parameters: list[Variable]
-    required_block: tuple[int, ...] = ()
+    directives: dict[str, tuple[int, ...]] = field(default_factory=dict)  # such as `reqntid`
     body: list[Instruction] = field(default_factory=list)
     labels: dict[tuple[Scope, str], int] = field(default_factory=dict)
     # `%r<9>` is kept as the register `%r<` with a count of 9.
@@ -64,6 +65,7 @@ class Function:
 @dataclass
 class Module:
     name: str
+    target: str = ""  # such as `sm_90a`
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known
-from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.terms import Value, both, either, negate
+from basalt_cert.proofs.ptx.terms import Value, arbitrary, both, either, negate
 from basalt_cert.proofs.ptx.thread import Step
 from basalt_cert.proofs.ptx.values import Binary, count_bits, integer, join, pack, part, resize, select, split
 
@@ -16,11 +15,13 @@ def sign_of(type_: str) -> str:
     return "s" if type_[0] == "s" else "u"
 
 
+def operation(name: str, type_: str) -> str:
+    """What terms call the operation that PTX calls `name`, such as `add` or `max`."""
+    return name if name in LOGIC else ("i" if name in ("add", "sub") else sign_of(type_)) + name
+
+
 def arithmetic(name: str, type_: str, width: int) -> Binary:
-    """The operation that PTX calls `name`, such as `add` or `max`."""
-    if name in LOGIC:
-        return LOGIC[name] if type_ == "pred" else integer(name, width)
-    return integer(("i" if name in ("add", "sub") else sign_of(type_)) + name, width)
+    return LOGIC[name] if type_ == "pred" and name in LOGIC else integer(operation(name, type_), width)
 
 
 @instruction("add sub min max and or xor", on_floats=False)
@@ -35,9 +36,8 @@ def _divide(op: Op) -> Step:
     divide = arithmetic(op.name, op.type, op.width)
 
     def checked(a: Value, b: Value) -> Value:
-        if b == 0:
-            raise Refused("it divides by zero, and PTX leaves the result open")
-        return divide(a, b)
+        # It does not trap, and compilers do divide ahead of the test that would have ruled this out.
+        return arbitrary("a division by zero", op.where, op.width) if b == 0 else divide(a, b)
 
     return op.compute(checked, op.type, op.type, op.type)
 
@@ -51,6 +51,8 @@ def _multiply(op: Op) -> Step:
     times = integer("imul", full)
 
     def extended(a: Value, b: Value) -> Value:
+        if half == "wide" and type(a) is int and type(b) is int and (a | b) >> width - 1 == 0:
+            return a * b
         a, b = (resize(part(x, 0, used) if used < width else x, used, full, is_signed) for x in (a, b))
         return part(times(a, b), width, width) if half == "hi" else times(a, b)
 
