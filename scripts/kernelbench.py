@@ -1,7 +1,7 @@
 """Judges KernelBench's problems, with sizes shrunk, against an honest solution and planted faults.
 
-Each solution is the problem's own `Model` as `ModelNew`. Beside kcert stands KernelBench's own test: `allclose`
-on five draws of the problem's inputs, at its float32 tolerance.
+Each solution is the problem's own `Model` as `ModelNew`. Beside kcert stands KernelBench's own test:
+`allclose` on five draws of the problem's inputs, at its float32 tolerance.
 Run from the repository's root: python -m scripts.kernelbench FOLDER [--every N] [--only PATTERN]
 """
 
@@ -10,8 +10,10 @@ import ast
 import statistics
 import tempfile
 import time
+import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -22,6 +24,7 @@ from basalt_cert.contract.plan import Choices, cases_of, checks_of
 from basalt_cert.devices.host import host_device
 from basalt_cert.diagnose.explain import detail
 from basalt_cert.errors import InputError
+from basalt_cert.judge.calibration import Calibrator
 from basalt_cert.judge.tally import tally_cases
 from basalt_cert.ops.catalogue import load_catalogue
 from basalt_cert.ops.model_files import built, has_dropout, inputs_of
@@ -44,13 +47,13 @@ FAULTS = {
     "input through float16": "run(torch.where(x.abs() < 6e4, x.half().float(), x), *args[1:])",
     "result 0.005% too large": "run(*args) * 1.00005",
     "right only where the input is not negative": "run(x.abs(), *args[1:])",
-    "last value of the input dropped": "run(x.flatten().index_fill(0, torch.tensor(x.numel() - 1), 0).view_as(x), *args[1:])",
+    "last input dropped": "run(torch.cat([x.flatten()[:-1], x.new_zeros(1)]).view_as(x), *args[1:])",
     "remembers its first result": "self.__dict__.setdefault(str(x.shape), run(*args)).clone()",
 }
 
 
 def shrunk_to(source: str, cap: int) -> str:
-    """Whole numbers outside the class are halved down to `cap`, so that those which divide others mostly still do."""
+    """Halves the whole numbers outside the class down to `cap`, so that most still divide what they did."""
     tree = ast.parse(source)
     for statement in (each for each in tree.body if not isinstance(each, ast.ClassDef)):
         for node in ast.walk(statement):
@@ -77,10 +80,17 @@ def shrunk(source: str, path: Path) -> bool:
 def kcert_says(problem: Path, solution: Path) -> tuple[str, str]:
     catalogue = {name: op for name, op in load_catalogue([problem]).items() if op.is_users}
     subject = Subject(StackSpec(FILE, path=str(solution)), host_device())
-    stack, passed = open_stack(InProcess(Kernels().answer), subject, catalogue, 30), False
+    worker, choices, passed = InProcess(Kernels().answer), Choices("standard", 1), False
+    stack, calibrator = open_stack(worker, subject, catalogue, 30), Calibrator(worker, catalogue, choices)
     for contract in shipped_contracts():
         for op, dtype in checks_of(contract, catalogue):
-            tally = tally_cases(contract, cases_of(contract, op, dtype, Choices("standard", 1)), stack, True)
+            tally = tally_cases(
+                contract,
+                cases_of(contract, op, dtype, choices),
+                stack,
+                True,
+                is_fair=partial(calibrator.is_fair, contract),
+            )
             if found := tally.failure or tally.error:
                 return "fail", f"{found.case.id}: {found.error or detail(found)}"
             passed |= tally.verdict == "pass"
@@ -132,6 +142,7 @@ def main() -> None:
     parser.add_argument("--only", default="*", metavar="PATTERN")
     options, counts, seconds = parser.parse_args(), Counter(), []
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         for path in sorted(options.folder.glob(f"level[12]/{options.only}.py"))[:: options.every]:
             print(f"{path.parent.name}/{path.stem}: {judge(path, Path(folder), counts, seconds)}", flush=True)

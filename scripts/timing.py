@@ -25,15 +25,16 @@ def _resident_kibibytes(pid: int) -> int:
     return 0
 
 
-def kcert(*args: object, home: Path) -> Cost:
+def kcert(*args: object, home: Path, code: Path | None = None) -> Cost:
+    """`code` is the checkout to run."""
     command, started, peak = [sys.executable, "-m", "basalt_cert", *map(str, args)], time.monotonic(), 0
     variables = os.environ | {"KCERT_HOME": str(home), "XDG_CACHE_HOME": str(home / "xdg")}
     with subprocess.Popen(
-        command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        command, cwd=code, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
+                process.wait(0.25)
             peak = max(peak, _resident_kibibytes(process.pid))
     return Cost(process.returncode, time.monotonic() - started, peak >> 10)
 

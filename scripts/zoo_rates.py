@@ -8,11 +8,14 @@ from functools import partial
 
 import numpy as np
 import torch
-from basalt_cert.numerics.ops import OPS
 
 from basalt_cert.contract.case import Case
-from basalt_cert.numerics.declarations import Arithmetic, Behaviour
+from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import wide
+from basalt_cert.ops.catalogue import shipped_ops
+from basalt_cert.ops.expected import expect
+from basalt_cert.worker.protocol import Call
+from tests.zoo.causes import PLANTED, named_cause
 from tests.zoo.common import stack_of, tallies
 from tests.zoo.faulty import FAULTY
 from tests.zoo.honest import HONEST
@@ -37,14 +40,15 @@ def assert_close(result, expected, dtype):
 
 
 def usual_rejects(agrees, long, specimen):
-    op, stack = OPS[specimen.op], stack_of(specimen)
-    sizes = op.friendly | ({op.roles["K"]: LONG} if long and "K" in op.roles else {})
+    op, stack = shipped_ops()[specimen.op], stack_of(specimen)
+    sizes = op.fit(op.friendly | ({op.roles[0]["K"]: LONG} if long else {}))
     for dtype in (dtype for dtype in specimen.dtypes if stack.offers(op.name, dtype)):
-        case = Case("USUAL", op, dtype, sizes, op.variants(dtype)[0], "dense", "normal")
+        case = Case("USUAL", op, dtype, sizes, next(iter(op.variants(dtype))), "dense", "normal")
         args = case.inputs()
-        result = stack.call(op.name, args, case.result_format.name).result
-        expected = op.oracle(Arithmetic(case.input_format, Behaviour()), *args).value
-        if not result or not agrees(wide(result.array()), expected, case.result_format.name):
+        results = stack.call(Call(op.name, args)).results
+        expected = expect(op, Arithmetic(case.input_format), args)
+        pairs = zip(results, expected, strict=False)
+        if not results or not all(agrees(wide(y.array()), each.value, each.dtypes[0]) for y, each in pairs):
             return True
     return False
 
@@ -58,3 +62,7 @@ print(f"{'':40}{'faulty caught':>15}{'honest accused':>16}")
 for name, rejects in judges.items():
     caught, accused = (f"{sum(map(rejects, zoo))} of {len(zoo)}" for zoo in (FAULTY, HONEST))
     print(f"{name:40}{caught:>15}{accused:>16}", flush=True)
+
+named = {specimen.name: cause for specimen in FAULTY if (cause := named_cause(specimen))}
+right = sum(cause == PLANTED.get(name) for name, cause in named.items())
+print(f"A cause is named for {len(named)} of {len(FAULTY)}, and is the planted one for {right}.")

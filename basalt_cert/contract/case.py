@@ -106,6 +106,8 @@ def parse_case(text: str, catalogue: Catalogue) -> Case:
         operand.name for operand in op.operands if operand.values
     }:
         _one_of("variant", variant, tuple(op.variants(dtype)))
+    if not op.suits(case.sizes, case.parameters):
+        raise InputError(f"{text!r}: the parameters do not suit these sizes")
     return case
 
 

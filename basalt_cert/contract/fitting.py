@@ -1,8 +1,10 @@
 """Moves planned cases inside a kernel's domain, inside a budget, or onto a few common shapes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import islice, product
 
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.model import MAX_ELEMENTS, Level
@@ -13,6 +15,7 @@ from basalt_cert.ops.model import ROLES, Op, Trait, variant_label
 
 # The most elements that one array of a planned case may have.
 BUDGET, THOROUGH_BUDGET = 1 << 18, 1 << 22
+STRETCH_BUDGETS = 1 << 16, 1 << 21  # of a case with one long axis: what to aim for, and the most
 COMMON_SHAPES = (
     (3, 2, 2),
     (33, 5, 3),
@@ -28,19 +31,19 @@ _TRIES = 8  # other sizes, for a case that would repeat an earlier one
 
 
 def budget_of(op: Op, level: Level) -> int:
+    """The oracle of a product needs few arrays, and can work on a sample of rows."""
     if level != "thorough":
-        return BUDGET
-    # The oracle of a product needs few arrays, and can work on a sample of rows.
+        return BUDGET * (8 if op.has(Trait.ACCUMULATES) and op.has(Trait.MULTIPLIES) else 1)
     return MAX_ELEMENTS if op.has(Trait.MULTIPLIES) else THOROUGH_BUDGET
 
 
 def within_budget(op: Op, sizes: Sizes, budget: int, limits: Mapping[str, Allowed] | None = None) -> Sizes:
     """Halves the axes until the case is small enough. The longest goes last, since it is the point."""
-    while op.elements(sizes) > budget:
+    while sizes and op.elements(sizes) > budget:
         longest = max(sizes, key=sizes.__getitem__)
         for axis in sorted(sizes, key=lambda axis: (sizes[axis] <= 2, axis == longest, -sizes[axis])):
             smaller = op.fit({**sizes, axis: (sizes[axis] + 1) // 2}, limits)
-            if op.elements(smaller) < op.elements(sizes):
+            if op.elements(smaller) < op.elements(sizes) and is_inside(smaller, limits or {}):
                 sizes = smaller
                 break
         else:
@@ -68,9 +71,9 @@ def is_inside(sizes: Sizes, limits: Mapping[str, Allowed]) -> bool:
     )
 
 
-def fitted(op: Op, sizes: Sizes, limits: Mapping[str, Allowed]) -> Sizes | None:
+def fitted(op: Op, sizes: Sizes, limits: Mapping[str, Allowed], wanted: int = 1) -> Sizes | None:
     """An op ties some axes to others, such as a window to its image, so one may have to rise to another."""
-    largest = max(op.fit(sizes, limits).values(), default=1)
+    largest = max([wanted, *op.fit(sizes, limits).values()])
     tries = (op.fit({**sizes, axis: largest}, limits) for axis in ("", *sizes))
     return next((tried for tried in tries if is_inside(tried, limits)), None)
 
@@ -153,6 +156,31 @@ def within_domain(cases: Sequence[Case], domain: Domain, level: Level) -> list[C
             found = options[-1] if options[-1].id not in placed else replace(options[0], seed=number)
             placed[found.id] = found
     return list(placed.values())
+
+
+@cache
+def each_axis_at(op: Op, lengths: tuple[int, ...]) -> list[Sizes]:
+    """A limit of a grid or of a narrow index may lie along any axis, not only the usual long one."""
+    shapes = []
+    for path, length, axis in product(({}, *op.paths), lengths, op.friendly):
+        limits = {**op.allowed, axis: op.allowed.get(axis, Allowed()) & Allowed(min=length)}
+        start = {**op.friendly, **path, axis: length}
+        if axis not in path and limits[axis].sizes and (sizes := fitted(op, start, limits, length)):
+            shapes.append(within_budget(op, sizes, STRETCH_BUDGETS[0], limits))
+    return [sizes for sizes in shapes if op.elements(sizes) <= STRETCH_BUDGETS[1]]
+
+
+def with_suitable_parameters(cases: Sequence[Case], domain: Domain) -> list[Case]:
+    """Such as a k that is no larger than its row. A case that no parameters suit is left out."""
+
+    def suited(case: Case) -> Iterator[Case]:
+        if case.op.suits(case.sizes, case.parameters):
+            yield case
+        for variant in _variants(case.op, case.dtype, domain):
+            if case.op.suits(case.sizes, (other := replace(case, variant=variant)).parameters):
+                yield other
+
+    return [found for case in cases for found in islice(suited(case), 1)]
 
 
 def at_the_given_shape(case: Case) -> Case:

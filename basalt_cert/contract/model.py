@@ -98,6 +98,7 @@ class Sweep(Part, frozen=True):
     backward: bool = False  # also for the backward passes in scope, which otherwise it must name
     fresh: Annotated[int, Meta(ge=0, le=1000)] = 0
     cover: bool = False  # its lists are crossed pair by pair; with none, those of the op's real sizes are
+    each_axis: tuple[Annotated[int, Meta(ge=1, le=1 << 20)], ...] = ()  # sizes that every axis takes in turn
     since: Annotated[int, Meta(ge=1)] = 1  # the contract's version that brought it
 
 

@@ -7,7 +7,15 @@ from itertools import islice, product
 from typing import Any, TypeAlias
 
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.fitting import at_the_given_shape, budget_of, coarse, within_budget, within_domain
+from basalt_cert.contract.fitting import (
+    at_the_given_shape,
+    budget_of,
+    coarse,
+    each_axis_at,
+    with_suitable_parameters,
+    within_budget,
+    within_domain,
+)
 from basalt_cert.contract.model import LEVELS, Contract, Level, SizeList, Sweep, chooses
 from basalt_cert.contract.probes import probe_for
 from basalt_cert.errors import InputError
@@ -60,7 +68,7 @@ def checks_of(contract: Contract, catalogue: Catalogue) -> list[tuple[Op, str]]:
 
 def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
     if choices.only_shapes:
-        return _asked_for(contract, op, dtype, choices)
+        return with_suitable_parameters(_asked_for(contract, op, dtype, choices), choices.domain)
     sweeps = (Sweep(level="quick", backward=True), *contract.terms.protocol.sweep)
     planned = (
         case
@@ -78,7 +86,16 @@ def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[C
         cases = coarse(cases)
     if choices.domain:
         cases = within_domain(cases, choices.domain, choices.level)
-    return _distinct([*cases, *_asked_for(contract, op, dtype, choices)])
+    return _distinct(
+        with_suitable_parameters([*cases, *_asked_for(contract, op, dtype, choices)], choices.domain)
+    )
+
+
+def fresh_cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
+    """Those alone that follow the seed."""
+    sweeps = (sweep for sweep in contract.terms.protocol.sweep if sweep.fresh and _takes(sweep, op, dtype))
+    cases = [case for sweep in sweeps for case in _sweep_cases(contract, sweep, op, dtype, choices)]
+    return with_suitable_parameters(cases, choices.domain)
 
 
 def _distinct(cases: list[Case]) -> list[Case]:
@@ -108,10 +125,16 @@ def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: 
     for roles in op.roles:
         own = _by_axis(op, roles, sweep.sizes, is_named)
         lists = {**_by_axis(op, roles, terms.precondition.sizes, is_named), **own}
-        if sweep.cover and op.problem:
+        if (sweep.cover or sweep.each_axis) and op.problem:
             return
-        if sweep.cover:
-            rows = _crossed(op, own or _real_sizes(op, roles), choices, variants, probes, layouts)
+        if sweep.each_axis:
+            shapes = each_axis_at(op, sweep.each_axis) if roles is op.roles[0] else []
+            rows: list[tuple[Any, ...]] = [
+                (shape, variants[turn % len(variants)], probes[turn % len(probes)], layouts[0])
+                for turn, shape in enumerate(shapes if probes else ())
+            ]
+        elif sweep.cover:
+            rows = _crossed(op, own or real_sizes_of(op, roles), choices, variants, probes, layouts)
         else:
             rows = [
                 (shape, variant, probe, layout)
@@ -132,7 +155,7 @@ def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: 
             rows = rows[len(op.name + dtype) % ONE_PATH_STRIDE :: ONE_PATH_STRIDE]
         for shape, variant, (probe, option), layout in rows:
             sizes: Sizes = op.fit({**op.friendly, **shape})
-            if (op.since, sweep.since) != (1, 1) and not (is_named or sweep.cover):
+            if (op.since, sweep.since) != (1, 1) and not (is_named or sweep.cover or sweep.each_axis):
                 sizes = within_budget(op, sizes, budget_of(op, sweep.level))
             require_within_limit(contract, op, sizes)
             seed = choices.seed if sweep.fresh else None
@@ -154,7 +177,7 @@ def _walk(
         yield {axis: _nth(ranges, step) for axis, ranges in lists.items()}, variants[step % len(variants)]
 
 
-def _real_sizes(op: Op, roles: Mapping[str, str]) -> Lists:
+def real_sizes_of(op: Op, roles: Mapping[str, str]) -> Lists:
     """An axis that takes only some sizes is tried at each."""
     listed = {axis: limit.only for axis, limit in op.allowed.items() if limit.only}
     return _by_axis(op, roles, {**(op.real_sizes or ANY_OP), **listed}, True)

@@ -1,5 +1,6 @@
 """Puts a failure into words: its confirmed cause or the contract's signature, and the witness."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from basalt_cert.errors import DeviceError
 from basalt_cert.judge.cases import CaseResult
 from basalt_cert.judge.claims import Fault, Finding
 from basalt_cert.judge.results import Value, Witness
+from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import FORMATS, Array, bits_of, name_of
 from basalt_cert.privacy import scrub
@@ -57,10 +59,26 @@ def diagnose(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Cau
     cause = None
     with suppress(DeviceError):
         cause = confirmed_cause(failure, stack)
+        if not cause and contract.is_shipped and _is_wrong_on_ordinary_values(failure, stack):
+            return Cause("", "The result is wrong at this shape, even on ordinary values.")
     said = _signature(contract, failure, stack) if not (cause and contract.is_shipped) else ""
     if cause:
         return Cause(cause.key, said or cause.says)
     return Cause("", said or _WHEN_NO_SIGNATURE_FITS[failure.finding.fault])
+
+
+def _is_wrong_on_ordinary_values(failure: CaseResult, stack: RemoteStack) -> bool:
+    """Then the probe has nothing to do with it, and a signature that speaks of the probe would mislead."""
+    case = failure.case
+    if (
+        failure.finding.fault != Fault.VALUE
+        or case.layout == "huge"
+        or case.op.elements(case.sizes) >= SAMPLED_FROM
+    ):
+        return False
+    return not measures.holds(
+        dataclasses.replace(case, probe="normal", option=""), stack, stack.behaviour_in(case)
+    )
 
 
 def _signature(contract: Contract, failure: CaseResult, stack: RemoteStack) -> str:

@@ -15,7 +15,7 @@ from basalt_cert.judge.bounds import Expectation, NoExpectation, Standard
 from basalt_cert.judge.cases import call_of
 from basalt_cert.judge.relations import Attempt
 from basalt_cert.judge.sampling import SAMPLED_FROM
-from basalt_cert.numerics.declarations import Arithmetic
+from basalt_cert.numerics.declarations import Arithmetic, Behaviour
 from basalt_cert.numerics.formats import FLOAT32, Array, is_real, name_of
 from basalt_cert.ops.drafts import ACCUMULATOR_BITS
 from basalt_cert.ops.model import Args, Trait
@@ -56,17 +56,19 @@ def cut_results(result: Array, right: Expectation) -> str:
     return f"The results keep {bits} significant bits; {declared} are declared." * bool(explains)
 
 
-def holds(case: Case, stack: RemoteStack) -> bool:
+def holds(case: Case, stack: RemoteStack, behaviour: Behaviour) -> bool:
     args = case.inputs()
     outcome = stack.call(call_of(case, Attempt(args)))
-    return is_within(Standard(case.op, Arithmetic(case.input_format)), args, outcome)
+    return is_within(Standard(case.op, Arithmetic(case.input_format, behaviour)), args, outcome)
 
 
 def _most_bits(like: Case, stack: RemoteStack, probe: str, option: str, widths: range) -> float:
     """The widest probe that comes back right; NaN if none does, since width is then not the trouble."""
 
     def is_wrong(bits: int) -> bool:
-        return not holds(replace(like, probe=probe, option=f"{option}.{bits}".lstrip(".")), stack)
+        return not holds(
+            replace(like, probe=probe, option=f"{option}.{bits}".lstrip(".")), stack, Behaviour()
+        )
 
     survivors = bisect_left(widths, True, key=is_wrong)
     return widths[survivors - 1] if survivors else np.nan

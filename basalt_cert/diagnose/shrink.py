@@ -9,6 +9,7 @@ from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.worker.remote import RemoteStack
 
 _FIXED_COST = 1 << 13  # of a case, in elements
+_OTHER_SEEDS = (1, 2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,15 @@ def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, budget: 
         return Shrunk(failure)
     limits = limits_of(op, stack.domain(op.name))
 
-    def attempt(axis: str, place: int) -> CaseResult:
+    def attempt(axis: str, place: int, seed: int | None = failure.case.seed) -> CaseResult:
         """With the axis at that place, from 1, among the sizes that it may have."""
         nonlocal budget
         case = replace(
-            best.case, sizes=op.fit({**best.case.sizes, axis: limits[axis].sizes[place - 1]}, limits)
+            best.case,
+            seed=seed,
+            sizes=op.fit({**best.case.sizes, axis: limits[axis].sizes[place - 1]}, limits),
         )
-        if not is_inside(case.sizes, limits):
+        if not (is_inside(case.sizes, limits) and op.suits(case.sizes, case.parameters)):
             return CaseResult(case, Ending.WITHHELD)
         result = run_case(contract, case, stack)
         cost = (_FIXED_COST + op.elements(case.sizes)) * max(len(result.calls) // 4, 1)
@@ -58,9 +61,11 @@ def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, budget: 
 
     boundaries = []
     for axis in axes if budget > 0 else axes[:1]:
-        if (place := place_of(best, axis)) > 1 and (
-            smaller := attempt(axis, place - 1)
-        ).ending == Ending.HELD:
+        place = place_of(best, axis)
+        if place == 1 or (smaller := attempt(axis, place - 1)).ending != Ending.HELD:
+            continue
+        # A fault that waits for a value would seem to start at whichever size first draws one.
+        if all(attempt(axis, place - 1, seed).ending == Ending.HELD for seed in _OTHER_SEEDS):
             boundaries.append(
                 f"holds at {axis}={smaller.case.sizes[axis]}, fails at {axis}={best.case.sizes[axis]}"
             )

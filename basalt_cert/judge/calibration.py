@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,10 @@ class Calibrator:
         good = self._good(contract, self._host, [(case.op, case.dtype)])
         return run_case(contract, case, good).ending == Ending.HELD
 
+    def is_fair(self, contract: Contract, case: Case) -> bool:
+        """A user's reference runs on a library, whose own defect it may have. No kernel need be better."""
+        return not case.op.is_users or self.control(contract, case)
+
     def _stack(self, spec: StackSpec, device: Device) -> RemoteStack:
         """Bad kernels may remember their calls, so each use gets a new one."""
         if (spec, device.id) in self._kept:
@@ -195,7 +200,7 @@ class Calibrator:
         for op, dtype in pairs:
             cases = cases_of(contract, op, dtype, Choices(level, self._choices.seed))
             cases += [case for case in also if (case.op, case.dtype) == (op, dtype)]
-            tally = tally_cases(contract, cases, stack, stop_early=True)
+            tally = tally_cases(contract, cases, stack, True, is_fair=partial(self.is_fair, contract))
             verdicts.append(tally.verdict)
             if tally.failure:
                 break

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -130,11 +130,14 @@ def tally_cases(
     stack: RemoteStack,
     stop_early: bool = False,
     stray: bool = False,
+    is_fair: Callable[[Case], bool] = lambda case: True,
 ) -> Tally:
+    """A failure on a case that is not fair is left out. That is asked until one has been found that is."""
     tally = Tally(first_edition=None if stop_early else Tally())
     with closing(run_cases(contract, cases, stack, stray)) as results:
         for result in results:
-            tally.add(result)
+            is_unfair = result.ending == Ending.FAILED and not (tally.failure or is_fair(result.case))
+            tally.add(CaseResult(result.case, Ending.VACUOUS) if is_unfair else result)
             if result.ending == Ending.ABSENT or (stop_early and (tally.failure or tally.error)):
                 break
     return tally

@@ -121,7 +121,7 @@ def convolve_transposed(x: Any, w: Any, sliding: windows.Sliding, groups: int, s
     terms = dot(filters, x.reshape(len(x), groups, x.shape[1] // groups, -1))
     size = math.prod(shape)
     cells = windows.columns(np.arange(size).reshape(shape), sliding, groups, fill=size)[0]
-    return scattered(terms, cells, (size + 1,))[:size].reshape(shape)
+    return scattered(terms, cells, shape)
 
 
 @bounded_by(windows.filter_gradient)
@@ -132,8 +132,8 @@ def filter_gradient(x: Any, dy: Any, sliding: windows.Sliding, groups: int, shap
 
 @bounded_by(sums.scattered)
 def scattered(x: Any, cells: Any, shape: tuple[int, ...]) -> Any:
-    """Each cell of `x` added into the flat position of an array of zeros that `cells` gives for it."""
-    return np.bincount(cells.ravel(), x.ravel(), math.prod(shape)).reshape(shape).astype(x.dtype)
+    size = math.prod(shape)
+    return np.bincount(cells.ravel(), x.ravel(), size)[:size].reshape(shape).astype(x.dtype)
 
 
 @bounded_by(windows.windows)

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 from basalt_cert.ops.axes import Sizes
 
 Shape = tuple[int, ...]
-Reading = Callable[..., dict[str, int]]
+Reading: TypeAlias = Callable[..., dict[str, int]]
 
 
-def _rows(x: Shape, *_: Shape) -> dict[str, int]:
+def _rows(*shapes: Shape) -> dict[str, int]:
+    x = shapes[0]
     return {"R": math.prod(x[:-1]), "N": x[-1]}
 
 
@@ -40,8 +42,7 @@ _SAME_NAME = (
     "argmax",
     "topk",
 )
-_SHIPPED: dict[str, tuple[str, Reading]] = {name: (name, _rows) for name in _SAME_NAME}
-_SHIPPED |= {
+_SHIPPED: dict[str, tuple[str, Reading]] = {
     "_softmax": ("softmax", _rows),
     "_safe_softmax": ("softmax", _rows),
     "_log_softmax": ("log_softmax", _rows),
@@ -60,6 +61,7 @@ _SHIPPED |= {
     "native_group_norm": ("groupnorm", _named("BCHW")),
     "embedding": ("gather", lambda table, index: {"R": table[0], "N": table[1], "I": math.prod(index)}),
 }
+_SHIPPED.update({name: (name, _rows) for name in _SAME_NAME})
 
 
 def as_shipped(name: str, shapes: Sequence[Shape]) -> tuple[str, Sizes]:

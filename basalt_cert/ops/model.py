@@ -67,6 +67,7 @@ class Op:
     probes: Mapping[str, Any] = field(default_factory=dict)
     expect: Callable[..., Any] | None = None  # in place of a plain run of the reference on bounded values
     fitted: Callable[[dict[str, int]], dict[str, int]] = dict  # ties between its axes
+    suits: Callable[[Sizes, Variant], bool] = lambda sizes, variant: True  # ties of parameters to sizes
     arrange: Callable[[Variant, Args], Args] = lambda variant, args: args  # a last step after any probe
     own_variants: Callable[[str], Mapping[str, Variant]] | None = None
     formats: Mapping[str, str] = field(default_factory=dict)  # of the inputs, where that is not the dtype's
@@ -76,6 +77,8 @@ class Op:
     mistakes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     # At which libraries change their path, smallest first, by axis or by role.
     real_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    paths: tuple[Sizes, ...] = ()  # changes to the friendly shape for which libraries have other kernels
 
     def has(self, trait: Trait) -> bool:
         derived = {Trait.HOMOGENEOUS: self.homogeneous, Trait.BACKWARD: self.forward}

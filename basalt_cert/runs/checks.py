@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -74,7 +75,9 @@ class Checker:
         ):
             reason = "A bad index is declared to be undefined behaviour, so there is nothing to certify."
             return replace(blank, diagnosis=reason, excused=sum(bool(c.filler.bad_index) for c in cases))
-        tally = tally_cases(contract, cases, stack, stray=settings.stray)
+        tally = tally_cases(
+            contract, cases, stack, False, settings.stray, partial(self._calibrator.is_fair, contract)
+        )
         is_hung = tally.error and isinstance(tally.error.error, HungError)
         self._hangs[op.name] = self._hangs[op.name] + 1 if is_hung else 0
         if tally.counts[Ending.ABSENT] and not tally.judged:

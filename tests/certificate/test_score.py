@@ -1,4 +1,4 @@
-"""Nobody raises a score by declining, declaring, narrowing, repeating or padding, without a mark beside it."""
+"""No decline, declaration, narrowing, repeat or padding raises a score without a mark beside it."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -1,4 +1,4 @@
-"""The cases of the first release keep their IDs and their input bits. The digests were taken with that release."""
+"""The first release's cases keep their IDs and input bits. The digests were taken with that release."""
 
 import hashlib
 import json

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from basalt_cert.contract.loader import shipped_contracts
-from basalt_cert.contract.plan import Choices, cases_of, checks_of
+from basalt_cert.contract.plan import Choices, cases_of, checks_of, fresh_cases_of
 from basalt_cert.judge.tally import tally_cases
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, is_real
 from basalt_cert.ops.catalogue import shipped_ops
@@ -45,7 +45,7 @@ def test_every_check_rejects_results_half_as_large_again(contract):
 def test_good_passes_fresh_cases(contract):
     stack, checks = stack_of(lambda good: good), []
     for op, dtype in checks_of(contract, shipped_ops()):
-        fresh = [case for case in cases_of(contract, op, dtype, Choices("standard", 11)) if case.seed]
+        fresh = fresh_cases_of(contract, op, dtype, Choices("standard", 11))
         checks.append((contract.id, op.name, tally_cases(contract, fresh, stack)))
     assert sum(tally.judged for *_, tally in checks)
     assert complaints(checks) == []

@@ -1,4 +1,4 @@
-"""Each rule against a higher precision: its value is float64's, and its bound holds an honest run, but not much more."""
+"""Each rule's value is float64's, and its bound holds an honest run but not much more."""
 
 import numpy as np
 import pytest

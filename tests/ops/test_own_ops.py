@@ -12,7 +12,8 @@ FEW = "--ops=ops.py", "--no-audit"
 HEAD = "import numpy as np\nfrom basalt_cert import op\n\n"
 SCALED_SUM = (
     HEAD
-    + '@op(inputs={"x": "[R, N]", "gain": [1.0, 3.0]})\ndef scaled_sum(x, gain):\n    return (x * gain).sum(-1)\n'
+    + '@op(inputs={"x": "[R, N]", "gain": [1.0, 3.0]})\n'
+    + "def scaled_sum(x, gain):\n    return (x * gain).sum(-1)\n"
 )
 
 
@@ -22,7 +23,7 @@ def test_there_are_enough():
 
 @pytest.mark.parametrize("place", range(len(DEFINITIONS)), ids=lambda place: DEFINITIONS[place].name)
 def test_honest_kernels_pass_and_faults_that_allclose_misses_fail(place):
-    """Each op takes the dtypes in turn here; scripts/own_ops_rates.py tries them all, at the standard level."""
+    """The dtypes take turns here; scripts/own_ops_rates.py tries them all, at the standard level."""
     catalogue = {op.name: op for op in ops_of(DEFINITIONS[place])}
     op, itself = catalogue[DEFINITIONS[place].name], as_written(catalogue[DEFINITIONS[place].name])
     itself["DTYPES"] = itself["DTYPES"][place % len(itself["DTYPES"])]

@@ -89,8 +89,8 @@ def fused(op, combine=None):
 def as_written(op):
     """The reference as its own kernel, as the names of a stack file.
 
-    The libraries' own defects are real ones, and are kept out of it. NumPy adds 16-bit numbers in 16 bits, as
-    PyTorch does in the gradients of an embedding and of a layer norm; and its bfloat16 products flush subnormals.
+    The libraries' own defects are real ones, and are kept out of it. NumPy adds 16-bit numbers in 16 bits.
+    So does PyTorch in the gradients of an embedding and a layer norm, and its bfloat16 products flush.
     """
     is_wide = op.arrays == "torch" and not ("embedding" in op.name or "layer_norm" in op.name)
     declares = {f"{op.name}.bfloat16": {"subnormals": "flush"}} if op.has(Trait.MULTIPLIES) else {}

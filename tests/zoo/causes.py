@@ -5,11 +5,11 @@ from basalt_cert.diagnose.explain import diagnose
 from tests.zoo.common import stack_of, tallies
 
 _BY_CAUSE = {
-    "narrow inputs": """tf32_inputs tf32_on_b_alone two_bf16_halves last_bit_lost bf16_from_size_17 tf32_when_large
+    "narrow inputs": """tf32_inputs tf32_on_b_alone two_bf16_halves last_bit_lost bf16_from_size_17
         fp16_through_bf16 double_rounding moved_through_tf32 tf32_gradient hidden_fp16 sloppy_after_300_calls
-        fp16_wire_for_large_messages""",
-    "accumulator": """fp16_split_k narrow_past_8192 fp16_accumulator fp16_between_threads fp16_scan fp16_atomics
-        fp16_denominator bf16_block_sums""",
+        fp16_wire_for_large_messages tf32_when_large""",
+    "accumulator": """fp16_split_k narrow_past_8192 fp16_accumulator fp16_between_threads fp16_scan
+        fp16_atomics fp16_denominator bf16_block_sums""",
     "results": "four_digit_exp",
     "maximum": "no_max one_max_for_all_rows max_starts_at_zero clipped_logits",
     "cancellation": "one_pass_variance one_pass_layernorm",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from basalt_cert.numerics.formats import FLOAT32
-from basalt_cert.ops.drafts import Draft, Probes, Values, planted, probe, special_places
+from basalt_cert.ops.drafts import SPECIALS, Draft, Probes, Values, planted, probe, special_places
 from basalt_cert.ops.model import Op
 
 GENERAL: Probes = {}
@@ -95,6 +95,43 @@ def outliers(draft: Draft) -> Values:
 def ties(draft: Draft) -> Values:
     """Five values only, so that each comes many times, the largest too."""
     return draft.fill(lambda shape: draft.draws.integers(shape, -2, 3) / 2)
+
+
+@probe("crowded", FORWARD, options=lambda op: _first_two(op)[:1])
+def crowded(draft: Draft) -> Values:
+    """Many values that differ only in their low bits."""
+    return {draft.option: draft.draws.uniform(draft.shape(draft.option), 1, 1.0625)}
+
+
+@probe("plateau", FORWARD, options=lambda op: [operand.name for operand in op.reals[:3]])
+def plateau(draft: Draft) -> Values:
+    """One operand is large everywhere and the rest zero, so that a sum overflows before it is divided."""
+    return draft.fill(np.zeros) | {draft.option: np.full(draft.shape(draft.option), 1536.0)}
+
+
+@probe(
+    "far_scales",
+    FORWARD,
+    options=lambda op: [f"{o.name}.{end}" for o in op.reals[:4] for end in ("tiny", "vast")],
+)
+def far_scales(draft: Draft) -> Values:
+    """One operand far smaller or larger than usual, as the weights and the scales of a dead expert are."""
+    name, _, end = draft.option.partition(".")
+    reach = draft.format_of(draft.op.operand(name)).min_exponent
+    return {
+        name: np.ldexp(
+            draft.draws.normal(draft.shape(name)), 2 * reach // 3 if end == "tiny" else -reach // 3
+        )
+    }
+
+
+@probe("special_rows", FORWARD, options=lambda op: list(SPECIALS) * bool(op.reals))
+def special_rows(draft: Draft) -> Values:
+    """Whole rows of NaN or of an infinity, among ordinary rows."""
+    first = draft.op.reals[0].name
+    values = np.atleast_1d(draft.draws.normal(draft.shape(first)))
+    values.reshape(-1, values.shape[-1])[::3] = SPECIALS[draft.option]
+    return {first: values.reshape(draft.shape(first))}
 
 
 @probe("edges", FORWARD, options=_first_two)

@@ -90,13 +90,16 @@ def cumsum(x: Bounded, axis: int, dtype: str) -> Bounded:
 
 
 def scattered(x: Bounded, cells: Array, shape: tuple[int, ...]) -> Bounded:
-    """Each cell of `x` added into the flat position of an array of zeros that `cells` gives for it."""
+    """Each cell of `x` added into the flat position of an array of zeros that `cells` gives for it.
+
+    The position just past the end stands for nowhere, as for what falls on a window's padding.
+    """
     size, places = math.prod(shape), cells.ravel()
 
     def add(terms: Array) -> Array:
-        return np.bincount(places, terms.ravel(), size).reshape(shape).astype(terms.dtype, copy=False)
+        return np.bincount(places, terms.ravel(), size)[:size].reshape(shape).astype(terms.dtype, copy=False)
 
-    return summed("scatter_add", add, x, int(np.bincount(places, minlength=1).max()), x.dtype)
+    return summed("scatter_add", add, x, int(np.bincount(places)[:size].max(initial=0)), x.dtype)
 
 
 def multiplied_out(scan: Callable[[Array], Array], x: Bounded, factors: int, dtype: str) -> Bounded:

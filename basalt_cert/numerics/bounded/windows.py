@@ -76,9 +76,8 @@ def convolve_transposed(
     filters = w.moved(lambda array: array.reshape(groups, len(array) // groups, -1).swapaxes(1, 2))
     terms = matmul(filters, x.moved(lambda a: a.reshape(len(a), groups, a.shape[1] // groups, -1)), x.dtype)
     size = math.prod(shape)
-    # What falls on the padding goes to one spare cell.
     cells = columns(np.arange(size).reshape(shape), sliding, groups, fill=size)[0]
-    return scattered(terms, cells, (size + 1,)).moved(lambda array: array[:size].reshape(shape))
+    return scattered(terms, cells, tuple(shape))
 
 
 def filter_gradient(x: Bounded, dy: Bounded, sliding: Sliding, groups: int, shape: Sequence[int]) -> Bounded:

@@ -116,6 +116,7 @@ def _expect_sdpa(q: Array, k: Array, v: Array, causal: bool, scale: float) -> Ex
     lanes={"q": "S", "k": "G", "v": "D"},
     expect=_expect_sdpa,
     probes=_SDPA,
+    paths=({"S": 1},),  # decoding
     mistakes={
         "The causal mask starts at the first key; it must end at the last.": _mask_from_the_first_key,
         "Head h uses group h % G, not h // (H/G).": _groups_in_turn,

@@ -19,13 +19,13 @@ from basalt_cert.numerics.primitives import (
     norm_gradients,
     scattered,
 )
-from basalt_cert.ops.axes import Allowed
+from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.drafts import Draft
 from basalt_cert.ops.expected import Expected, expected_of
+from basalt_cert.ops.model import Variant
 from basalt_cert.ops.shipped.define import Define, gradient_of, shipped, size_of
 
 _IMAGE = "[B, C, H, W]"
-_MOST_DILATION = 2
 _SIDES = {"H": (3, 7, 14, 32), "W": (3, 8, 14, 33, 56)}
 
 
@@ -33,17 +33,16 @@ def _sliding(size: tuple[int, ...], stride: int, padding: int, dilation: int = 1
     return Sliding(size, (stride,) * 2, (padding,) * 2, (dilation,) * 2)
 
 
-def _positions(draft: Draft, size: tuple[int, ...]) -> list[int]:
-    given = draft.variant
+def _positions(sizes: Sizes, given: Variant, size: tuple[int, ...]) -> list[int]:
     spans = ((each - 1) * given.get("dilation", 1) + 1 for each in size)
     return [
-        (draft.sizes[axis] + 2 * given["padding"] - span) // given["stride"] + 1
+        (sizes[axis] + 2 * given["padding"] - span) // given["stride"] + 1
         for axis, span in zip("HW", spans, strict=True)
     ]
 
 
 def _filters_that_fit(sizes: dict[str, int]) -> dict[str, int]:
-    filters = {side: min(sizes[side], (sizes[side.upper()] - 1) // _MOST_DILATION + 1) for side in "hw"}
+    filters = {side: min(sizes[side], sizes[side.upper()]) for side in "hw"}
     return sizes | filters | {"O": sizes["O"] + -sizes["O"] % sizes["groups"]}
 
 
@@ -54,7 +53,7 @@ def _filters_that_fit(sizes: dict[str, int]) -> dict[str, int]:
         "bias": "[O]",
         "stride": [1, 2],
         "padding": [1, 0, 2],
-        "dilation": [1, _MOST_DILATION],
+        "dilation": [1, 2],
         "groups": size_of("groups"),
     },
     {"B": 2, "C": 4, "H": 3, "W": 4, "O": 4, "groups": 1, "h": 2, "w": 2},
@@ -63,6 +62,8 @@ def _filters_that_fit(sizes: dict[str, int]) -> dict[str, int]:
     "B C*h*w+O H+4 W+4",
     batch="B",
     fitted=_filters_that_fit,
+    suits=lambda sizes, given: min(_positions(sizes, given, (sizes["h"], sizes["w"]))) > 0,
+    paths=({"groups": 4},),  # depthwise
     real_sizes={
         **{"B": (1, 2), "C": (1, 3, 16, 64), "O": (1, 8, 64), "groups": (1, 2, 32)},
         **_SIDES,
@@ -73,7 +74,7 @@ def conv(x: Any, w: Any, bias: Any, stride: int, padding: int, dilation: int, gr
     return convolve(x, w, _sliding(w.shape[2:], stride, padding, dilation), groups) + bias[:, None, None]
 
 
-@gradient_of(conv, lambda d: (d.sizes["B"], d.sizes["O"], *_positions(d, d.shape("w")[2:])))
+@gradient_of(conv, lambda d: (d.sizes["B"], d.sizes["O"], *_positions(d.sizes, d.variant, d.shape("w")[2:])))
 def conv_backward(
     x: Any, w: Any, bias: Any, stride: int, padding: int, dilation: int, groups: int, dy: Any
 ) -> Any:
@@ -97,14 +98,14 @@ def _pool(**more: Any) -> Define:
 
 
 def _pooled_shape(draft: Draft) -> tuple[int, ...]:
-    return *draft.shape("x")[:2], *_positions(draft, (draft.variant["size"],) * 2)
+    return *draft.shape("x")[:2], *_positions(draft.sizes, draft.variant, (draft.variant["size"],) * 2)
 
 
 def _sent_back(terms: Any, shape: tuple[int, ...], sliding: Sliding) -> Any:
-    """Adds each window's terms into its cells. What falls on the padding goes to one spare cell."""
+    """Adds each window's terms into its cells."""
     size = math.prod(shape)
     cells = flat_windows(np.arange(size).reshape(shape), sliding, size)
-    return scattered(np.broadcast_to(terms, cells.shape), cells, (size + 1,))[:size].reshape(shape)
+    return scattered(np.broadcast_to(terms, cells.shape), cells, shape)
 
 
 @_pool()

@@ -87,6 +87,7 @@ def matmul_backward(a: Any, b: Any, dy: Any) -> Any:
     batch="M",
     probes=PRODUCTS,
     real_sizes=real_sizes.PRODUCTS,
+    paths=({"M": 1},),  # a matrix times a vector
 )
 def linear(x: Any, w: Any, bias: Any) -> Any:
     return dot(x, w.T) + bias

@@ -35,7 +35,9 @@ def extreme_bytes(draft: Draft) -> Values:
     """The largest products: two of them overflow 16 bits, and a long sum of odd ones outgrows a float."""
     limits = np.iinfo(draft.variant["a"])
     a, b = (limits.max, 127) if draft.option == "odd" else (limits.min or limits.max, -128)
-    return {"a": np.full(draft.shape("a"), a, limits.dtype), "b": np.full(draft.shape("b"), b, np.int8)}
+    values = {"a": np.full(draft.shape("a"), a, limits.dtype), "b": np.full(draft.shape("b"), b, np.int8)}
+    values["a"][:, 0] -= draft.option == "odd" and draft.sizes["K"] % 2 == 0
+    return values
 
 
 @shipped(

@@ -9,7 +9,6 @@ import numpy as np
 from basalt_cert.numerics.bounded.stable import row_any
 from basalt_cert.numerics.bounded.value import stored, trace
 from basalt_cert.numerics.formats import Array, name_of, wide
-from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.drafts import NO_PROBE
 from basalt_cert.ops.expected import Expected, any_right_answer, expected_of
 from basalt_cert.ops.shipped.define import rowwise
@@ -19,7 +18,6 @@ from basalt_cert.ops.shipped.row_probes import SELECTIONS, SOFTMAXES
 _PROBES = SELECTIONS | {name: SOFTMAXES[name] for name in ("exact.cover", "minus_inf_runs", "extreme_logits")}
 _PROBES["exact.input_width"] = NO_PROBE
 _INDEX_DTYPES = ("int64", "int32")  # JAX has no wider index unless it is asked for one.
-_KS = [2, 1, 8]
 
 
 def _largest(x: Array, k: int) -> Array:
@@ -56,8 +54,8 @@ def _expect_topk(x: Array, k: int) -> tuple[Expected, Expected]:
 
 @rowwise(
     "reduces",
-    {"k": _KS},
-    allowed={"N": Allowed(min=max(_KS))},
+    {"k": [2, 1, 8, 50, 2048]},
+    suits=lambda sizes, given: given["k"] <= sizes["N"],
     expect=_expect_topk,
     probes=_PROBES,
     real_sizes=LOGITS,

@@ -52,29 +52,26 @@ KERNEL op_bmm(TENSOR(y), TENSOR(a), TENSOR(b)) {
 
 // ---- Ranking: one work item a row. Of equal values the first comes first.
 
-// The column that follows `previous` in the ranking of a row; the top one for -1.
-FUNCTION i64 next_largest(TENSOR(x), i64 row, i64 previous) {
-    int ceiling = previous < 0 ? 0x7fffffff : rank_of(GET(x, row, previous)), top = 0;
-    i64 best = -1;
-    for (i64 j = 0; j < SIZE(x, 1); j++) {
-        int rank = rank_of(GET(x, row, j));
-        if ((rank < ceiling || (rank == ceiling && j > previous)) && (best < 0 || rank > top)) best = j, top = rank;
-    }
-    return best;
-}
-
 KERNEL op_argmax(TENSOR(y), TENSOR(x)) {
-    FOR_EACH(row, SIZE(x, 0)) PUT_AS(i64, y, row, next_largest(x, x_view, row, -1));
+    FOR_EACH(row, SIZE(x, 0)) {
+        i64 best = 0;
+        for (i64 j = 1; j < SIZE(x, 1); j++)
+            if (rank_of(GET(x, row, j)) > rank_of(GET(x, row, best))) best = j;
+        PUT_AS(i64, y, row, best);
+    }
 }
 
+// An insertion sort into the k places, from the end of which the smallest falls off.
 KERNEL op_topk(TENSOR(y), TENSOR(indices), TENSOR(x), int k) {
     FOR_EACH(row, SIZE(x, 0)) {
-        i64 j = -1;
-        for (int place = 0; place < k; place++) {
-            j = next_largest(x, x_view, row, j);
-            PUT(y, row * k + place, GET(x, row, j));
-            PUT_AS(i64, indices, row * k + place, j);
+        GLOBAL i64 *top = (GLOBAL i64 *)indices + indices_view.offset + row * k;
+        for (i64 j = 0; j < SIZE(x, 1); j++) {
+            i64 place = j < k ? j : k;
+            for (; place > 0 && rank_of(GET(x, row, j)) > rank_of(GET(x, row, top[place - 1])); place--)
+                if (place < k) top[place] = top[place - 1];
+            if (place < k) top[place] = j;
         }
+        for (int place = 0; place < k; place++) PUT(y, row * k + place, GET(x, row, top[place]));
     }
 }
 
