@@ -1,5 +1,6 @@
 """Why a result is wrong. A cause is named only if the suspected fault, emulated, gives that result."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Array, is_r
 from basalt_cert.ops.model import Args
 from basalt_cert.worker.remote import RemoteStack
 
+_MOST_WORK = 1 << 28  # multiply-adds in a case, past which dozens of emulations take too long
 # These faults are seen directly, so the observation is the cause.
 _SEEN = {
     Fault.MALFORMED: "The result is not a finished array of the right shape and dtype on its device.",
@@ -32,7 +34,8 @@ def confirmed_cause(failure: CaseResult, stack: RemoteStack) -> Cause | None:
     case, finding = failure.case, failure.finding
     if finding.fault in _SEEN:
         return Cause(finding.fault, _SEEN[finding.fault])
-    if finding.fault != Fault.VALUE or not finding.made or case.op.elements(case.sizes) >= SAMPLED_FROM:
+    is_large = case.op.elements(case.sizes) >= SAMPLED_FROM or math.prod(case.sizes.values()) > _MOST_WORK
+    if finding.fault != Fault.VALUE or not finding.made or is_large:
         return None
     standard = Standard(case.op, Arithmetic(case.input_format, stack.behaviour_in(case)))
     args, outcome = finding.made.attempt.args, finding.made.outcome

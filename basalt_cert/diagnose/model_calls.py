@@ -9,12 +9,37 @@ from msgspec.structs import replace
 from basalt_cert.diagnose.explain import witness_of
 from basalt_cert.diagnose.measures import cut_results
 from basalt_cert.diagnose.suspects import Cause, altered_values
-from basalt_cert.judge.claims import Fault
-from basalt_cert.judge.model_calls import Judged, NotJudged, expectations
+from basalt_cert.judge.claims import Fault, at_worst
+from basalt_cert.judge.model_calls import Judged, NotJudged, expectations, relative_error
 from basalt_cert.judge.results import Witness
 from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import Array, finite, is_real, wide
+from basalt_cert.numerics.formats import FLOAT32, Array, finite, is_real, wide
 from basalt_cert.worker.protocol import OpCall
+
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
+_SUSPICIOUS = 2.0**-15  # Products in float32 err by far less, and those of 11-bit inputs by far more.
+_CLOSER = 16  # An honest result is never this much nearer to a narrowed product than to the true one.
+
+
+@np.errstate(all="ignore")
+def hidden_narrowing(call: OpCall, judged: Judged, how: Arithmetic) -> tuple[Judged, Cause] | None:
+    """A long sum's bound is wide enough to hide inputs that were cut short. Emulating the cut shows them."""
+    is_wide_product = call.op.split(".")[1] in _PRODUCTS and how.operands == FLOAT32
+    if not is_wide_product or judged.relative_error < _SUSPICIOUS:
+        return None
+    arrays = [packed.array() for packed in call.arrays]
+    _, result, right = expectations(call, arrays, how)[0]
+    for cause, altered in _suspects(call, arrays, how):
+        if cause.key != "narrow inputs":
+            continue
+        emulated = expectations(call, altered, how)[0][2].expected.value
+        if _CLOSER * relative_error(result, emulated) < judged.relative_error:
+            # What its own roundings amount to, as measured against the emulation.
+            roundoff = np.full(result.shape, np.abs(finite(result - emulated)).max() + FLOAT32.least)
+            ratios = np.abs(finite(result - right.expected.value)) / roundoff
+            finding = at_worst(Fault.VALUE, ratios, result, right.expected.value, roundoff)
+            return Judged(float(ratios.max()), finding), cause
+    return None
 
 
 @np.errstate(all="ignore")

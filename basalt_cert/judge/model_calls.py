@@ -16,7 +16,7 @@ from basalt_cert.judge.fused_calls import STEPS
 from basalt_cert.numerics.bounded.aten.shadow import shadowing, to_array, to_tensor
 from basalt_cert.numerics.bounded.value import NoRule, Undecided, tracing
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
-from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, Array, is_real, name_of, wide
+from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, Array, finite, is_real, name_of, wide
 from basalt_cert.ops.expected import expected_of
 from basalt_cert.worker.protocol import OpCall
 
@@ -30,6 +30,11 @@ class Judged:
     worst_ratio: float
     finding: Finding | None = None
     wrong_share: float = 0.0  # of the cells of the result that is wrong
+    relative_error: float = 0.0  # of the first result as a whole, where it is within its bound
+
+
+def relative_error(result: Array, value: Array) -> float:
+    return float(np.linalg.norm(finite(wide(result) - value)) / (np.linalg.norm(finite(value)) or np.inf))
 
 
 def arithmetic_of(call: OpCall, behaviour: Behaviour) -> Arithmetic:
@@ -97,7 +102,8 @@ def judge_call(call: OpCall, behaviour: Behaviour) -> Judged:
         raise NotJudged("its bound is as large as its result")
     if not found and any(packed is None or packed.data for packed in call.results or [None]):
         raise NotJudged("it returns no tensor")
-    return Judged(worst)
+    errors = [relative_error(result, each.expected.value) for _, result, each in found[:1]]
+    return Judged(worst, relative_error=max(errors, default=0.0))
 
 
 def _is_zero(expectation: Expectation) -> bool:

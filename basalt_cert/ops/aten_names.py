@@ -27,6 +27,14 @@ def _named(*axes: str) -> Reading:
     }
 
 
+def _convolution(x: Shape, w: Shape, *_: Shape) -> dict[str, int]:
+    return _named("BCHW", "O-hw")(x, w) | {"groups": x[1] // w[1] or 1}
+
+
+def _lookup(table: Shape, index: Shape) -> dict[str, int]:
+    return {"R": table[0], "N": table[1], "I": math.prod(index)}
+
+
 _SAME_NAME = (
     "relu",
     "gelu",
@@ -55,11 +63,11 @@ _SHIPPED: dict[str, tuple[str, Reading]] = {
     "addmm": ("linear", _named("", "MK", "KN")),
     "bmm": ("bmm", _named("BMK", "BKN")),
     "baddbmm": ("bmm", _named("", "BMK", "BKN")),
-    "convolution": ("conv", lambda x, w, *_: _named("BCHW", "O-hw")(x, w) | {"groups": x[1] // w[1] or 1}),
+    "convolution": ("conv", _convolution),
     "max_pool2d_with_indices": ("max_pool", _named("BCHW")),
     "avg_pool2d": ("avg_pool", _named("BCHW")),
     "native_group_norm": ("groupnorm", _named("BCHW")),
-    "embedding": ("gather", lambda table, index: {"R": table[0], "N": table[1], "I": math.prod(index)}),
+    "embedding": ("gather", _lookup),
 }
 _SHIPPED.update({name: (name, _rows) for name in _SAME_NAME})
 

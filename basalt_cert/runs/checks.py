@@ -106,6 +106,8 @@ class Checker:
         small = Shrunk(first) if tally.after_case else shrink(contract, first, self.stack, budget)
         if small.failure is not first and not self._calibrator.control(contract, small.failure.case):
             small = Shrunk(first)
+        if not cause.key and small.failure is not first:  # A small case has fewer faults at once.
+            cause = max(cause, diagnose(contract, small.failure, self.stack), key=lambda each: bool(each.key))
         origin = "" if small.failure is first else first.case.id
         return replace(
             check,

@@ -17,7 +17,7 @@ from basalt_cert.contract.model import Level
 from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import Device
 from basalt_cert.devices.profiles import cited_declarations, vendor_of
-from basalt_cert.diagnose.model_calls import cause_of, witness_of_call
+from basalt_cert.diagnose.model_calls import cause_of, hidden_narrowing, witness_of_call
 from basalt_cert.errors import DeviceError
 from basalt_cert.judge.calibration import Calibrator
 from basalt_cert.judge.model_calls import NotJudged, arithmetic_of, judge_call
@@ -127,13 +127,15 @@ class ModelJudge:
         except NotJudged as reason:
             tally.unjudged[scrub(str(reason))] += 1
             return
+        how = arithmetic_of(call, behaviour)
+        judged, known_cause = hidden_narrowing(call, judged, how) or (judged, None)
         tally.worst_ratio = max(tally.worst_ratio, judged.worst_ratio)
         for digest, arrays in ((tally.inputs, call.arrays), (tally.outputs, call.results[:1])):
             digest.update(b"".join(packed.data for packed in arrays if packed))
         counts = {"cases": tally.check.cases + 1, "failed": tally.check.failed + bool(judged.finding)}
         tally.check = replace(tally.check, relied_on=tuple(sorted(relied_on)), **counts)
         if judged.finding and not tally.check.witness:
-            cause = cause_of(call, judged, arithmetic_of(call, behaviour))
+            cause = known_cause or cause_of(call, judged, how)
             found = witness_of_call(
                 f"model/{name}/{call.dtype}/{scrub(self._path.name)}/{number}", number, call, judged
             )

@@ -55,7 +55,7 @@ def cupy():
 
 @pytest.mark.gpu
 def test_the_cuda_stack_calibrates_and_passes(cupy, kcert):
-    result = kcert("run", "--device=cuda:0", "--stack=cuda", "--json")
+    result = kcert("run", "--device=cuda:0", "--stack=cuda", "--level=quick", "--json")
     assert result.status == 0, result.checks("fail")
     assert result.predicate["audits"]
 

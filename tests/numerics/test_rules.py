@@ -64,7 +64,7 @@ TORCH = {
     "linear": lambda x, y: F.linear(x, y, y[:, 0]),
     "einsum": lambda x, y: torch.einsum("ik,jk,ik->ij", x, y, y),
     "layer_norm": lambda x, y: F.layer_norm(x, (20,), y[0]),
-    "rms_norm": lambda x, y: F.rms_norm(x, (20,), y[0]),
+    "rms_norm": lambda x, y: F.rms_norm(x, (20,), y[0], 1e-6),
     "group_norm": lambda x, y: F.group_norm(image(x), 3),
     "batch_norm": lambda x, y: F.batch_norm(image(x), None, None, y[0, :3], training=True),
     "attention": lambda x, y: F.scaled_dot_product_attention(x[None], y[None], y[None], is_causal=True),
@@ -122,6 +122,8 @@ def require_true_and_sharp(bounded, precise, honest, dtype):
 def with_gradients(function, x, y):
     leaves = [each.detach().requires_grad_() for each in (x, y)]
     result = function(*leaves)
+    if function is TORCH["interpolate"]:  # Its gradient has no rule, as a test below shows.
+        return [result]
     weights = (torch.arange(result.numel()) % 5 - 1.5).view(result.shape).to(result.dtype)
     return [
         result,
@@ -131,6 +133,16 @@ def with_gradients(function, x, y):
             if each is not None
         ),
     ]
+
+
+def test_a_gradient_with_no_rule_is_refused_by_name():
+    x = torch.ones(6, 20, requires_grad=True)
+    with (
+        tracing(Arithmetic(FLOAT32)),
+        shadowing(),
+        pytest.raises(NoRule, match="upsample_bilinear2d_backward"),
+    ):
+        TORCH["interpolate"](x, x).sum().backward()
 
 
 @pytest.mark.parametrize("name", TORCH)

@@ -44,7 +44,7 @@ def test_an_op_of_ones_own_is_calibrated_shrunk_diagnosed_and_replayed(kcert):
         "def scaled_sum(x, gain): return (x[:, :32] * gain).sum(-1)", *FEW, "--contract=C-CMP-03"
     )
     [check] = result.checks("fail").values()
-    assert (result.status, check["cause"]) == (1, "tail")
+    assert (result.status, check.get("cause")) == (1, "tail")
     assert "N=32, fails at N=33" in check["witness"]["boundary"]
     assert [vendor["name"] for vendor in result.predicate["vendors"]] == ["User kernels"]
     [contract] = [each for each in result.predicate["runs"][0]["contracts"] if each["id"] == "C-CMP-03"]

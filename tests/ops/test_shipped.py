@@ -123,6 +123,6 @@ def test_any_right_answer_passes(op, kernel):
 def test_a_wrong_answer_fails_on_the_probe_that_is_made_for_it(op, kernel, probe):
     stack, checks = loaded({op: kernel}), []
     for contract in shipped_contracts():
-        cases = cases_of(contract, shipped_ops()[op], "float32", Choices("quick", 1))
+        cases = cases_of(contract, shipped_ops()[op], "float32", Choices("standard", 1))
         checks.append(tally_cases(contract, [case for case in cases if case.probe == probe], stack))
     assert any(tally.failure for tally in checks)

@@ -80,7 +80,7 @@ def is_failure(_, check):
 @pytest.mark.parametrize(
     "weaker",
     [
-        lambda newer: with_checks(newer, is_failure, verdict="not_run"),
+        lambda newer: replace(with_checks(newer, is_failure, verdict="not_run"), complete=False),
         lambda newer: with_checks(newer, is_failure, verdict="unsupported"),
         lambda newer: with_checks(newer, is_failure, verdict="pass", relied_on=("accumulator = float16",)),
         lambda newer: replace(with_checks(newer, is_failure, verdict="pass"), level="quick"),

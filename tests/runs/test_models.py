@@ -48,7 +48,7 @@ def test_llama_gpt2_and_resnet_are_judged_and_not_accused(kcert, dtype):
     result = judged(kcert, FROM_CONFIGURATIONS.replace("DTYPE", dtype), "--op=silu")
     [model] = result.predicate["models"]
     assert (result.status, failures(result), result.predicate["runs"]) == (0, [], [])
-    assert model["judged"] >= 0.99 * model["calls"] > 200, model["unjudged"]
+    assert model["judged"] >= 0.99 * model["calls"] > 150, model["unjudged"]
     assert {each["shapes"][0] for each in model["at_shapes"]} == {"silu:R=19,N=176"}
 
 

@@ -158,10 +158,10 @@ def _lengths(draft: Draft) -> Array:
     return lengths.astype(np.int32)
 
 
-def _pages_and_slots(draft: Draft) -> tuple[Values, Array]:
+def _pages_and_slots(draft: Draft, longest: int | None = None) -> tuple[Values, Array]:
     """A table and lengths, and for each sequence its slots' numbers in the cache; -1 past its end."""
     table, lengths = (ordinary(draft, draft.op.operand(name)) for name in ("table", "lengths"))
-    size = draft.sizes["L"]
+    size, lengths = draft.sizes["L"], lengths.clip(1, longest)
     slots = (table[:, :, None] * size + np.arange(size)).reshape(len(table), -1)
     used = np.arange(slots.shape[1]) < lengths[:, None]
     return {"table": table, "lengths": lengths}, np.where(used, slots, -1)
@@ -188,7 +188,9 @@ def extreme_scores_in_pages(draft: Draft) -> Values:
 
 @probe("masked_special", _PAGED, options=lambda op: ["k_cache", "v_cache"])
 def nan_in_unused_slots(draft: Draft) -> Values:
-    values, slots = _pages_and_slots(draft)
+    # Where sequences share pages, long ones would leave no slot unused.
+    longest = max(1, draft.sizes["P"] // draft.sizes["B"]) * draft.sizes["L"]
+    values, slots = _pages_and_slots(draft, max(1, longest - 1))
     cache = draft.draws.normal(draft.shape(draft.option))
     numbers = np.arange(len(cache) * draft.sizes["L"]).reshape(cache.shape[:2])
     cache[~np.isin(numbers, slots)] = np.nan

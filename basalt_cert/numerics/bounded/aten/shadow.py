@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from basalt_cert.numerics.bounded.aten import layers, movers, pointwise  # noqa: F401 (they fill RULES)
+from basalt_cert.numerics.bounded.aten import images, layers, movers, pointwise  # noqa: F401 (they fill RULES)
 from basalt_cert.numerics.bounded.aten.calls import RULES, Call, dtype_name
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.selection import decided
@@ -89,6 +89,7 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._shadows: WeakKeyDictionary[Any, _Shadow] = WeakKeyDictionary()
+        self._primitives: set[Any] = set()  # whose steps are being taken
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -163,11 +164,16 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
     def _by_steps(self, op: Any, args: Any, options: dict[str, Any]) -> Any:
         """An op with no rule of its own is what PyTorch decomposes it into."""
         steps = getattr(op, "impl_aten", None) or _decompositions().get(op)
+        if op in self._primitives:  # PyTorch defines it by an op that decomposes into it again.
+            raise NoRule(str(op.overloadpacket))
         with self:
             try:
+                self._primitives |= {op} if op.namespace == "prims" else set()
                 result = steps(*args, **options) if steps else op.decompose(*args, **options)
             except NoRule as missing:
                 raise NoRule(f"{op.overloadpacket}" if "prims" in str(missing) else str(missing)) from None
+            finally:
+                self._primitives.discard(op)
         if result is NotImplemented:
             raise NoRule(str(op.overloadpacket))
         return result

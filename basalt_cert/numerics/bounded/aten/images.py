@@ -1,0 +1,181 @@
+"""ATen's convolutions and pools, and their gradients."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from basalt_cert.numerics.bounded import arithmetic, selection, sums, windows
+from basalt_cert.numerics.bounded.aten.calls import Call, rule
+from basalt_cert.numerics.bounded.value import Bounded, constant, joined, stored
+
+
+def _each(values: Sequence[int] | int, count: int) -> list[int]:
+    return [int(value) for value in np.broadcast_to(values, count)]
+
+
+def _sliding(size: Sequence[int], stride: Any, padding: Any, dilation: Any) -> windows.Sliding:
+    return windows.Sliding(
+        size, *(_each(values, len(size)) for values in (stride or size, padding, dilation))
+    )
+
+
+@rule("convolution")
+def _convolution(
+    call: Call,
+    x: Bounded,
+    w: Bounded,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    _: Any,
+    groups: int,
+) -> Bounded:
+    sliding = _sliding(w.shape[2:], stride, padding, dilation)
+    if transposed:
+        result = windows.convolve_transposed(x, w, sliding, groups, call.shape)
+    else:
+        result = windows.convolve(x, w, sliding, groups)
+    if bias is None:
+        return result
+    return arithmetic.add(result, bias.moved(lambda a: a.reshape(-1, *[1] * len(sliding.size))), call.dtype)
+
+
+@rule("convolution_backward")
+def _convolution_gradients(
+    call: Call,
+    dy: Bounded,
+    x: Bounded,
+    w: Bounded,
+    _: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    *rest: Any,
+) -> Any:
+    sliding, groups = _sliding(w.shape[2:], stride, padding, dilation), rest[1]
+    if transposed:
+        dx, dw = (
+            windows.convolve(dy, w, sliding, groups),
+            windows.filter_gradient(dy, x, sliding, groups, w.shape),
+        )
+    else:
+        dx = windows.convolve_transposed(dy, w, sliding, groups, x.shape)
+        dw = windows.filter_gradient(x, dy, sliding, groups, w.shape)
+    return dx, dw, sums.reduce_sum(dy, (0, *range(2, dy.value.ndim)), False, dy.dtype)
+
+
+def _pool(
+    call: Call,
+    given: Sequence[int],
+    pooled: Sequence[int],
+    size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any = 1,
+) -> windows.Sliding:
+    count = 3 if "3d" in call.op.__name__ else 2
+    plain = _sliding(_each(size, count), stride, padding, dilation)
+    # With ceil_mode the last window may hang over the padding.
+    axes = zip(
+        pooled[-count:],
+        given[-count:],
+        plain.size,
+        plain.stride,
+        plain.padding,
+        plain.dilation,
+        strict=True,
+    )
+    overhang = [
+        max(0, (out - 1) * step + (k - 1) * gap + 1 - length - 2 * pad)
+        for out, length, k, step, pad, gap in axes
+    ]
+    return windows.Sliding(plain.size, plain.stride, plain.padding, plain.dilation, overhang)
+
+
+@rule("max_pool2d_with_indices", "max_pool3d_with_indices")
+def _max_pool(
+    call: Call, x: Bounded, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any
+) -> Any:
+    sliding = _pool(call, x.shape, call.shape, size, stride, padding, dilation)
+    cut = windows.windows(x, sliding, -np.inf)
+    image = x.shape[-len(sliding.size) :]
+    cells = windows.windows(
+        stored(np.broadcast_to(np.arange(math.prod(image)).reshape(image), x.shape)), sliding, 0
+    )
+    place = selection.position_of_extreme(cut, -1, True, True)
+    index = selection.indexed(cells, lambda array, at: np.take_along_axis(array, at[0], -1)[..., 0], [place])
+    return selection.extreme_along(cut, -1, True, False), index
+
+
+@rule("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
+def _max_pool_gradient(call: Call, dy: Bounded, x: Bounded, *args: Any) -> Bounded:
+    index, count = args[-1], 3 if "3d" in call.op.__name__ else 2
+    planes = np.arange(math.prod(x.shape[:-count])).reshape(*x.shape[:-count], *[1] * count)
+    result = sums.scattered(dy, planes * math.prod(x.shape[-count:]) + index.value, x.shape)
+    return selection.unknown_where(result, (index.errors > 0).any(tuple(range(-count, 0)), keepdims=True))
+
+
+def _window_counts(
+    image: Sequence[int], sliding: windows.Sliding, padded: bool = True, divisor: Any = None
+) -> Bounded:
+    """What an average pool divides each window by."""
+    counted = np.pad(np.ones(image), [(pad, pad) for pad in sliding.padding], constant_values=padded)
+    inside = replace(sliding, padding=[0] * counted.ndim)
+    return constant(divisor or inside.of(counted).sum(tuple(range(-counted.ndim, 0))), "float32")
+
+
+@rule("avg_pool2d", "avg_pool3d")
+def _avg_pool(
+    call: Call, x: Bounded, size: Any, stride: Any = (), padding: Any = 0, ceil: bool = False, *counting: Any
+) -> Bounded:
+    sliding = _pool(call, x.shape, call.shape, size, stride, padding)
+    totals = sums.reduce_sum(windows.windows(x, sliding, 0), -1, False, "float32")
+    counts = _window_counts(x.shape[-len(sliding.size) :], sliding, *counting)
+    return arithmetic.divide(totals, counts, "float32")
+
+
+@rule("avg_pool2d_backward", "avg_pool3d_backward")
+def _avg_pool_gradient(
+    call: Call, dy: Bounded, x: Bounded, size: Any, stride: Any, padding: Any, ceil: bool, *counting: Any
+) -> Bounded:
+    sliding = _pool(call, x.shape, dy.shape, size, stride, padding)
+    counts = _window_counts(x.shape[-len(sliding.size) :], sliding, *counting)
+    cells = sliding.of(np.arange(x.value.size).reshape(x.shape), x.value.size)
+    cells = cells.reshape(*dy.shape, -1)
+    shares = arithmetic.divide(dy, counts, dy.dtype)
+    return sums.scattered(shares.moved(lambda a: np.broadcast_to(a[..., None], cells.shape)), cells, x.shape)
+
+
+def _spans(length: int, size: int) -> list[range]:
+    """The windows of an adaptive pool along one axis."""
+    return [range(n * length // size, -(-(n + 1) * length // size)) for n in range(size)]
+
+
+@rule("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def _adaptive_avg_pool(call: Call, x: Bounded, sizes: Sequence[int]) -> Bounded:
+    for axis, size in enumerate(sizes, start=-len(sizes)):
+        pieces = [x.moved(partial(np.take, indices=span, axis=axis)) for span in _spans(x.shape[axis], size)]
+        means = [sums.mean(piece, axis, True, "float32") for piece in pieces]
+        x = joined(partial(np.concatenate, axis=axis), means, "float32")
+    return x
+
+
+@rule("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
+def _adaptive_avg_pool_gradient(call: Call, dy: Bounded, x: Bounded) -> Bounded:
+    for axis in range(-3 if "3d" in call.op.__name__ else -2, 0):
+        spans = _spans(x.shape[axis], dy.shape[axis])
+        lengths = np.array([len(span) for span in spans]).reshape(-1, *[1] * (-1 - axis))
+        shares = arithmetic.divide(dy, constant(lengths, "float32"), dy.dtype)
+        shape = (*dy.shape[:axis], x.shape[axis], *dy.shape[axis:][1:])
+        cells = np.arange(math.prod(shape)).reshape(shape).take(np.concatenate(spans), axis)
+        dy = sums.scattered(
+            shares.moved(partial(np.repeat, repeats=lengths.ravel(), axis=axis)), cells, shape
+        )
+    return dy
