@@ -20,6 +20,9 @@ def print_devices(devices: Sequence[Mapping[str, Any]]) -> None:
             row(grid, d["number"], d["id"], d["name"], d["vendor"], d["driver"], ", ".join(d["stacks"]))
     out.print(grid)
     for d in devices:
+        for stack, provider in d["providers"].items():
+            out.print(text(f"On {d['id']}, {stack} runs through {provider}.", "dim"))
+    for d in devices:
         if d["problem"]:
             out.print()
             out.print(text(f"Not usable: {d['id']} ({d['name']})", "yellow"))

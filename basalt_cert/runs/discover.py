@@ -57,9 +57,20 @@ def discover(worker: Worker) -> Inventory:
         if not (framework.installed() and framework.has_accelerators()):
             continue
         worker.stop()  # Two runtimes in one process may fight over a card.
-        reached += [d for d in _found(worker, framework) if d.name not in {other.name for other in reached}]
+        known = {other.name for other in reached}
+        reached += [d for d in _found(worker, framework) if d.name not in known and d.id != HOST]
     devices = [*cuda, *opencl, *reached[len(usable_cards) :], host_device()]
     return Inventory(tuple(d for d in devices if not d.problem), tuple(d for d in devices if d.problem))
+
+
+def providers(worker: Worker) -> dict[str, dict[str, str]]:
+    """By device and then by stack, the part of an inference runtime that computes there."""
+    found: dict[str, dict[str, str]] = {}
+    for runtime in (each for each in libraries().values() if each.has_providers and each.installed()):
+        worker.stop()
+        for device in (each for each in _found(worker, runtime) if not each.problem):
+            found.setdefault(device.id, {})[runtime.name] = device.details["provider"]
+    return found
 
 
 def inventory_for(wanted: str, worker: Worker) -> Inventory:

@@ -35,6 +35,7 @@ class Library:
     portable: bool = False  # kcert's own kernels, through the vendor's compiler
     has_arrays: bool = False
     finder: str = ""  # a module whose discover() lists the devices of the back end that has its name
+    has_providers: bool = False  # its finder lists the host too, and gives each device the detail "provider"
     has_accelerators: Callable[[], bool] = lambda: True  # this build of it; told without importing it
     is_complete: Callable[[], bool] = lambda: True  # what it needs besides a Python package is there
     script: Script | None = None

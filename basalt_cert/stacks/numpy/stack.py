@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from basalt_cert.devices.model import Device
+from basalt_cert.devices.model import HOST, Device
 from basalt_cert.numerics.formats import Array
 from basalt_cert.stacks.model import (
     THREAD_SCHEDULES,
@@ -41,6 +41,15 @@ class NumpyMemory(Memory):
         require_type(result, np.generic if isinstance(result, np.generic) else np.ndarray)
         # The memory itself, so that a subclass can neither put off its work nor answer for it.
         return np.array(result, subok=False), True
+
+
+class FedMemory(NumpyMemory):
+    """For an inference runtime, which is fed dense NumPy arrays and copies them to any other device."""
+
+    layouts = ("offset",)
+
+    def __init__(self, device: str) -> None:
+        self.on_host = self.has_guards = device == HOST
 
 
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:

@@ -1,0 +1,30 @@
+"""OpenVINO's own operations, on one of its devices."""
+
+from basalt_cert.devices.model import Device
+from basalt_cert.numerics.declarations import Declaration
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES
+from basalt_cert.ops.axes import Allowed
+from basalt_cert.ops.domain import Domain
+from basalt_cert.stacks.model import Forms, Stack, StackSpec, ops_in
+from basalt_cert.stacks.numpy.stack import FedMemory
+from basalt_cert.stacks.openvino import calls, models
+
+_DOMAINS = {"sdpa": Domain({"G": Allowed(same_as="H")})}  # The operation has no groups of heads.
+
+
+def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
+    where = device.framework_name("openvino")
+    ops = {name: models.in_mode(op, spec.mode, where) for name, op in ops_in(calls, forms).items()}
+    memory, plugin = FedMemory(where), models.plugin_name(where)
+    memory.compiles_each_shape = plugin.startswith("NPU")
+    versions = {"openvino": models.ov.__version__.partition("-")[0], "plug-in": plugin}
+    declared = () if spec.mode == "accuracy" else _narrowed(plugin)
+    return Stack(memory, ops, DTYPES + FP8_DTYPES, versions, declared, domains=_DOMAINS)
+
+
+def _narrowed(plugin: str) -> tuple[Declaration, ...]:
+    """The precision that the device itself says it computes in, whatever the model's."""
+    precision = models.core().get_property(plugin, "INFERENCE_PRECISION_HINT").get_type_name()
+    source = f"OpenVINO docs, Precision Control; {plugin} gives {precision} as its INFERENCE_PRECISION_HINT"
+    narrow = [name for name in ("float16", "bfloat16") if models.TYPES[name] == precision]
+    return tuple(Declaration("input_precision", name, source) for name in narrow)
