@@ -17,6 +17,7 @@ from basalt_cert.certificate.model import (
 from basalt_cert.certificate.score import code_of
 from basalt_cert.diagnose.defects import Defect, defects_in
 from basalt_cert.judge.results import JUDGED, WRONG, Check, Traits, Verdict, Witness
+from basalt_cert.stacks.files.interpreters import TRITON_INTERPRETER
 
 LABELS: dict[Verdict, str] = {
     "pass": "pass",
@@ -134,6 +135,8 @@ def run_notes(run: Run) -> list[str]:
     notes += [f"Judged only inside a domain. {'; '.join(domains)}.".replace(": domain:", ":")] * bool(domains)
     if untested := dict.fromkeys(each for _, check in checks for each in check.untested):
         notes += [f"Not tested, since this stack cannot be given them: {', '.join(untested)}."]
+    if TRITON_INTERPRETER in run.stack.versions:
+        notes += ["Triton's interpreter ran these kernels. That tests their logic, not their GPU code."]
     return notes + [COARSE] * run.coarse
 
 

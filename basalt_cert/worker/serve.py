@@ -18,6 +18,7 @@ from basalt_cert.errors import InputError, KcertError, describe
 from basalt_cert.privacy import printable_everywhere
 from basalt_cert.processes import live_as_child, tune_allocator
 from basalt_cert.stacks.files import loading
+from basalt_cert.stacks.files.interpreters import interpreters
 from basalt_cert.stacks.libraries import libraries
 from basalt_cert.stacks.model import CALIBRATION, FILE, Forms, Stack, StackSpec
 from basalt_cert.stacks.portable import BACKENDS
@@ -84,6 +85,7 @@ class Kernels:
             case p.Describe(slot=slot):
                 stack = self._executors[slot].stack
                 libraries_now = {} if stack.memory.on_host else loaded_versions()
+                libraries_now |= interpreters() if stack.dependencies else {}
                 yield p.Described(stack.dependencies() if stack.dependencies else None, libraries_now)
 
 
