@@ -14,7 +14,7 @@ ARRAYS = "torch"
 DTYPES = ["float32", "float16"]
 OFFERS = ["sdpa"]
 
-BLOCK = 32  # of queries and of keys; no load is masked, so the lengths must be multiples of it
+BLOCK = 64  # of queries and of keys; no load is masked, so the lengths must be multiples of it
 DOMAIN = {"sdpa": {"D": [16, 32, 64, 128], "S": {"multiple_of": BLOCK}, "T": "S"}}
 
 
@@ -114,7 +114,9 @@ def launch(kernel, heads, tensors, causal, scale):
     """One program for each tile of each of that many heads. The tensors begin with q and k."""
     (batch, query_heads, length, depth), key_heads = tensors[0].shape, tensors[1].shape[1]
     grid = (batch * heads, length // BLOCK)
-    kernel[grid](*tensors, length, query_heads // key_heads, scale, causal, depth, BLOCK, num_stages=2)
+    kernel[grid](
+        *tensors, length, query_heads // key_heads, scale, causal, depth, BLOCK, num_warps=8, num_stages=1
+    )
 
 
 class Attention(torch.autograd.Function):
