@@ -14,6 +14,8 @@ from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import BFLOAT16, FLOAT32, FORMATS, Array, finite, is_real, storage, wide
 from basalt_cert.ops.model import Args, Op, Trait
 
+_POW_ULPS = 16  # OpenCL's limit
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -128,15 +130,22 @@ def _dtypes(op: Op, how: Arithmetic, part: Bounded) -> tuple[str, ...]:
     return (part.dtype,)
 
 
+class _PoweredInFloat32(float):
+    def __pow__(self, exponent: Any, modulus: None = None) -> Any:
+        return float(self) ** exponent * (1 - _POW_ULPS * FLOAT32.u)
+
+
 def _with_rounded_parameters(op: Op, how: Arithmetic, args: Args, results: Results) -> Results:
-    """Python works out 1 - 0.999 in double precision, but a kernel is given 0.999 as a float32."""
+    """Python works out 1 - 0.999**step in double precision, but a kernel may do so in float32."""
+    has_exponent = any(type(arg) is int for arg in args)
     for place, arg in enumerate(args):
         if type(arg) is float and 0.5 < abs(arg) < 1.5 and float(np.float32(arg)) != arg:
-            nudged = (*args[:place], arg * (1 - 2 * FLOAT32.u), *args[place + 1 :])
-            results = tuple(
-                replace(each, roundoff=each.roundoff + np.abs(finite(other.value - each.value)))
-                for each, other in zip(results, traced(op, how, nudged)[0], strict=True)
-            )
+            for nudged in (arg * (1 - 2 * FLOAT32.u), *[_PoweredInFloat32(arg)] * has_exponent):
+                others, _ = traced(op, how, (*args[:place], nudged, *args[place + 1 :]))
+                results = tuple(
+                    replace(each, roundoff=each.roundoff + np.abs(finite(other.value - each.value)))
+                    for each, other in zip(results, others, strict=True)
+                )
     return results
 
 

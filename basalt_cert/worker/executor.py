@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -46,6 +46,10 @@ class Placed:
     guarded: GuardedBuffer
     buffer: Any
     view: Any
+
+
+def _parts(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, tuple | list) else [result]
 
 
 @dataclass
@@ -104,7 +108,7 @@ class Executor:
         except Exception as error:
             return self._raised(call, error)
         changed_inputs, broken_guard = self._damage(call)
-        self.kept = (call, args, self.stack.memory.snapshot(result)) if call.keep else None
+        self.kept = (call, args, self.stack.memory.snapshot(_parts(result)[0])) if call.keep else None
         if call.watch:
             self.watched.append((result, results))
         changed_earlier = any(self._read(earlier)[0] != seen for earlier, seen in self.watched)
@@ -117,7 +121,7 @@ class Executor:
         (call, args, snapshot), deadline = self.kept, time.monotonic() + seconds
         for calls in count(1):
             result = self.stack.ops[call.op](*args)
-            if not self.stack.memory.matches(snapshot, result):
+            if not self.stack.memory.matches(snapshot, _parts(result)[0]):
                 return Repeated(calls, Outcome(Status.RETURNED, self._read(result)[0]))
             if time.monotonic() >= deadline:
                 break
@@ -187,7 +191,7 @@ class Executor:
 
     def _read(self, result: Any, padding: Padding | None = None) -> tuple[tuple[Packed, ...], bool]:
         memory, packed, intact = self.stack.memory, [], True
-        for part in result if isinstance(result, tuple | list) else [result]:
+        for part in _parts(result):
             shape = tuple(getattr(part, "shape", ())) if padding else ()
             ends = [
                 (axis, size - padding.count)

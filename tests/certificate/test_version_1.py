@@ -53,7 +53,9 @@ def test_it_still_gates_a_run_and_its_failures_still_replay(kcert, new_home):
     assert (gated.status, bool(gated.checks("fail"))) == (0, True)
     [compared] = kcert("compare", certificate, kcert.written(), "--json", KCERT_HOME=home).json["comparisons"]
     assert compared["counts"]["same_bits"] > 50
-    assert not compared["counts"].keys() & {"not_comparable", "lost_coverage"}
+    assert "lost_coverage" not in compared["counts"]
+    apart = {row["contract"] for row in compared["pairs"][0]["checks"] if row["outcome"] == "not_comparable"}
+    assert apart == {"C-PRC-01", "C-ORD-02"}  # The fixture has earlier texts of these than the release had.
     recorded = next(
         check.witness for _, check in stored().runs[0].checks() if check.op == "cumsum" and check.witness
     )

@@ -72,7 +72,9 @@ def extreme_scores(draft: Draft, keys: str, leading: Any, scale: float) -> Value
     """The first component decides the scores, and the keys at `leading` are far ahead of the rest."""
     leader, others = leader_and_others(draft, draft.format.largest * min(scale, 1))
     q, k = (draft.draws.normal(draft.shape(name)) for name in ("q", keys))
-    q[..., 0] = root = 2.0 ** (int(np.log2(abs(leader))) // 2)
+    root = 2.0 ** (int(np.log2(abs(leader))) // 2)
+    # Each query's scores round in another way.
+    q[..., 0] = root * np.resize(1 - np.arange(7) / 32, q.shape[:-1])
     k[..., 0] = others / (root * scale)
     k[..., 0][leading] = leader / (root * scale)
     return {"q": q, keys: k}

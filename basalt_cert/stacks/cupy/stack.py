@@ -65,6 +65,7 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     # compile for it, `var` takes it for an integer type, and cupyx does not know it.
     lacks = {("cast", dtype) for dtype in FP8_DTYPES}
     lacks |= {(op, "bfloat16") for op in ("scatter_add", "cumsum", "variance", *vars(cupy_calls))}
+    lacks.add(("bmm", "bfloat16"))  # Its batched product does not know that dtype.
     lacks.add(("sigmoid", "float16"))  # Like SciPy's, it has no loop for that, and gives float64.
     return Stack(CupyMemory(device), ops, DTYPES, library_versions(), lacks=frozenset(lacks))
 
