@@ -1,4 +1,4 @@
-"""Certify ML kernels on any silicon. The names in `__all__` are public; all else is private."""
+"""Certify ML kernels on any silicon. The names in `__all__` are public, and a plug-in's in the manual."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

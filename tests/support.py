@@ -68,7 +68,11 @@ class Kcert:
     def start(self, *args, **variables):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(
-            [*COMMAND, *map(str, args)], cwd=self.folder, env=os.environ | variables, **pipes
+            [*COMMAND, *map(str, args)],
+            cwd=self.folder,
+            env=os.environ | variables,
+            preexec_fn=_heed_ctrl_c,
+            **pipes,
         )
 
     def write(self, name, text):

@@ -9,8 +9,12 @@ ICD = Path("/etc/OpenCL/vendors/rusticl.icd")
 
 @pytest.mark.skipif(not ICD.exists(), reason="needs rusticl: apt install mesa-opencl-icd")
 def test_a_devices_own_query_is_a_declaration(kcert):
-    options = "--device=llvmpipe", "--stack=opencl", "--contract=C-PRC-03", "--op=matmul", "--level=quick"
-    result = kcert("run", *options, "--no-audit", "--json", LP_CL="1", OCL_ICD_VENDORS=str(ICD))
+    mesa = {"LP_CL": "1", "RUSTICL_ENABLE": "llvmpipe"}  # Older and newer releases' ways to list the CPU.
+    [device] = [
+        d["id"] for d in kcert("devices", "--json", **mesa).json["devices"] if "rusticl" in d["driver"]
+    ]
+    options = f"--device={device}", "--stack=opencl", "--contract=C-PRC-03", "--op=matmul", "--level=quick"
+    result = kcert("run", *options, "--no-audit", "--json", **mesa)
     assert result.status == 0, result.err
     assert result.checks("pass")["C-PRC-03", "matmul", "float32"]["relied_on"] == ["subnormals = flush"]
     assert "CL_FP_DENORM" in result.predicate["runs"][0]["stack"]["declarations"][0]["source"]

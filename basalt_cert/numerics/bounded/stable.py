@@ -63,7 +63,7 @@ def probabilities(x: Array, error: Array) -> tuple[Array, Array]:
     """Softmax of `x`, whose entries are known to within `error`, and the bound on each result."""
     how, w = trace().how, _weights(x, error)
     value = w.exact / row_total(w.exact)
-    most = w.high / (w.high + np.maximum(row_total(w.low) - w.low, 0))
+    most = np.where(w.high > 0, w.high / (w.high + np.maximum(row_total(w.low) - w.low, 0)), 0.0)
     others = np.maximum(row_total(w.high) - w.high, 0)
     least = w.low / (w.low + others)
     if not (w.low[w.exact == 1]).all():
