@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -52,6 +53,11 @@ class Result:
         assert len(self.err.strip().splitlines()) == 1, self.err
         assert [word for word in words if word not in self.err] == [], self.err
         return True
+
+
+def _heed_ctrl_c():
+    """A shell's background job ignores it, and its children would too."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @dataclass(frozen=True)

@@ -164,6 +164,8 @@ def each_axis_at(op: Op, lengths: tuple[int, ...]) -> list[Sizes]:
     shapes = []
     for path, length, axis in product(({}, *op.paths), lengths, op.friendly):
         limits = {**op.allowed, axis: op.allowed.get(axis, Allowed()) & Allowed(min=length)}
+        if op.batch not in ("", axis, *path) and length * length <= STRETCH_BUDGETS[1]:
+            limits[op.batch] = limits.get(op.batch, Allowed()) & Allowed(min=2)  # One item hides a mix-up.
         start = {**op.friendly, **path, axis: length}
         if axis not in path and limits[axis].sizes and (sizes := fitted(op, start, limits, length)):
             shapes.append(within_budget(op, sizes, STRETCH_BUDGETS[0], limits))
