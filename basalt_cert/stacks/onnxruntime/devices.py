@@ -18,11 +18,11 @@ def _devices_of(name: str) -> list[Device]:
         id=HOST if name == HOST else f"onnxruntime-{name}:0",
         name=provider,
         kind="accelerator",
-        driver=f"ONNX Runtime {sessions.ort.__version__}",
+        driver=f"ONNX Runtime {sessions.VERSION}",
         details={"provider": provider},
     )
     # Only some providers say what hardware they have found.
-    found = [each for each in sessions.ort.get_ep_devices() if each.ep_name == provider and name != HOST]
+    found = [each for each in sessions.hardware() if each.ep_name == provider and name != HOST]
     by_number = {each.ep_options.get("device_id", "0"): each.device for each in found}
     return [
         replace(

@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime as ort
 from onnx import helper
 
+VERSION = ort.__version__
 OPSET, IR_VERSION = 24, 11
 NO_KERNEL = ("NOT_IMPLEMENTED", "Type Error", "data type is not supported", "fallback to CPU EP")
 DEVICE = "cpu"  # or a provider and its device's number, as "cuda:0"; a reproducer sets its own
@@ -29,6 +30,10 @@ def providers() -> dict[str, str]:
     """By short name. Azure's is left out, since it calls a remote service and computes nothing here."""
     names = [name for name in ort.get_available_providers() if name != "AzureExecutionProvider"]
     return {name.removesuffix("ExecutionProvider").lower(): name for name in names}
+
+
+def hardware() -> Any:
+    return ort.get_ep_devices()
 
 
 def type_code(dtype: Any) -> int:

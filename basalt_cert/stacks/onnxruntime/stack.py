@@ -16,7 +16,7 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     where = device.framework_name("onnxruntime")
     ops = {name: sessions.in_mode(op, spec.mode, where) for name, op in ops_in(calls, forms).items()}
     versions = {
-        "onnxruntime": sessions.ort.__version__,
+        "onnxruntime": sessions.VERSION,
         "provider": sessions.providers()[where.partition(":")[0]],
     }
     return Stack(FedMemory(where), ops, DTYPES + FP8_DTYPES, versions, lacks=_lacks(ops, forms))

@@ -1,7 +1,7 @@
 """The devices that OpenVINO's plug-ins find."""
 
 from basalt_cert.devices.model import HOST, Device
-from basalt_cert.stacks.openvino.models import core, ov
+from basalt_cert.stacks.openvino.models import VERSION, core
 
 
 def discover() -> list[Device]:
@@ -15,6 +15,6 @@ def describe(name: str) -> Device:
         id=HOST if kind == HOST else f"openvino-{kind}:{index if index.isdecimal() else 0}",
         name=core().get_property(name, "FULL_DEVICE_NAME").strip(),
         kind=kind if kind in (HOST, "gpu") else "accelerator",
-        driver=f"OpenVINO {ov.__version__.partition('-')[0]}",
+        driver=f"OpenVINO {VERSION}",
         details={"provider": f"the {name} plug-in"},
     )

@@ -11,6 +11,7 @@ import ml_dtypes  # noqa: E402
 import numpy as np  # noqa: E402
 import openvino as ov  # noqa: E402
 
+VERSION = ov.__version__.partition("-")[0]
 TYPES = {
     "float32": "f32",
     "float16": "f16",

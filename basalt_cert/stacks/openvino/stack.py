@@ -17,7 +17,7 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     ops = {name: models.in_mode(op, spec.mode, where) for name, op in ops_in(calls, forms).items()}
     memory, plugin = FedMemory(where), models.plugin_name(where)
     memory.compiles_each_shape = plugin.startswith("NPU")
-    versions = {"openvino": models.ov.__version__.partition("-")[0], "plug-in": plugin}
+    versions = {"openvino": models.VERSION, "plug-in": plugin}
     declared = () if spec.mode == "accuracy" else _narrowed(plugin)
     return Stack(memory, ops, DTYPES + FP8_DTYPES, versions, declared, domains=_DOMAINS)
 
