@@ -105,7 +105,7 @@ def allclose_rejects(problem: Path, solution: Path) -> bool:
         torch.manual_seed(trial)
         given = file.names["get_inputs"]()
         right, new = (model.train(not has_dropout(model))(*given) for model in models)
-        if not torch.allclose(right, new, TOLERANCE, TOLERANCE):
+        if not torch.allclose(right.double(), new.double(), TOLERANCE, TOLERANCE):
             return True
     return False
 

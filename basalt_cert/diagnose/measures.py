@@ -40,7 +40,8 @@ def is_within(standard: Standard, args: Args, outcome: Outcome) -> bool:
         return False
     results = [packed.array() for packed in outcome.results]
     return [result.shape for result in results] == [each.value.shape for each in expected] and all(
-        standard.of(each.given(results), name_of(result.dtype)).ratios(result).max() <= 1
+        name_of(result.dtype) in each.dtypes
+        and standard.of(each.given(results), name_of(result.dtype)).ratios(result).max() <= 1
         for result, each in zip(results, expected, strict=True)
     )
 

@@ -70,6 +70,8 @@ class Expectation:
         if self.dtype not in FORMATS:
             return expected.roundoff
         size, roundoff = np.abs(value), expected.roundoff
+        if (declared := FORMATS[self.how.behaviour.result_precision]).bits < format.bits:
+            roundoff = roundoff + np.where(size + roundoff > 0, declared.ulp(size + roundoff), 0.0)
         rounding = format.ulp(size + roundoff)
         if not roundoff.all():
             # With no roundoff and a representable result, there is nothing to round: the bits must be right.

@@ -14,6 +14,7 @@ from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, Format, format
 CHOICES = {
     "accumulator": tuple(FORMATS),
     "input_precision": ("float32", "tf32", "float16", "bfloat16"),
+    "result_precision": ("float32", "float16", "bfloat16"),
     "subnormals": ("preserve", "flush"),
     "determinism": ("run_to_run", "bitwise", "none"),
     "algorithm": ("direct", "transform"),
@@ -38,6 +39,7 @@ class Behaviour:
     fp8_overflow: str | None = None
     masked_row: str | None = None
     overwrites: str = ""  # the inputs that it may write to, with commas between
+    result_precision: str = "float32"
 
     def weaker(self) -> list[str]:
         """The keys whose values are weaker than the default."""

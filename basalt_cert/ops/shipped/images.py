@@ -59,7 +59,7 @@ def _filters_that_fit(sizes: dict[str, int]) -> dict[str, int]:
     {"B": 2, "C": 4, "H": 3, "W": 4, "O": 4, "groups": 1, "h": 2, "w": 2},
     "C B O",
     "reduces sums accumulates",
-    "B C*h*w+O H+4 W+4",
+    "B C*h*w+O H-h+5 W-w+5",
     batch="B",
     fitted=_filters_that_fit,
     suits=lambda sizes, given: min(_positions(sizes, given, (sizes["h"], sizes["w"]))) > 0,

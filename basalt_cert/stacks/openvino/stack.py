@@ -10,6 +10,7 @@ from basalt_cert.stacks.numpy.stack import FedMemory
 from basalt_cert.stacks.openvino import calls, models
 
 _DOMAINS = {"sdpa": Domain({"G": Allowed(same_as="H")})}  # The operation has no groups of heads.
+_PRECISIONS = ("input_precision", "result_precision")
 
 
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
@@ -27,4 +28,4 @@ def _narrowed(plugin: str) -> tuple[Declaration, ...]:
     precision = models.core().get_property(plugin, "INFERENCE_PRECISION_HINT").get_type_name()
     source = f"OpenVINO docs, Precision Control; {plugin} gives {precision} as its INFERENCE_PRECISION_HINT"
     narrow = [name for name in ("float16", "bfloat16") if models.TYPES[name] == precision]
-    return tuple(Declaration("input_precision", name, source) for name in narrow)
+    return tuple(Declaration(key, name, source) for name in narrow for key in _PRECISIONS)
