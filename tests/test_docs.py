@@ -80,7 +80,7 @@ def test_the_schemas_are_those_of_the_models():
         ("profile", sorted(ROOT.glob("vendors/*.toml"))),
         *(
             (f"proof-{kind}", sorted(ROOT.glob(f"examples/proofs/{kind}/*.toml")))
-            for kind in ("equivalence", "permutation", "nki")
+            for kind in ("equivalence", "permutation", "safety", "nki")
         ),
     ],
 )
