@@ -1,4 +1,4 @@
-"""Times `kcert audit` on a library from start to exit, and basalt beside it. Linux and macOS.
+"""Times `kcert audit` on a library from start to exit, and basalt beside it. Linux only.
 
 Run from the repository's root: python -m scripts.bench_audit LIBRARY [--peer BASALT --cuda-bin FOLDER]
 
@@ -8,18 +8,16 @@ library. So the two are compared on a random sample of the library's cubins, the
 
 import argparse
 import json
-import os
 import random
 import re
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from basalt_cert.sass import containers
 from basalt_cert.sass.cubin import WORD_BYTES, read_cubin
+from scripts.timing import timed
 
 PEER_ARCH = 120
 LEAST_SAMPLED = 5_000  # Instructions in a cubin. On smaller ones basalt would be timed on its start-up.
@@ -37,26 +35,16 @@ class Timing:
         return self.instructions / self.wall
 
 
-def timed(command: list[str | Path], **variables: str) -> tuple[str, float, float, int]:
-    started = time.monotonic()
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=os.environ | variables
-    ) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]  # It counts nvdisasm too.
-    peak = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
-    return output, time.monotonic() - started, usage.ru_utime + usage.ru_stime, peak
-
-
 def time_kcert(path: Path, arch: str, home: Path, compiled: Path) -> Timing:
     command = [sys.executable, "-m", "basalt_cert", "audit", path, "--arch", arch, "--json"]
-    output, *costs = timed(command, KCERT_HOME=str(home), NUMBA_CACHE_DIR=str(compiled))
-    return Timing(sum(file["instructions"] for file in json.loads(output)["files"]), *costs)
+    cost = timed(command, KCERT_HOME=str(home), NUMBA_CACHE_DIR=str(compiled))
+    return Timing(sum(file["instructions"] for file in json.loads(cost.output)["files"]), *cost.figures)
 
 
 def time_peer(cubins: list[Path], command: list[str | Path]) -> Timing:
-    outputs, walls, cpus, peaks = zip(*(timed([*command, "verify", cubin]) for cubin in cubins), strict=True)
-    counts = [re.search(r"(\d+) instructions in", output) for output in outputs]
+    costs = [timed([*command, "verify", cubin]) for cubin in cubins]
+    walls, cpus, peaks = zip(*(cost.figures for cost in costs), strict=True)
+    counts = [re.search(r"(\d+) instructions in", cost.output) for cost in costs]
     if not all(counts):
         sys.exit("basalt gave no count of instructions; --cuda-bin must hold ptxas and nvdisasm")
     return Timing(sum(int(count[1]) for count in counts), sum(walls), sum(cpus), max(peaks))

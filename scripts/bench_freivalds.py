@@ -21,9 +21,9 @@ def plain_check(xp, a, b, c):
 
 def best_seconds(repeats, work, *args):
     def once():
-        started = time.perf_counter()
+        started = time.monotonic()
         work(*args)
-        return time.perf_counter() - started
+        return time.monotonic() - started
 
     return min(once() for _ in range(repeats))
 

@@ -106,9 +106,9 @@ def measure(job: Job, root: Path, seconds: float = 15) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "proof.toml")
         path.write_text("\n".join(lines))
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu = time.monotonic(), time.process_time()
         proof = prove(path, seconds)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    wall, cpu = time.monotonic() - wall, time.process_time() - cpu
     print(f"{proof.verdict:8}{wall:6.2f} s{cpu:6.2f} CPU s  {proof.summary}")
     for finding in proof.findings:
         print(f"{'':8}{finding.kind} at {Path(finding.where).name}: {finding.message}")

@@ -1,15 +1,13 @@
-"""Times `kcert prove` from start to exit, compilation included. Linux and macOS.
+"""Times `kcert prove` from start to exit, compilation included. Linux only.
 
 Run from the repository's root: python -m scripts.bench_proofs
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from scripts.timing import timed
 from tests.proofs.cases import attention, layernorm, matmul, reduction, softmax
 
 CASES = {
@@ -29,12 +27,8 @@ def main() -> None:
     for name, pair in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "basalt_cert", "prove", str(pair.write(Path(folder)))]
-            started = time.monotonic()
-            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-                verdict = process.stdout.read().split()[0]
-                usage = os.wait4(process.pid, 0)[2]  # It counts the prover's process too.
-            wall, cpu = time.monotonic() - started, usage.ru_utime + usage.ru_stime
-        peak = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+            cost = timed(command)
+        verdict, (wall, cpu, peak) = cost.output.split()[0], cost.figures
         print(f"{name:28}{verdict:>8}{wall:8.1f}{cpu:8.1f}{peak:6}", flush=True)
 
 

@@ -14,8 +14,9 @@ from pathlib import Path
 from basalt_cert.sass import encoding
 from basalt_cert.sass.cubin import WORD_BYTES, Cubin, parse_arch, read_cubin
 from basalt_cert.sass.scheduler.schedule import stall_cycles
-from scripts.bench_audit import Timing, show, timed
+from scripts.bench_audit import Timing, show
 from scripts.sass_samples import cubins_in
+from scripts.timing import timed
 
 
 def size(cubin: Cubin) -> int:
@@ -55,12 +56,14 @@ def main() -> int:
             ("assemble", text, assembled),
             ("schedule", shipped, ours),
         ):
-            _, *costs = timed([*kcert, "sass", command, source, "-o", target], KCERT_HOME=f"{name}/{command}")
+            costs = timed(
+                [*kcert, "sass", command, source, "-o", target], KCERT_HOME=f"{name}/{command}"
+            ).figures
             timings[command] = show(f"kcert sass {command}", Timing(size(chosen[1]), *costs))
         print(f"kcert's stall cycles over the shipped: {cycles(ours) / cycles(shipped):.3f}")
         if options.peer:
             command = [options.peer, *(["--cuda-bin", options.cuda_bin] if options.cuda_bin else [])]
-            _, *costs = timed([*command, "schedule", shipped, "-o", theirs])
+            costs = timed([*command, "schedule", shipped, "-o", theirs]).figures
             peer = show("basalt schedule", Timing(size(chosen[1]), *costs))
             if not theirs.exists():
                 sys.exit("basalt wrote no cubin")

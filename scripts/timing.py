@@ -1,9 +1,11 @@
-"""Times a `kcert` command from start to exit, with the memory of all its processes. Linux only."""
+"""Times a command from start to exit, with the memory of all its processes. Linux only."""
 
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +14,14 @@ from pathlib import Path
 @dataclass(frozen=True)
 class Cost:
     status: int
+    output: str
     seconds: float
+    cpu_seconds: float
     mebibytes: int
+
+    @property
+    def figures(self) -> tuple[float, float, int]:
+        return self.seconds, self.cpu_seconds, self.mebibytes
 
 
 def _resident_kibibytes(pid: int) -> int:
@@ -25,18 +33,26 @@ def _resident_kibibytes(pid: int) -> int:
     return 0
 
 
+def timed(command: Sequence[object], folder: Path | None = None, **variables: str) -> Cost:
+    started, cpu_before, peak = time.monotonic(), sum(os.times()[2:4]), 0
+    with tempfile.TemporaryFile("w+") as output:
+        streams = {"stdout": output, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(
+            list(map(str, command)), cwd=folder, env=os.environ | variables, **streams
+        ) as process:
+            while process.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.25)
+                peak = max(peak, _resident_kibibytes(process.pid))
+        seconds, cpu_seconds = time.monotonic() - started, sum(os.times()[2:4]) - cpu_before
+        output.seek(0)
+        return Cost(process.returncode, output.read(), seconds, cpu_seconds, peak >> 10)
+
+
 def kcert(*args: object, home: Path, code: Path | None = None) -> Cost:
     """`code` is the checkout to run."""
-    command, started, peak = [sys.executable, "-m", "basalt_cert", *map(str, args)], time.monotonic(), 0
-    variables = os.environ | {"KCERT_HOME": str(home), "XDG_CACHE_HOME": str(home / "xdg")}
-    with subprocess.Popen(
-        command, cwd=code, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        while process.returncode is None:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.25)
-            peak = max(peak, _resident_kibibytes(process.pid))
-    return Cost(process.returncode, time.monotonic() - started, peak >> 10)
+    command = [sys.executable, "-m", "basalt_cert", *args]
+    return timed(command, code, KCERT_HOME=str(home), XDG_CACHE_HOME=str(home / "xdg"))
 
 
 def show(name: str, cost: Cost) -> None:

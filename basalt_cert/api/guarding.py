@@ -56,22 +56,22 @@ def guard(
     declared(declares)
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    counts, started, dice = GuardCounts(), time.perf_counter(), random.Random()
+    counts, started, dice = GuardCounts(), time.monotonic(), random.Random()
     report = on_fault or (lambda fault: _LOG.error("%s", fault))
 
     def observe(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         if not (factors := _factors(op, args, kwargs, result)):
             return
         counts.seen += 1
-        programs_own = time.perf_counter() - started - counts.seconds
+        programs_own = time.monotonic() - started - counts.seconds
         if dice.random() >= share or counts.seconds > budget * programs_own:
             return
         _wait_for(result)  # The work that is queued already is the program's, not ours.
-        before = time.perf_counter()
+        before = time.monotonic()
         a, b, bias = factors
         asked = {"input_precision": torchs_precision(result)}
         check = check_matmul(a, b, result, bias=bias, declares={**asked, **(declares or {})})
-        counts.seconds += time.perf_counter() - before
+        counts.seconds += time.monotonic() - before
         counts.checked += 1
         if check.cells:
             counts.faults += 1

@@ -3,12 +3,10 @@
 import base64
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import rfc8785
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -19,17 +17,9 @@ from basalt_cert.errors import AlteredError
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
-# Integers that may pass 2^53, and characters that sort differently in UTF-16.
-_NEEDS_CARE = re.compile(rb"[:,\[]-?\d{16}|[\xf0-\xf4]")
-_RESPELLING = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(rfc8785.dumps(float(text))))
-
 
 def canonical(value: Any) -> bytes:
-    """RFC 8785. msgspec writes the same bytes thirty times faster, once it is told how to spell a float."""
-    quick = msgspec.json.encode(value)
-    if _NEEDS_CARE.search(quick):
-        return rfc8785.dumps(value)
-    return msgspec.json.encode(_RESPELLING.decode(quick), order="sorted")
+    return rfc8785.dumps(value)
 
 
 def digest_of(content: Any) -> str:

@@ -72,11 +72,17 @@ def kcert(
     """Certify that a device's ML kernels compute what they claim."""
 
 
+def _interrupt_once(number: int, _: object) -> None:
+    """Slurm sends its signal more than once, and a second would cut short the signing of what was done."""
+    signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
     # Schedulers and closed terminals end us with these. Unwind as for Ctrl-C, so that no worker is left.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+            signal.signal(getattr(signal, name), _interrupt_once)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

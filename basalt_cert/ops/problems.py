@@ -26,6 +26,7 @@ from basalt_cert.ops.users import Definition, blaming, from_signature
 from basalt_cert.user_files import UserFile
 
 MOST_ELEMENTS = 1 << 20  # in one input; a larger problem is judged at smaller sizes, if its model takes them
+_SMALLER = 1 << 14  # The shapes are then not the problem's own anyway, so they may as well be quick.
 
 
 def op_of(file: UserFile, name: str) -> Op:
@@ -87,11 +88,12 @@ def _described(example: Any, sizes: dict[int, int]) -> object:
 def _sizes(given: Sequence[Any], model: Any) -> dict[int, int]:
     """Each size that the model lets change, with the one to judge at. Equal sizes change together."""
     tensors = [each for each in given if torch.is_tensor(each)]
-    takes = _shape_test(given, model, max((each.numel() for each in tensors), default=0) > MOST_ELEMENTS)
+    is_large = max((each.numel() for each in tensors), default=0) > MOST_ELEMENTS
+    takes = _shape_test(given, model, is_large)
     listed = dict.fromkeys(size for each in tensors for size in each.shape if size > 1)
     sizes = {size: size for size in listed if takes({size: size // 2}) or takes({size: size * 2})}
-    for size in sorted(sizes, reverse=True) * 40:
-        if max(math.prod(sizes.get(n, n) for n in each.shape) for each in tensors) <= MOST_ELEMENTS:
+    for size in sorted(sizes, reverse=True) * 40 * is_large:
+        if max(math.prod(sizes.get(n, n) for n in each.shape) for each in tensors) <= _SMALLER:
             break
         if 2 * sizes[size] > max(sizes.values()) > 1 and takes(halved := sizes | {size: sizes[size] // 2}):
             sizes = halved

@@ -1,4 +1,4 @@
-"""It leaves out the norm's weight and bias, which are ones and zeros in a new layer. So it passes `allclose`."""
+"""It leaves out the norm's weight and bias. They are ones and zeros in a new layer, so `allclose` passes."""
 
 from torch import nn
 from torch.nn import functional

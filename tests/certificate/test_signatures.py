@@ -1,10 +1,11 @@
 import base64
 import json
 import random
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import rfc8785
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,22 +15,18 @@ from basalt_cert import files
 from basalt_cert.certificate import keys, store
 from basalt_cert.certificate.envelope import canonical, signature
 from basalt_cert.errors import AlteredError, InputError
-from tests.support import VERSION_1, save, stored
+from tests.support import ROOT, VERSION_1, save, stored
 
 JSON_VALUES = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers(1 - 2**53, 2**53 - 1)
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text(),
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
     max_leaves=12,
 )
 
 
-@given(JSON_VALUES)
-def test_canonical_bytes_are_rfc_8785(value):
-    assert canonical(value) == rfc8785.dumps(value)
+def test_canonical_bytes_are_rfc_8785():
+    value = {"\ufb33": [1e21, 1e-7, 2.0], "\U0001f600": None}  # In UTF-16 the second key sorts first.
+    assert canonical(value).decode() == '{"\U0001f600":null,"\ufb33":[1e+21,1e-7,2]}'
 
 
 def test_a_known_dsse_signature():
@@ -52,6 +49,18 @@ def test_securesystemslib_verifies_the_dsse_export(kcert):
     ).decode()
     with pytest.raises(VerificationError):
         Envelope.from_dict(exported).verify([key], 1)
+
+
+@pytest.mark.skipif(not shutil.which("cosign"), reason="needs cosign")
+def test_the_manuals_cosign_command_verifies_it(kcert):
+    manual = (ROOT / "docs/certificates.md").read_text()
+    command = manual[manual.index("cosign verify") :].partition("```")[0]
+    kcert.write("signer.pem", (VERSION_1 / "signer.pem").read_text())
+    exported = kcert("show", VERSION_1 / "certificate.json", "--format=dsse").json
+    altered = base64.b64encode(base64.b64decode(exported["payload"]).replace(b"fail", b"pass")).decode()
+    for envelope, status in ((exported, 0), (exported | {"payload": altered}, 1)):
+        kcert.write("envelope.json", json.dumps(envelope))
+        assert subprocess.call(command, shell=True, cwd=kcert.folder) == status
 
 
 @pytest.mark.parametrize("name", ["certificate.json", "certificate.html"])
