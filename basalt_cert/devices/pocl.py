@@ -1,9 +1,9 @@
 """Makes the embedded PoCL work on processors that are newer than it is.
 
 Its LLVM 14 calls a processor that it does not know "generic", and its compiler then refuses that
-name (pocl#1049). Later releases of PoCL read the name from the environment; this one does not, so
-we set the field of its device record that holds it. The layout is that of one exact binary, and
-nothing is touched unless that binary is the one that answers.
+name (pocl#1049). Later releases of PoCL read the name from the environment. This one, the newest on
+PyPI, does not, so we set the field of its device record that holds it. The layout is that of one exact
+binary, and nothing is touched unless that binary is the one that answers.
 """
 
 import ctypes

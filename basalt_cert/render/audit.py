@@ -111,7 +111,7 @@ def _print_outcome(audit: FileAudit, is_written: bool, remedy: str) -> None:
 
 def _print_evidence(audit: FileAudit) -> None:
     say(
-        "No schedule of ours has run on a GPU. Passing our own audit is not independent evidence.",
+        "Our schedules have run on sm_90 alone. Passing our own audit is not independent evidence.",
         "yellow",
     )
 

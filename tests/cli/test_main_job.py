@@ -183,7 +183,9 @@ def test_an_interrupted_run_leaves_no_process_and_signs_what_it_has(kcert, how):
     while not (marker.exists() and marker.read_text()):
         assert process.poll() is None
         time.sleep(0.05)
-    process.send_signal(how)
+    for _ in range(5 if how == signal.SIGTERM else 1):  # Slurm sends it more than once.
+        process.send_signal(how)
+        time.sleep(0.01)
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode != 0
     status = Path(f"/proc/{marker.read_text()}/status")
