@@ -48,7 +48,7 @@ NEWER = [op for op in shipped_ops().values() if op.since > 1 and op.name != "qua
 @pytest.mark.parametrize("op", NEWER, ids=lambda op: op.name)
 def test_a_reference_means_what_pytorch_means(op):
     for variant in op.variants("float32").values():
-        args = sample(op, op.friendly, variant)
+        args = sample(op, op.friendly | {"N": variant["k"] + 3} if "k" in variant else op.friendly, variant)
         given = [torch.tensor(wide(a) if is_real(a) else a) if isinstance(a, np.ndarray) else a for a in args]
         if op.forward:
             theirs = calls.backward(

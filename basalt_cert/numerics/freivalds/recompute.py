@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import FLOAT32, Array
+from basalt_cert.numerics.formats import FLOAT32, Array, finite
 from basalt_cert.numerics.freivalds.screen import Product
 
 _BLOCK_ELEMENTS = 1 << 22
@@ -40,7 +40,7 @@ def recomputed_blocks(product: Product, suspects: Array) -> Iterator[Recomputed]
                     fits, np.nan_to_num(np.abs(observed - expected), nan=np.inf, posinf=np.inf), 0
                 )
                 # An error that is as large as the results themselves, and inside the bound, settles nothing.
-                scale = np.abs(expected).mean(-1, keepdims=True, where=np.isfinite(expected))
+                scale = np.abs(finite(expected)).mean(-1, keepdims=True)
                 swamped = np.isinf(errors).any() or (errors.mean(-1, keepdims=True) > scale / 2).all()
                 yield Recomputed(wrong, float(errors.max(initial=0)), not swamped)
 
@@ -52,8 +52,8 @@ def widest_bound(product: Product) -> float:
     def longest(x: Any, axis: int) -> float:
         squares = library.host(library.sum_of_squares(x, axis)).astype(np.float64)
         if not (np.isfinite(squares).all() and squares.max(initial=0) > FLOAT32.tiny / FLOAT32.u):
-            finite = library.xp.nan_to_num(library.cast(x, "float64"), posinf=0.0, neginf=0.0)
-            squares = library.host((finite * finite).sum(axis))
+            numbers = library.xp.nan_to_num(library.cast(x, "float64"), posinf=0.0, neginf=0.0)
+            squares = library.host((numbers * numbers).sum(axis))
         return math.sqrt(squares.max(initial=0) * (1 + 2 * terms * FLOAT32.u))
 
     row, column = longest(product.a, -1), longest(product.b, -2)
