@@ -18,6 +18,7 @@ from basalt_cert.ops.model import Args
 from basalt_cert.worker.remote import RemoteStack
 
 _MOST_WORK = 1 << 28  # multiply-adds in a case, past which dozens of emulations take too long
+_FEW_ELEMENTS = 1 << 12  # Such a case has few results, which fit a suspect by chance more easily.
 # These faults are seen directly, so the observation is the cause.
 _SEEN = {
     Fault.MALFORMED: "The result is not a finished array of the right shape and dtype on its device.",
@@ -69,9 +70,10 @@ def _is_telling(standard: Standard, args: Args) -> bool:
 
 
 def _explains_other_values(cause: Cause, failure: CaseResult, stack: RemoteStack, standard: Standard) -> bool:
-    """One result may fit by chance, so the suspect must also predict two that it has not seen."""
-    case = failure.case
-    for args in (case.other_inputs(1), replace(case, probe="normal", option="").inputs()):
+    """One result may fit by chance, so the suspect must also predict some that it has not seen."""
+    case, ordinary = failure.case, replace(failure.case, probe="normal", option="")
+    more = 8 * (case.op.elements(case.sizes) < _FEW_ELEMENTS)
+    for args in (case.other_inputs(1), ordinary.inputs(), *map(ordinary.other_inputs, range(2, 2 + more))):
         outcome = stack.call(call_of(case, Attempt(args)))
         suspected = [
             altered for each, altered in altered_inputs(case.op, args, case.input_format) if each == cause
