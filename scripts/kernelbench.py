@@ -7,6 +7,7 @@ Run from the repository's root: python -m scripts.kernelbench FOLDER [--every N]
 
 import argparse
 import ast
+import math
 import statistics
 import tempfile
 import time
@@ -52,29 +53,31 @@ FAULTS = {
 }
 
 
-def shrunk_to(source: str, cap: int) -> str:
+def shrunk_to(source: str, cap: int, halvings: int) -> str:
     """Halves the whole numbers outside the class down to `cap`, so that most still divide what they did."""
     tree = ast.parse(source)
     for statement in (each for each in tree.body if not isinstance(each, ast.ClassDef)):
         for node in ast.walk(statement):
-            while isinstance(node, ast.Constant) and type(node.value) is int and node.value > cap:
-                node.value //= 2
+            for _ in range(halvings):
+                if isinstance(node, ast.Constant) and type(node.value) is int and node.value > cap:
+                    node.value //= 2
     return ast.unparse(tree)
 
 
-def shrunk(source: str, path: Path) -> bool:
-    """Writes the largest version that is small enough and runs, or else the smallest that runs."""
-    best = ""
-    for cap in (256, 128, 64, 32, 16, 8):
-        path.write_text(shrunk_to(source, cap))
+def shrunk(source: str, path: Path) -> None:
+    """Writes the first version that is small enough and runs, or else the smallest that runs."""
+    running = {shrunk_to(source, 64, 40): math.inf}
+    # Halving all numbers alike keeps their ratios, on which some problems depend.
+    for cap, halvings in [*((cap, 40) for cap in (256, 128, 64, 32, 16, 8)), (4, 1), (4, 2), (4, 3)]:
+        path.write_text(text := shrunk_to(source, cap, halvings))
         with suppress(Exception), torch.device("meta"):
             problem = run_file(path)
             given = inputs_of(problem)
-            result, best = built(problem)(*given), path.read_text()
-            if max(each.numel() for each in (*given, result) if torch.is_tensor(each)) <= MOST_ELEMENTS:
+            tensors = filter(torch.is_tensor, (*given, built(problem)(*given)))
+            running[text] = max(each.numel() for each in tensors)
+            if running[text] <= MOST_ELEMENTS:
                 break
-    path.write_text(best or shrunk_to(source, 64))
-    return bool(best)
+    path.write_text(min(running, key=running.get))
 
 
 def kcert_says(problem: Path, solution: Path) -> tuple[str, str]:
