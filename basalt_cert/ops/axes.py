@@ -14,7 +14,7 @@ from msgspec import Struct
 from basalt_cert.errors import InputError, unknown
 
 Sizes: TypeAlias = Mapping[str, int]
-MAX_SIZE, MAX_FORMULA = 10**12, 100
+MAX_SIZE, MAX_FORMULA, MAX_LISTED = 10**12, 100, 1000
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -128,7 +128,11 @@ def allowed(said: object, axes: tuple[str, ...]) -> Allowed:
         limits: dict[str, Any] = {key: size_range(value)[0] for key, value in said.items()}
         found = Allowed(**limits)
     elif isinstance(said, list | tuple | range):
-        found = Allowed(only=tuple(sorted({size_range(size)[0] for size in said[:1000]})) or (0,))
+        if said[MAX_LISTED:]:
+            raise InputError(
+                f'lists more sizes than the limit of {MAX_LISTED:,}; give a range such as "1..4096"'
+            )
+        found = Allowed(only=tuple(sorted({size_range(size)[0] for size in said})) or (0,))
     elif isinstance(said, str) and said.isidentifier():
         if said not in axes:
             raise InputError(unknown("axis", said, axes))

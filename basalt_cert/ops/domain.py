@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from msgspec import Struct
 
 from basalt_cert.errors import InputError, unknown
-from basalt_cert.ops.axes import Allowed, allowed
+from basalt_cert.ops.axes import MAX_LISTED, Allowed, allowed
 
 Layout: TypeAlias = Literal["dense", "transposed", "strided", "padded", "offset", "huge"]
 Scalar: TypeAlias = bool | int | float | str | None
@@ -47,8 +47,8 @@ def parse_domain(said: object, axes: tuple[str, ...], parameters: tuple[str, ...
 
 
 def _values(said: object, known: tuple[str, ...] | None) -> tuple[Any, ...]:
-    if not isinstance(said, list | tuple) or not said:
-        raise InputError("must be a list of one value or more")
+    if not isinstance(said, list | tuple) or not 0 < len(said) <= MAX_LISTED:
+        raise InputError(f"must be a list of 1 to {MAX_LISTED:,} values")
     for value in said:
         if known and value not in known:
             raise InputError(unknown("layout", str(value), known))

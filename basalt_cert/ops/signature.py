@@ -11,7 +11,7 @@ from basalt_cert.errors import InputError, unknown
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, format_name
 from basalt_cert.ops.axes import Formula, Sizes, formula
 
-MAX_INPUTS, MAX_RANK, MAX_VALUES = 32, 8, 32
+MAX_INPUTS, MAX_RANK, MAX_VALUES, MAX_LENGTH = 32, 8, 32, 1000
 WHOLE_DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64")
 _TENSOR = re.compile(r"\s*([\w.]*)\s*\[([^\[\]]*)\]\s*(?:in\s+(.+?)\s*\.\.\s*([^.].*?)\s*)?")
 
@@ -52,6 +52,8 @@ def operand(name: str, said: object) -> Operand:
         return said
     if isinstance(said, list | tuple):
         return Operand(name, Kind.PARAMETER, values=_parameter_values(said))
+    if isinstance(said, str) and len(said) > MAX_LENGTH:
+        raise InputError(f"is longer than the limit of {MAX_LENGTH:,} characters")
     if not (isinstance(said, str) and (match := _TENSOR.fullmatch(said))):
         raise InputError(f'{said!r} is neither a tensor such as "[R, N]" nor a list of values such as [1e-5]')
     dtype, dims, low, high = match.groups()

@@ -69,3 +69,16 @@ def test_no_domain_crashes_the_parser_or_allows_nothing(said):
 def test_a_signature_past_a_limit_is_refused(inputs):
     with pytest.raises(InputError, match=r"limit|1 to 32"):
         parse_inputs(inputs)
+
+
+@pytest.mark.parametrize(
+    "parse",
+    [
+        lambda: parse_inputs({"x": "[N] in 0" + " " * 10**6}),
+        lambda: parse_domain({"N": range(1, 10**12)}, ("N",), ()),
+        lambda: parse_domain({"eps": [0.0] * 1001}, ("N",), ("eps",)),
+    ],
+)
+def test_what_is_past_a_limit_is_refused(parse):
+    with pytest.raises(InputError, match="1,000"):
+        parse()
