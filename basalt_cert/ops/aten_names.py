@@ -18,20 +18,23 @@ def _rows(*shapes: Shape) -> dict[str, int]:
 
 def _named(*axes: str) -> Reading:
     """A string for each of the first tensors, with a letter an axis. A dash passes one over."""
-    return lambda *shapes: {
-        axis: size
-        for letters, shape in zip(axes, shapes, strict=False)
-        if letters
-        for axis, size in zip(letters, shape, strict=True)
-        if axis != "-"
-    }
+
+    def read(*shapes: Shape) -> dict[str, int]:
+        pairs = (
+            zip(letters, shape, strict=True) for letters, shape in zip(axes, shapes, strict=False) if letters
+        )
+        return {axis: size for each in pairs for axis, size in each if axis != "-"}
+
+    return read
 
 
-def _convolution(x: Shape, w: Shape, *_: Shape) -> dict[str, int]:
+def _convolution(*shapes: Shape) -> dict[str, int]:
+    x, w = shapes[:2]
     return _named("BCHW", "O-hw")(x, w) | {"groups": x[1] // w[1] or 1}
 
 
-def _lookup(table: Shape, index: Shape) -> dict[str, int]:
+def _lookup(*shapes: Shape) -> dict[str, int]:
+    table, index = shapes
     return {"R": table[0], "N": table[1], "I": math.prod(index)}
 
 
