@@ -13,7 +13,7 @@ from scripts.timing import kcert
 ROOT = Path(__file__).resolve().parents[1]
 RUN = ["run", "--no-audit", "--seed=1"]
 JOBS = {
-    "the default run": [*RUN, "--device=opencl:0"],
+    "the default run": [*RUN, "--device=opencl:0", "--stack=opencl"],
     "a stack file with one op": [*RUN, "--device=cpu", f"--stack={ROOT}/examples/stacks/softmax_numpy.py"],
 }
 

@@ -52,7 +52,8 @@ def timed(command: Sequence[object], folder: Path | None = None, **variables: st
 def kcert(*args: object, home: Path, code: Path | None = None) -> Cost:
     """`code` is the checkout to run."""
     command = [sys.executable, "-m", "basalt_cert", *args]
-    return timed(command, code, KCERT_HOME=str(home), XDG_CACHE_HOME=str(home / "xdg"))
+    path = {"PYTHONPATH": str(code)} if code else {}  # so that its workers run that code too
+    return timed(command, code, **path, KCERT_HOME=str(home), XDG_CACHE_HOME=str(home / "xdg"))
 
 
 def show(name: str, cost: Cost) -> None:
