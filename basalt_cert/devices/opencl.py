@@ -102,6 +102,7 @@ class OpenCLRuntime:
         self.max_group = int(self.handle.max_work_group_size)
         self._options = ["-cl-fast-relaxed-math"] if fast_math else []
         self._kernels: dict[tuple[Any, str], Any] = {}
+        self._kinds: dict[tuple[Any, str], tuple[object, ...]] = {}  # of each kernel's arguments
 
     def build(self, source: str, options: Sequence[str] = ()) -> Any:
         try:
@@ -143,7 +144,13 @@ class OpenCLRuntime:
         self, program: Any, kernel: str, groups: Extent, group: Extent, args: Sequence[Any], queue: int = 0
     ) -> None:
         items = tuple(count * size for count, size in zip(groups, group, strict=True))
-        self._kernel(program, kernel)(self.queues[queue], items, group, *args)
+        # Unless it is told which arguments go by value, PyOpenCL finds out by a C++ exception for each.
+        kinds = tuple(np.void if isinstance(arg, np.generic | np.ndarray) else None for arg in args)
+        launcher = self._kernel(program, kernel)
+        if self._kinds.get((program, kernel)) != kinds:
+            launcher.set_arg_types(kinds)
+            self._kinds[program, kernel] = kinds
+        launcher(self.queues[queue], items, group, *args)
 
     def copy(self, target: Any, target_at: int, source: Any, source_at: int, size: int, queue: int) -> None:
         cl.enqueue_copy(

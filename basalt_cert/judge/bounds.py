@@ -124,4 +124,4 @@ class Expectation:
         expected = self.expected
         if expected.question and None in expected.question.answers.values():
             return False
-        return not (~(np.abs(expected.value) <= self.bound) & ~np.asarray(expected.unjudged)).any()
+        return bool(((np.abs(expected.value) <= self.bound) | expected.unjudged).all())

@@ -14,6 +14,7 @@ from basalt_cert.errors import InputError, unknown
 Array: TypeAlias = NDArray[Any]
 
 _EXPONENT_BITS = 0x7FF << 52
+_COARSEST_GRAIN = (1023 + 200) << 52  # the bits of 2^200
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def is_real(x: object) -> bool:
 def finite(x: Array) -> Array:
     """`x` with zero for NaN and Inf, so that a special value does not spoil other cells' bounds."""
     ordinary = np.isfinite(x)
-    return x if ordinary.all() else np.where(ordinary, x, 0.0)
+    return x if np.count_nonzero(ordinary) == ordinary.size else np.where(ordinary, x, 0.0)
 
 
 def bits_of(x: Array) -> Array:
@@ -137,9 +138,11 @@ def quantum(x: Array) -> float:
     """The largest power of two that divides every finite value."""
     words = np.abs(np.atleast_1d(x)).view(np.int64)
     # Clearing the lowest set bit takes off that bit's value. A power of two is its own lowest bit.
-    cleared = np.where(words << 12, words & (words - 1), 0).view(np.float64)
+    cleared = ((words & (words - 1)) * (words << 12 != 0)).view(np.float64)
     grains = words.view(np.float64) - cleared
-    return float(grains.min(where=grains > 0, initial=2.0**200))
+    # As unsigned numbers less one, zeros and NaN are the largest. A masked minimum is three times as slow.
+    least = (grains.view(np.uint64) - 1).min(initial=_COARSEST_GRAIN - 1) + 1
+    return float(least.view(np.float64))
 
 
 def gamma(n: float, u: float) -> float:

@@ -141,12 +141,19 @@ def _with_rounded_parameters(op: Op, how: Arithmetic, args: Args, results: Resul
     for place, arg in enumerate(args):
         if type(arg) is float and 0.5 < abs(arg) < 1.5 and float(np.float32(arg)) != arg:
             for nudged in (arg * (1 - 2 * FLOAT32.u), *[_PoweredInFloat32(arg)] * has_exponent):
-                others, _ = traced(op, how, (*args[:place], nudged, *args[place + 1 :]))
+                others = _true_values(op, how, (*args[:place], nudged, *args[place + 1 :]))
                 results = tuple(
-                    replace(each, roundoff=each.roundoff + np.abs(finite(other.value - each.value)))
+                    replace(each, roundoff=each.roundoff + np.abs(finite(other - each.value)))
                     for each, other in zip(results, others, strict=True)
                 )
     return results
+
+
+def _true_values(op: Op, how: Arithmetic, args: Args) -> list[Array]:
+    """A plain run is ten times quicker, but would carry out the casts that a user's reference may hold."""
+    if op.is_users or op.forward:
+        return [part.value for part in traced(op, how, args)[0]]
+    return run_plain(op, args, "float64")
 
 
 def good_kernel(op: Op) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from basalt_cert.numerics.formats import DTYPES, FORMATS, Format
@@ -135,10 +135,16 @@ class Op:
 
     def elements(self, sizes: Sizes) -> int:
         """The size of the largest array that judging a case needs."""
-        return max(self.footprint(sizes), *(math.prod(operand.shape(sizes)) for operand in self.operands))
+        return _elements(self, tuple(sizes.items()))
 
     def result_name(self, place: int, count: int) -> str:
         return f"d{self.differentiated[place]}" if self.forward else f"y{place}" if count > 1 else "y"
+
+
+@lru_cache(4096)
+def _elements(op: Op, axes: tuple[tuple[str, int], ...]) -> int:
+    sizes = dict(axes)
+    return max(op.footprint(sizes), *(math.prod(operand.shape(sizes)) for operand in op.operands))
 
 
 def variant_label(values: Variant) -> str:

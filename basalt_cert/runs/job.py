@@ -3,6 +3,7 @@
 Each request carries all that it needs, so a judge that was lost can be replaced in the middle of a run.
 """
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -191,6 +192,7 @@ class Judge:
 
 def serve() -> None:
     live_as_child(has_workers=True)
+    gc.freeze()  # Cases make many small objects, and each full collection would walk the modules again.
     # The references' products are small, and BLAS threads that spin would take the cores from the kernels.
     with leaving_no_process(), threadpool_limits(1, "blas"):
         serve_forever(Judge().answer, Request)

@@ -51,7 +51,7 @@ def open_suite(selection: Selection, catalogue: Catalogue | None = None) -> Suit
             dtype,
             contract.id in chosen and op.name in ops and (not dtypes or dtype in dtypes),
             op.is_users,
-            op.has(Trait.COLLECTIVE) or op.has(Trait.MULTIPLIES) or len(op.friendly) > 3,
+            op.has(Trait.COLLECTIVE) or op.has(Trait.MULTIPLIES) or max(len(op.friendly), len(op.reals)) > 3,
         )
         for contract in contracts
         for op, dtype in checks_of(contract, catalogue)

@@ -16,7 +16,7 @@ from basalt_cert.numerics.bounded.value import (
     trace,
     used,
 )
-from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, storage
+from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, finite, storage
 
 DIVISION = 5 * FLOAT32.u  # OpenCL's 2.5 ULP, which also covers a reciprocal and a product
 
@@ -55,7 +55,7 @@ def add(a: Bounded, b: Bounded, dtype: str) -> Bounded:
     magnitude, grain = a.extent + b.extent, min(a.divisor, b.divisor)
     regrouping = None
     if _is_derived(a) or _is_derived(b):
-        regrouping = max(step_of(a), step_of(b)) * np.abs(np.nan_to_num(value, posinf=0, neginf=0))
+        regrouping = max(step_of(a), step_of(b)) * np.abs(finite(value))
         # A long sum may start from what is added to it, as it does from a bias.
         for long, other in ((a, b), (b, a)):
             if long.terms > 1:

@@ -77,7 +77,7 @@ class Bounded:
 
     @cached_property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.value).all())
+        return np.count_nonzero(np.isfinite(self.value)) == self.value.size
 
     @cached_property
     def size(self) -> Array:
@@ -160,7 +160,7 @@ def settled(error: Any, shape: tuple[int, ...]) -> Array | None:
     if error is None:
         return None
     error = np.asarray(error, np.float64)
-    if np.isnan(error).any():
+    if np.count_nonzero(np.isnan(error)):
         error = np.where(np.isnan(error), np.inf, error)
     return error if error.shape == shape else np.broadcast_to(error, shape)
 
