@@ -29,13 +29,17 @@ def best_seconds(repeats, work, *args):
 
 
 def overhead(xp, sizes):
-    print(f"{'n':>7}{'product s':>11}{'check_matmul':>14}{'plain, k=10':>13}")
+    print(f"{'n':>7}{'product s':>11}{'check_matmul':>14}{'plain, k=10':>13}{'rows redone':>13}")
     for n in sizes:
-        a, b = xp.random.default_rng(n).standard_normal((2, n, n), dtype=xp.float32)
+        a, b = (xp.random.default_rng(seed).standard_normal((n, n), dtype=xp.float32) for seed in (n, n + 1))
         c = a @ b
         product = best_seconds(3, lambda a, b: float((a @ b)[0, 0]), a, b)  # Reading a cell waits for a GPU.
         ours, plain = best_seconds(5, check_matmul, a, b, c), best_seconds(5, plain_check, xp, a, b, c)
-        print(f"{n:7,}{product:11.3f}{ours / product:14.2%}{plain / product:13.2%}", flush=True)
+        shares, redone = (
+            f"{ours / product:14.2%}{plain / product:13.2%}",
+            check_matmul(a, b, c).rows_recomputed,
+        )
+        print(f"{n:7,}{product:11.3f}{shares}{redone:13,}", flush=True)
 
 
 def detection(trials=100):

@@ -44,19 +44,30 @@ def confirmed_cause(failure: CaseResult, stack: RemoteStack) -> Cause | None:
         return _by_measuring(failure, stack, standard) or _by_narrow_results(failure, standard)
     if cause := _by_calling_again(failure, stack, standard):
         return cause
-    for cause, altered in altered_inputs(case.op, args, case.input_format):
-        explains = measures.is_within(standard, altered, outcome) and _is_telling(standard, altered)
-        if explains and _explains_other_values(cause, failure, stack, standard):
-            return cause
+    by_inputs = _by_other_inputs(failure, stack, standard)
+    if by_inputs and not by_inputs.key.startswith("parameter"):
+        return by_inputs
+    # On hard values a known mistake may look like an ignored parameter, and it claims less.
     for says, reference in case.op.mistakes.items():
         mistaken = replace(standard, op=replace(case.op, reference=reference, expect=None))
         if measures.is_within(mistaken, args, outcome) and _is_telling(mistaken, args):
             return Cause("formula", says)
     return (
-        _by_measuring(failure, stack, standard)
+        by_inputs
+        or _by_measuring(failure, stack, standard)
         or _by_narrow_results(failure, standard)
         or _by_easier_inputs(failure, stack, standard)
     )
+
+
+def _by_other_inputs(failure: CaseResult, stack: RemoteStack, standard: Standard) -> Cause | None:
+    case, made = failure.case, failure.finding.made
+    assert made
+    for cause, altered in altered_inputs(case.op, made.attempt.args, case.input_format):
+        explains = measures.is_within(standard, altered, made.outcome) and _is_telling(standard, altered)
+        if explains and _explains_other_values(cause, failure, stack, standard):
+            return cause
+    return None
 
 
 def _is_telling(standard: Standard, args: Args) -> bool:
@@ -100,7 +111,9 @@ def _by_calling_again(failure: CaseResult, stack: RemoteStack, standard: Standar
             else None
         )
     if is_right(replace(plain, schedule=made.attempt.schedule)):
-        return Cause("state", "The result depends on earlier calls: the same call, made again, is right.")
+        return Cause(
+            "state", "The result depends on earlier calls or on timing: made again, the call is right."
+        )
     if made.attempt.schedule and is_right(plain):
         return Cause("schedule", f"The result is wrong under the schedule {made.attempt.schedule} only.")
     if (

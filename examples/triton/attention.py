@@ -114,9 +114,9 @@ def launch(kernel, heads, tensors, causal, scale):
     """One program for each tile of each of that many heads. The tensors begin with q and k."""
     (batch, query_heads, length, depth), key_heads = tensors[0].shape, tensors[1].shape[1]
     grid = (batch * heads, length // BLOCK)
-    kernel[grid](
-        *tensors, length, query_heads // key_heads, scale, causal, depth, BLOCK, num_warps=8, num_stages=1
-    )
+    # Fused into one FMA, `score * scale - top` is not zero at the top, and overflows where scores are vast.
+    options = {"num_warps": 8, "num_stages": 1, "enable_fp_fusion": False}
+    kernel[grid](*tensors, length, query_heads // key_heads, scale, causal, depth, BLOCK, **options)
 
 
 class Attention(torch.autograd.Function):

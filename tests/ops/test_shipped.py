@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from basalt_cert import assert_conforms
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import Choices, cases_of
 from basalt_cert.judge.tally import tally_cases
@@ -126,3 +127,20 @@ def test_a_wrong_answer_fails_on_the_probe_that_is_made_for_it(op, kernel, probe
         cases = cases_of(contract, shipped_ops()[op], "float32", Choices("standard", 1))
         checks.append(tally_cases(contract, [case for case in cases if case.probe == probe], stack))
     assert any(tally.failure for tally in checks)
+
+
+def adamw_that_subtracts_its_decay(p, g, m, v, step, lr, beta1, beta2, eps, decay):
+    """As in the paper and in PyTorch's fused CUDA kernel, where an Inf in `p` gives NaN."""
+    m, v = beta1 * m + (1 - beta1) * g, beta2 * v + (1 - beta2) * g * g
+    spread = np.sqrt(v) / (1 - beta2**step) ** 0.5 + eps
+    return p - lr * decay * p - lr / (1 - beta1**step) * m / spread, m, v
+
+
+def test_a_decay_may_be_subtracted_but_may_not_hide_an_inf():
+    def clipped(p, *others):
+        return adamw_that_subtracts_its_decay(np.clip(p, -1e30, 1e30), *others)
+
+    options = {"op": "adamw", "dtypes": ["float32"], "contracts": "C-EXC-01", "level": "quick"}
+    assert_conforms(adamw_that_subtracts_its_decay, **options)
+    with pytest.raises(AssertionError, match="expected Inf"):
+        assert_conforms(clipped, **options)

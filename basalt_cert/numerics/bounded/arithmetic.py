@@ -81,15 +81,21 @@ def _is_power_of_two(x: Bounded) -> bool:
     return x.value.size == 1 and x.error is None and x.size.item() == x.divisor
 
 
+def _is_decay(x: Bounded) -> bool:
+    """A constant near 1. A kernel may apply it as `a - (1 - x) * a`, as optimisers and averages do."""
+    return not x.stored and x.value.ndim == 0 and 0.5 < x.value.item() <= 1
+
+
 def _meets_infinity(a: Bounded, b: Bounded, error_b: Array | None) -> tuple[Any, Any]:
     """Where an Inf of `a` times `b` may have either sign, and where it may be NaN."""
     if a.is_finite:
         return None, None
     infinite = np.isinf(a.value)
+    may_be_nan = infinite & (_is_derived(b) or _is_decay(b))
     if error_b is None:
-        return None, infinite & _is_derived(b)
+        return None, may_be_nan
     either_sign = infinite & (error_b > 0) & (b.size <= error_b)
-    return np.where(either_sign, np.inf, 0.0), infinite & _is_derived(b)
+    return np.where(either_sign, np.inf, 0.0), may_be_nan
 
 
 def multiply(a: Bounded, b: Bounded, dtype: str) -> Bounded:

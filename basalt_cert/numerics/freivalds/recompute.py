@@ -11,7 +11,8 @@ from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import FLOAT32, Array, finite
 from basalt_cert.numerics.freivalds.screen import Product
 
-_BLOCK_ELEMENTS = 1 << 22
+# By whether that is on the host. Each block makes the host wait for a GPU several times.
+_BLOCK_ELEMENTS = {True: 1 << 22, False: 1 << 26}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def recomputed_blocks(product: Product, suspects: Array) -> Iterator[Recomputed]
     for batch in map(tuple, np.argwhere(suspects.any(axis=-1))):
         one, rows = _member(product, batch), np.flatnonzero(suspects[batch])
         terms, columns = one.b.shape
-        side = min(2048, max(1, _BLOCK_ELEMENTS // max(terms, 1)))
+        side = min(2048, max(1, _BLOCK_ELEMENTS[one.library.device(one.b) == "cpu"] // max(terms, 1)))
         for some in np.split(rows, range(side, len(rows), side)):
             picks = product.library.beside(one.c, some)
             for start in range(0, columns, side):

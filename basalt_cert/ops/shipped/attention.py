@@ -17,6 +17,7 @@ from basalt_cert.ops.shipped.row_probes import LEVELS, extreme_levels, leader_an
 from basalt_cert.ops.shipped.sum_probes import subnormals
 from basalt_cert.ops.signature import operand
 
+MASK_LEAKS = "Masked keys reach the result, as if the mask were a finite penalty or were ignored."
 _PROBES: Probes = {}
 
 
@@ -177,9 +178,7 @@ def gradients_of(q: Any, k: Any, v: Any, mask: Any, dy: Any, scale: float) -> An
     lanes={"q": "S", "v": "D"},
     expect=expect_attention,
     mistakes={
-        "Masked keys reach the result, as if the mask were a finite penalty or were ignored.": (
-            lambda q, k, v, mask: _attended(q, k, v, None)
-        ),
+        MASK_LEAKS: lambda q, k, v, mask: _attended(q, k, v, None),
         "Every query gets the first query's mask.": (
             lambda q, k, v, mask: _attended(q, k, v, None if mask is None else mask[:1])
         ),

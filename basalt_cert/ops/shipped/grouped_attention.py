@@ -10,7 +10,7 @@ from basalt_cert.numerics.formats import Array, name_of
 from basalt_cert.numerics.primitives import dot
 from basalt_cert.ops.drafts import NO_PROBE, Draft, Probes, Values, ordinary, probe
 from basalt_cert.ops.expected import Expected, expected_of
-from basalt_cert.ops.shipped.attention import extreme_scores, gradients_of, weights_of
+from basalt_cert.ops.shipped.attention import MASK_LEAKS, extreme_scores, gradients_of, weights_of
 from basalt_cert.ops.shipped.attention_bounds import attention_gradients, expect_attention
 from basalt_cert.ops.shipped.define import gradient_of, shipped
 from basalt_cert.ops.shipped.real_sizes import FEW_ROWS, HEAD_SIZES, KEYS, ROWS
@@ -118,6 +118,7 @@ def _expect_sdpa(q: Array, k: Array, v: Array, causal: bool, scale: float) -> Ex
     probes=_SDPA,
     paths=({"S": 1},),  # decoding
     mistakes={
+        MASK_LEAKS: lambda q, k, v, causal, scale: sdpa.reference(q, k, v, False, scale),
         "The causal mask starts at the first key; it must end at the last.": _mask_from_the_first_key,
         "Head h uses group h % G, not h // (H/G).": _groups_in_turn,
         "The scale is always 1/sqrt(D).": _usual_scale,

@@ -1,0 +1,24 @@
+"""Kernels as GPUs have them, whose results are easy to misread."""
+
+import numpy as np
+import pytest
+
+from basalt_cert import assert_conforms
+from basalt_cert.ops.shipped.attention import MASK_LEAKS
+
+
+def sdpa_with_a_finite_penalty(q, k, v, causal, scale):
+    (queries, keys), repeats = (q.shape[2], k.shape[2]), q.shape[1] // k.shape[1]
+    k, v = (each.astype(np.float32).repeat(repeats, axis=1) for each in (k, v))
+    scores = q.astype(np.float32) @ k.mT * np.float32(scale)
+    if causal:
+        scores -= np.float32(1e6) * ~np.tri(queries, keys, keys - queries, dtype=bool)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return (weights / weights.sum(-1, keepdims=True) @ v).astype(q.dtype)
+
+
+def test_a_mask_that_leaks_is_not_called_an_ignored_parameter():
+    with pytest.raises(AssertionError) as failure:
+        assert_conforms(sdpa_with_a_finite_penalty, op="sdpa", dtypes=["bfloat16"], contracts="C-PRC-02")
+    assert MASK_LEAKS in str(failure.value)
+    assert "causal is ignored" not in str(failure.value)
