@@ -169,15 +169,15 @@ def as_bounded(x: Any, dtype: str = "") -> Bounded:
         parts = [as_bounded(part, dtype) for part in x]
         return joined(np.stack, parts, common_dtype(*map(Tracked, parts))) if parts else stored(x)
     if type(x) in (int, float) and dtype:
-        return _number(repr(x), type(x), dtype)
+        return _number(x, repr(x), dtype)
     array = np.asarray(x)
     return constant(array, name_of(array.dtype)) if is_real(array) else stored(array)
 
 
 @lru_cache(256)
-def _number(text: str, kind: type, dtype: str) -> Bounded:
-    """Kept, with what has been worked out about it. By its text, since 0.0 equals -0.0."""
-    return constant(kind(text), dtype)
+def _number(x: float, text: str, dtype: str) -> Bounded:
+    """Kept, with what has been worked out about it. The text tells 0.0 from -0.0."""
+    return constant(x, dtype)
 
 
 def _kind(x: Any) -> Any:

@@ -77,7 +77,7 @@ class Bounded:
 
     @cached_property
     def is_finite(self) -> bool:
-        return np.count_nonzero(np.isfinite(self.value)) == self.value.size
+        return bool(np.count_nonzero(np.isfinite(self.value)) == self.value.size)
 
     @cached_property
     def size(self) -> Array:

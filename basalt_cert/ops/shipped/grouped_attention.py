@@ -84,6 +84,10 @@ def _mask_from_the_first_key(q: Any, k: Any, v: Any, causal: bool, scale: float)
     return dot(weights_of(q, k, np.tri(*mask.shape, dtype=bool) if mask is not None else None, scale), v)
 
 
+def _unmasked(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
+    return sdpa.reference(q, k, v, False, scale)
+
+
 def _groups_in_turn(q: Any, k: Any, v: Any, causal: bool, scale: float) -> Any:
     turns = np.arange(q.shape[1]) % k.shape[1]
     return sdpa.reference(q, k[:, turns], v[:, turns], causal, scale)
@@ -118,7 +122,7 @@ def _expect_sdpa(q: Array, k: Array, v: Array, causal: bool, scale: float) -> Ex
     probes=_SDPA,
     paths=({"S": 1},),  # decoding
     mistakes={
-        MASK_LEAKS: lambda q, k, v, causal, scale: sdpa.reference(q, k, v, False, scale),
+        MASK_LEAKS: _unmasked,
         "The causal mask starts at the first key; it must end at the last.": _mask_from_the_first_key,
         "Head h uses group h % G, not h // (H/G).": _groups_in_turn,
         "The scale is always 1/sqrt(D).": _usual_scale,
