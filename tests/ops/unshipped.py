@@ -107,7 +107,7 @@ def squared_distance(a, b):
 # ---- Routing
 
 
-@torch_op(logits="[R, E]", k=[2, 4], sizes={"E": [8, 16, 62, 64]})
+@torch_op(logits="[R, E]", k=[2, 4], sizes={"E": [8, 16, 64, 70]})
 def route(logits, k):
     weights, experts = torch.softmax(logits.float(), -1).topk(k, -1)
     return weights / weights.sum(-1, keepdim=True), experts

@@ -23,6 +23,12 @@ def ask(node, x):
     header = '<ir_version: 10, opset_import: ["": 17]>'
     model = onnx.parser.parse_model(header + "g (float[R, N] x) => (float[R, M] y) { y = %s(x) }" % node)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": np.float32([x])})[0][0]
+
+def saturates():
+    graph = "g (uint8[1, 2] a, int8[2, 1] b) => (int32[1, 1] y) { y = MatMulInteger(a, b) }"
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 17]>' + graph)
+    inputs = {"a": np.uint8([[255, 255]]), "b": np.int8([[127], [127]])}
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)[0] != 2 * 255 * 127
 """,
     "openvino": """
 import sys
@@ -127,7 +133,9 @@ def test_every_op_gives_results_of_the_right_form(kcert, runtime):
     stack = "openvino:accuracy" if runtime == "openvino" else runtime
     checks = run(kcert, stack, ["C-ORD-02"], [])
     assert len({op for (_, op), check in checks.items() if check["verdict"] == "pass"}) >= 25
-    assert {op for _, op in failed(checks)} <= {"cast", "scatter_add", "sigmoid", "silu"}
+    wrong = {op for _, op in failed(checks)} - {"cast", "scatter_add", "sigmoid", "silu"}
+    saturates = runtime == "onnxruntime" and shows(runtime, it="saturates()")["it"]
+    assert wrong == ({"matmul_int8"} if saturates else set())
 
 
 def test_devices_names_their_providers(kcert):
