@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from basalt_cert.numerics.bounded.aten.composed import grouped_product
+
 
 def _hiding(mask: Any) -> Any:
     """Models hide a key by adding the lowest number of the dtype, which stands for -Inf."""
@@ -77,5 +79,6 @@ STEPS: dict[str, Callable[..., Any]] = {
     "_native_multi_head_attention": _self_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
     "_fused_rms_norm": _rms_norm,
+    "_grouped_mm": grouped_product,  # which has no kernel in float64
     **dict.fromkeys(("cudnn_batch_norm", "miopen_batch_norm"), _batch_norm),
 }

@@ -24,6 +24,8 @@ def sampled(op: Any, args: list[Any], results: list[Any]) -> Sample:
         [each for each in (*args, *results) if isinstance(each, np.ndarray)],
         op.overloadpacket.__name__,
     )
+    if name == "_grouped_mm" and (args[0].ndim, args[1].ndim) == (2, 3):
+        return _experts(args, results[0])
     if max((each.size for each in arrays), default=0) <= WHOLE_UP_TO or not results or results[0] is None:
         return args, results
     if name in ("mm", "addmm", "bmm", "baddbmm"):
@@ -76,6 +78,14 @@ def _product(args: list[Any], c: Array) -> Sample:
     terms, cells = np.arange(a.shape[-1]), [*batches, rows, columns]
     factors = _taken(a, [*batches, rows, terms]), _taken(b, [*batches, terms, columns])
     return [*(_taken(np.broadcast_to(each, c.shape), cells) for each in bias), *factors], [_taken(c, cells)]
+
+
+def _experts(args: list[Any], y: Array) -> Sample:
+    """Some rows, each as a group of its own. Those past the last group's end are never written."""
+    x, w, ends = args[:3]
+    rows, columns = _picks(int(ends[-1]), _ROWS), _picks(w.shape[2], _COLUMNS)
+    weights = _taken(w, [np.searchsorted(ends, rows, "right"), np.arange(w.shape[1]), columns])
+    return [x[rows], weights, np.arange(1, len(rows) + 1, dtype=ends.dtype)], [_taken(y, [rows, columns])]
 
 
 def _embedding(args: list[Any], y: Array) -> Sample:

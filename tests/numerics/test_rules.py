@@ -1,5 +1,7 @@
 """Each rule's value is float64's, and its bound holds an honest run but not much more."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -31,7 +33,43 @@ def changed_in_place(x, y):
     return z
 
 
+def rotated(x, y):
+    """As Llama's own code turns its queries."""
+    wide = torch.promote_types(x.dtype, torch.float)
+    angles = y[:, :10].detach().to(wide)
+    turned = torch.view_as_complex(x.to(wide).reshape(6, 10, 2)) * torch.polar(
+        torch.ones_like(angles), angles
+    )
+    return torch.view_as_real(turned).flatten(1).to(x.dtype)
+
+
+def scatter_reduced(how, x, y):
+    index = torch.tensor([0, 0, 1, 3, 3, 3])[:, None].expand(6, 20)
+    return x.scatter_reduce(0, index, y, how, include_self=how in ("sum", "amin"))
+
+
+def by_experts(x, y):
+    ends = torch.tensor([2, 2, 6], dtype=torch.int32)
+    x, weights = x[:, :16].contiguous(), torch.cat([y] * 4).flatten()[:384].view(3, 16, 8)
+    if x.dtype == torch.double:  # PyTorch has no kernel for it.
+        return torch.cat([x[:2] @ weights[0], x[2:] @ weights[2]])
+    return torch._grouped_mm(x, weights, ends)
+
+
 # Each is given two [6, 20] tensors.
+FORWARD_ONLY = {
+    "cdist": lambda x, y: (
+        torch.cdist(x, y) if x.element_size() > 2 else torch.cdist(x.float(), y.float()).to(x)
+    ),
+    "histc": lambda x, y: torch.histc(x.detach(), 4, -1, 1.5),
+    "experts": by_experts,
+    "bags": lambda x, y: F.embedding_bag(
+        torch.tensor([0, 5, 2, 2, 1]), x, torch.tensor([0, 3, 3]), mode="mean"
+    ),
+    "weighted_bags": lambda x, y: F.embedding_bag(
+        torch.tensor([[0, 5], [2, 3]]), x, mode="sum", per_sample_weights=y[:2, :2], padding_idx=3
+    ),
+}
 TORCH = {
     **{
         name: lambda x, y, n=name: getattr(torch, n)(x)
@@ -74,6 +112,14 @@ TORCH = {
     "avg_pool": lambda x, y: F.avg_pool2d(image(x), 3, 2, 1, count_include_pad=False),
     "adaptive_pool": lambda x, y: F.adaptive_avg_pool2d(image(x), 3),
     "interpolate": lambda x, y: F.interpolate(image(x), scale_factor=2, mode="bilinear"),
+    "shrink": lambda x, y: F.interpolate(image(x), (3, 7), mode="bilinear", align_corners=True),
+    "tan": lambda x, y: torch.tan(x / 3),
+    "atan2": torch.atan2,
+    "remainder": lambda x, y: x % 0.75 + y.fmod(0.75),
+    "median": lambda x, y: x.median(1)[0] + y.median() + x.kthvalue(2, 1)[0],
+    "rotation": rotated,
+    **{f"scatter_{how}": partial(scatter_reduced, how) for how in ("sum", "mean", "amax", "amin")},
+    **FORWARD_ONLY,
     "sort": lambda x, y: (x + y).sort(-1)[0],
     "topk": lambda x, y: x.topk(3)[0],
     "gather": lambda x, y: (x * 3).gather(1, torch.arange(12).view(6, 2)),
@@ -99,6 +145,8 @@ NUMPY = {
     },
     "arithmetic": lambda x, y: (x + y) * (x - 2 * y) / (y**2 + 1),
     "where": lambda x, y: np.clip(np.where(x > y, x * 2, y), -1, 1.5),
+    "angles": lambda x, y: np.arctan2(y, x) + np.tan(x / 3),
+    "remainder": lambda x, y: x % 0.75 + np.fmod(y, 0.75) + x // 0.5,
     "round": lambda x, y: np.rint(x * y * 10),
     "products": lambda x, y: np.tensordot(x @ y.T, np.einsum("ik,jk", x, y), 1),
     "moves": lambda x, y: np.pad(np.stack([x * 3, y]).transpose(2, 0, 1)[::2, :, [1, 1, 4]], 1),
@@ -122,7 +170,7 @@ def require_true_and_sharp(bounded, precise, honest, dtype):
 def with_gradients(function, x, y):
     leaves = [each.detach().requires_grad_() for each in (x, y)]
     result = function(*leaves)
-    if function is TORCH["interpolate"]:  # Its gradient has no rule, as a test below shows.
+    if function in FORWARD_ONLY.values():
         return [result]
     weights = (torch.arange(result.numel()) % 5 - 1.5).view(result.shape).to(result.dtype)
     return [
@@ -140,9 +188,9 @@ def test_a_gradient_with_no_rule_is_refused_by_name():
     with (
         tracing(Arithmetic(FLOAT32)),
         shadowing(),
-        pytest.raises(NoRule, match="upsample_bilinear2d_backward"),
+        pytest.raises(NoRule, match="_cdist_backward"),
     ):
-        TORCH["interpolate"](x, x).sum().backward()
+        TORCH["cdist"](x, x).sum().backward()
 
 
 @pytest.mark.parametrize("name", TORCH)
@@ -179,6 +227,13 @@ def test_a_value_within_its_error_of_a_boundary_may_go_either_way():
     with tracing(Arithmetic(FLOAT32)):
         chosen = np.where(x * 10 > 1, 100.0, -100.0).bounded
     assert (chosen.errors > 100).tolist() == [True, False, False]
+
+
+def test_an_input_that_is_changed_in_place_is_read_as_it_was():
+    counts = torch.tensor([1, 2])
+    with tracing(Arithmetic(FLOAT32)), shadowing() as shadows:
+        assert shadows.read(counts.add_(10)).value.tolist() == [11, 12]
+        assert shadows.read(torch.ones(1, dtype=torch.double).mul_(3)).value == 3
 
 
 def test_a_step_of_a_decomposition_that_copies_keeps_its_error():

@@ -171,7 +171,9 @@ def agrees(op, result, expected):
     return np.allclose(first.astype(np.float64), expected, relative, absolute, equal_nan=True)
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in FOLDER.glob("[a-z]*.py")} - {"honest", Path(__file__).stem}))
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in FOLDER.glob("[a-z]*.py")} - {"honest", Path(__file__).stem})
+)
 def test_only_the_fault_is_wrong_on_the_trigger(name, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     spec = importlib.util.spec_from_file_location(name, FOLDER / f"{name}.py")

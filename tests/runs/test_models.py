@@ -72,6 +72,22 @@ def test_a_planted_fault_is_named_and_no_other_op_is_blamed(kcert, op, kernel, c
     assert f"in {int(op == 'gelu')}, on [" in check["witness"]["detail"]
 
 
+EXPERTS = """
+import torch
+class Model(torch.nn.Module):
+    def forward(self, x, weights):
+        return torch._grouped_mm(x, weights, torch.tensor([5, 5, 60], dtype=torch.int32))  # 4 rows are left
+""" + TAIL.format("torch.randn(64, 32), torch.randn(3, 32, 200)")
+
+
+def test_a_product_by_experts_is_judged_on_the_rows_that_it_writes(kcert):
+    result = judged(kcert, EXPERTS, "--op=relu")
+    assert (result.status, result.predicate["models"][0]["judged"]) == (0, 1)
+    one_expert = PLANTED.format("_grouped_mm", "lambda x, weights, ends: x @ weights[0]")
+    [check] = failures(judged(kcert, EXPERTS + one_expert, "--op=relu"))
+    assert check["op"] == "aten._grouped_mm"
+
+
 def test_a_models_result_is_shown_compared_reported_gated_and_replayed(kcert):
     assert judged(kcert, NET.format(""), "--op=softmax", "--out=before").status == 0
     [before] = kcert.folder.glob("before/*.json")

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from basalt_cert.numerics.bounded.arithmetic import multiply, reciprocal, whole
+from basalt_cert.numerics.bounded.arithmetic import divide, multiply, reciprocal, subtract, whole
 from basalt_cert.numerics.bounded.value import Bounded, computed, doubt, either, step_of, total, trace, used
 from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, finite
 
@@ -108,6 +109,40 @@ def power(x: Bounded, exponent: Bounded, dtype: str) -> Bounded:
     own = size * (np.expm1(drift) + _relative(replace(x, dtype=dtype), (16, 4)))
     moved = _between(lambda moved_base: moved_base**times, base, value, doubt(x))
     return computed("power", value, dtype, own + moved * np.exp(drift), either(x.nan_ok, exponent.nan_ok))
+
+
+def tangent(x: Bounded, dtype: str) -> Bounded:
+    return divide(apply("sin", x, dtype), apply("cos", x, dtype), dtype)
+
+
+def angle(y: Bounded, x: Bounded, dtype: str) -> Bounded:
+    """atan2, which jumps at the origin and across the negative axis."""
+    value, moved = np.arctan2(y.value, x.value), np.hypot(doubt(y), doubt(x))
+    turned = np.where(moved > 0, np.arcsin(moved / np.hypot(y.size, x.size)), 0.0)
+    # The sign of a computed zero is not followed, and it decides the side too.
+    may_jump = (x.value <= doubt(x)) & (y.size <= doubt(y)) & ((moved > 0) | (not (x.stored and y.stored)))
+    result = replace(x, dtype=dtype)
+    own = np.abs(finite(value)) * _relative(result, (6, 2)) + 6 * result.format.least
+    error = np.where(may_jump, np.inf, own + turned)
+    return computed("atan2", value, dtype, error, either(y.nan_ok, x.nan_ok))
+
+
+def whole_quotient(rounding: Callable[[Array], Array], a: Bounded, b: Bounded, dtype: str) -> Bounded:
+    return to_whole_number(rounding, divide(a, b, dtype), dtype)
+
+
+def remainder(rounding: Callable[[Array], Array], a: Bounded, b: Bounded, dtype: str) -> Bounded:
+    """Of real numbers. Some kernels find it exactly, and others in this way."""
+    rest = subtract(a, multiply(whole_quotient(rounding, a, b, dtype), b, dtype), dtype)
+    return replace(rest, error=np.where(np.isinf(b.value), np.inf, rest.errors))
+
+
+# Of real numbers, the functions that integers have too. NumPy and ATen give them the same names.
+DIVISIONS = {
+    "floor_divide": partial(whole_quotient, np.floor),
+    "remainder": partial(remainder, np.floor),
+    "fmod": partial(remainder, np.trunc),
+}
 
 
 def to_whole_number(function: Callable[[Array], Array], x: Bounded, dtype: str) -> Bounded:

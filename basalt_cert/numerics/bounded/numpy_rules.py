@@ -35,6 +35,8 @@ _MOVES = (
 def _on_whole_numbers(name: str, *args: Any) -> Bounded:
     *operands, dtype = args
     if any(x.is_real for x in operands):
+        if name in functions.DIVISIONS:
+            return functions.DIVISIONS[name](*args)
         raise NoRule(f"numpy.{name} of real numbers")
     return arithmetic.whole(name, getattr(np, name), dtype, *operands)
 
@@ -45,7 +47,7 @@ UFUNCS |= {n: lambda x, _, n=n: selection.classify(getattr(np, n), x) for n in (
 UFUNCS |= {n: partial(functions.to_whole_number, getattr(np, n)) for n in ("rint", "floor", "ceil", "trunc")}
 UFUNCS |= {
     name: partial(_on_whole_numbers, name)
-    for name in (*_WHOLE, "bitwise_and", "bitwise_or", "bitwise_xor", "floor_divide", "remainder")
+    for name in (*_WHOLE, "bitwise_and", "bitwise_or", "bitwise_xor", *functions.DIVISIONS)
 }
 UFUNCS |= {
     "add": arithmetic.add,
@@ -54,6 +56,8 @@ UFUNCS |= {
     "divide": arithmetic.divide,
     "reciprocal": arithmetic.reciprocal,
     "power": functions.power,
+    "tan": functions.tangent,
+    "arctan2": functions.angle,
     "matmul": sums.matmul,
     "expit": partial(functions.apply, "sigmoid"),
     "square": lambda x, dtype: arithmetic.multiply(x, x, dtype),

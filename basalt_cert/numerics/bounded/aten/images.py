@@ -1,9 +1,10 @@
-"""ATen's convolutions and pools, and their gradients."""
+"""ATen's convolutions, pools and resizings, and their gradients."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from basalt_cert.numerics.bounded import arithmetic, selection, sums, windows
 from basalt_cert.numerics.bounded.aten.calls import Call, rule
 from basalt_cert.numerics.bounded.value import Bounded, constant, joined, stored
+from basalt_cert.numerics.formats import FLOAT32
 
 
 def _each(values: Sequence[int] | int, count: int) -> list[int]:
@@ -178,4 +180,30 @@ def _adaptive_avg_pool_gradient(call: Call, dy: Bounded, x: Bounded) -> Bounded:
         dy = sums.scattered(
             shares.moved(partial(np.repeat, repeats=lengths.ravel(), axis=axis)), cells, shape
         )
+    return dy
+
+
+@rule("upsample_linear1d_backward", "upsample_bilinear2d_backward", "upsample_trilinear3d_backward")
+def _interpolation_gradient(
+    call: Call, dy: Bounded, _: Any, sizes: Sequence[int], align_corners: bool, *scales: float | None
+) -> Bounded:
+    for axis, scale in zip_longest(range(2, len(sizes)), scales):
+        given, made = sizes[axis], dy.shape[axis]
+        if align_corners:
+            source = np.arange(made) * (given - 1) / max(made - 1, 1)
+        else:
+            source = np.maximum((np.arange(made) + 0.5) / (scale or made / given) - 0.5, 0)
+        # The place is worked out in float32, so a little may go to the cells beside its two neighbours.
+        taps, drift = np.floor(source)[:, None] + np.arange(-1, 3), 4 * FLOAT32.u * (source[:, None] + 1)
+        nearness = 1 - np.abs(source[:, None] - taps)
+        cell, tap = np.nonzero(nearness > -drift)
+        weights = Bounded(np.maximum(nearness, 0)[cell, tap], "float32", drift[cell, 0])
+        shares = arithmetic.multiply(
+            dy.moved(partial(np.take, indices=cell, axis=axis)),
+            weights.moved(partial(np.expand_dims, axis=tuple(range(1, len(sizes) - axis)))),
+            dy.dtype,
+        )
+        shape = (*dy.shape[:axis], given, *dy.shape[axis + 1 :])
+        targets = np.clip(taps[cell, tap], 0, given - 1).astype(int)
+        dy = sums.scattered(shares, np.arange(math.prod(shape)).reshape(shape).take(targets, axis), shape)
     return dy

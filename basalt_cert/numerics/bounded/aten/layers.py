@@ -94,7 +94,7 @@ def _topk(call: Call, x: Bounded, k: int, dim: int = -1, largest: bool = True, s
 def _running_extreme(call: Call, x: Bounded, dim: int) -> Any:
     pick = np.maximum if "max" in call.op.__name__ else np.minimum
     values = selection.ranked("cummax", lambda v: pick.accumulate(v, dim), x, x.shape[dim])
-    return values, selection.unknown_where(stored(call.result[1].numpy()), np.array(True))
+    return values, selection.unknown_where(stored(call.result[1].numpy().copy()), np.array(True))
 
 
 @rule("var", "std", "var_mean", "std_mean")

@@ -9,10 +9,11 @@ from torch.utils._pytree import tree_map_only
 from basalt_cert.numerics.bounded import arithmetic, selection, sums
 from basalt_cert.numerics.bounded.aten.calls import Call, rule
 from basalt_cert.numerics.bounded.casts import cast
-from basalt_cert.numerics.bounded.value import Bounded, NoRule, joined, stored, trace
+from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored, trace
 from basalt_cert.numerics.formats import Array
 
 _INDEX_ARGUMENTS = ("index", "indices", "mask")
+_SUM, _MEAN = 0, 1  # of the modes of an embedding bag
 
 
 def _plain_form(call: Call) -> Any:
@@ -121,6 +122,54 @@ def _scatter_add(call: Call, x: Bounded, dim: int, index: Bounded, source: Bound
     cells = _labels(x.shape).gather(dim, _index(index)).long().numpy()
     terms = source.moved(lambda array: array[tuple(map(slice, cells.shape))])
     return _placed(sums.added_into(x, cells, terms), {"dim": dim, "index": index})
+
+
+@rule("scatter_reduce")
+def _scatter_reduce(
+    call: Call, x: Bounded, dim: int, index: Bounded, source: Bounded, reduce: str, include_self: bool = True
+) -> Bounded:
+    cells = _labels(x.shape).gather(dim, _index(index)).long().numpy()
+    own = np.arange(x.value.size) if include_self else np.setdiff1d(np.arange(x.value.size), cells)
+    used = tuple(map(slice, cells.shape))
+    terms = joined(lambda a: np.concatenate([a[0].ravel()[own], a[1][used].ravel()]), [x, source], call.dtype)
+    places = np.concatenate([own, cells.ravel()])
+    counts = np.bincount(places).reshape(x.shape)
+    if reduce in ("amax", "amin"):
+        order, starts = np.argsort(places), np.cumsum(counts) - counts.ravel()
+        pick = np.maximum if reduce == "amax" else np.minimum
+        result = selection.ranked(
+            "max", lambda v: pick.reduceat(v[order], starts).reshape(x.shape), terms, int(counts.max())
+        )
+    elif reduce == "sum" or (reduce == "mean" and x.is_real):
+        result = sums.scattered(terms, places, x.shape)
+        if reduce == "mean":
+            result = arithmetic.divide(result, constant(counts, "float32"), call.dtype)
+    else:
+        raise NoRule(f"aten.scatter_reduce with {reduce}")
+    return _placed(result, {"dim": dim, "index": index})
+
+
+@rule("_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(call: Call, *args: Any, **options: Any) -> list[Bounded]:
+    named = _named(call, args, options)
+    index, weights, mode = named["indices"], named.get("per_sample_weights"), named.get("mode", 0)
+    if mode not in (_SUM, _MEAN):
+        raise NoRule("aten._embedding_bag with mode max")
+    kept = np.flatnonzero(index.value != named.get("padding_idx", -1))
+    bags, (count, width) = np.searchsorted(named["offsets"].value, kept, "right") - 1, call.shape
+    kept, bags = kept[bags < count], bags[bags < count]
+    rows = named["weight"].moved(lambda table: table[index.value[kept]])
+    if weights:
+        rows = arithmetic.multiply(rows, weights.moved(lambda array: array[kept, None]), call.dtype)
+    result = sums.scattered(rows, bags[:, None] * width + np.arange(width), call.shape)
+    if mode == _MEAN:
+        lengths = np.maximum(np.bincount(bags, minlength=count), 1)[:, None]
+        result = arithmetic.divide(result, constant(lengths, "float32"), call.dtype)
+    # The others are what the kernel saves for its backward pass.
+    saved = [
+        selection.unknown_where(stored(each.numpy().copy()), np.array(True)) for each in call.tensors[1:]
+    ]
+    return [_placed(result, {"indices": index}), *saved]
 
 
 @rule("index_add")

@@ -42,6 +42,8 @@ def _logic(name: str, call: Call, *operands: Bounded) -> Bounded:
 
 def _on_integers(name: str, call: Call, *operands: Any) -> Bounded:
     if any(call.operand(x).is_real for x in operands):
+        if name in functions.DIVISIONS:
+            return _binary(functions.DIVISIONS[name], call, *operands)
         raise NoRule(f"aten.{name} of real numbers")
     return arithmetic.whole(name, _ON_INTEGERS[name], call.dtype, *map(call.operand, operands))
 
@@ -60,6 +62,8 @@ RULES |= {name: partial(_rounded, function) for name, function in _ROUNDINGS.ite
 RULES |= {
     "mul": partial(_binary, arithmetic.multiply),
     "pow": partial(_binary, functions.power),
+    "tan": lambda call, x: functions.tangent(x, call.dtype),
+    "atan2": partial(_binary, functions.angle),
     "logaddexp": partial(_binary, stable.logaddexp),
     **dict.fromkeys(("maximum", "clamp_min"), partial(_binary, partial(selection.extreme, True))),
     **dict.fromkeys(("minimum", "clamp_max"), partial(_binary, partial(selection.extreme, False))),
@@ -104,7 +108,7 @@ def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Bounde
         return arithmetic.divide(a, b, call.dtype)
     rounding = _ROUNDINGS[rounding_mode]
     if a.is_real or b.is_real:
-        return functions.to_whole_number(rounding, arithmetic.divide(a, b, call.dtype), call.dtype)
+        return functions.whole_quotient(rounding, a, b, call.dtype)
     return arithmetic.whole("div", lambda x, y: rounding(x / y).astype(np.int64), call.dtype, a, b)
 
 
@@ -148,7 +152,7 @@ def _zeros(call: Call, *_: Any, **__: Any) -> Bounded:
 
 @rule("ones", "ones_like", "new_ones", "eye")
 def _zeros_and_ones(call: Call, *_: Any, **__: Any) -> Bounded:
-    return stored(call.result.double().numpy(), call.dtype)
+    return stored(call.result.double().numpy().copy(), call.dtype)
 
 
 @rule("full", "full_like", "new_full", "scalar_tensor")

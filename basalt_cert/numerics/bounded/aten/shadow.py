@@ -17,7 +17,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from basalt_cert.numerics.bounded.aten import images, layers, movers, pointwise  # noqa: F401 (they fill RULES)
+from basalt_cert.numerics.bounded.aten import (  # noqa: F401 (the last four fill RULES)
+    complex_numbers,
+    composed,
+    images,
+    layers,
+    movers,
+    pointwise,
+)
 from basalt_cert.numerics.bounded.aten.calls import RULES, Call, dtype_name
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.selection import decided
@@ -99,7 +106,7 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         """A tensor that no op here has made, such as a module's weight, holds exact values."""
         shadow, geometry = self._shadows.get(tensor.untyped_storage()), _geometry(tensor)
         if shadow is None or not tensor.numel():
-            return stored(to_array(tensor))
+            return stored(to_array(tensor).copy())  # An op that works in place may change the tensor.
         if shadow.cells.dtype != dtype_name(tensor.dtype):
             raise NoRule("a view of a tensor's bits as another dtype")
         if shadow.geometry == geometry:
@@ -135,6 +142,12 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **options)
         if name == "_local_scalar_dense":
             return self._number(args[0])
+        if name in ("complex", "polar") or any(map(_is_complex, args)):
+            with self:
+                return complex_numbers.by_parts(name, args, options)
+        if name in composed.STEPS:
+            with self:
+                return composed.STEPS[name](*args, **options)
         in_place = name.endswith("_") and not name.endswith("__")
         plain = name[:-1] if in_place else name
         if plain in RULES:
@@ -177,6 +190,10 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         if result is NotImplemented:
             raise NoRule(str(op.overloadpacket))
         return result
+
+
+def _is_complex(arg: Any) -> bool:
+    return isinstance(arg, complex) or (torch.is_tensor(arg) and arg.is_complex())
 
 
 def _length(tensor: Any) -> int:
