@@ -22,7 +22,7 @@ def compare(
     any_signer: AnySigner = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show what differs between machines, or before and after an upgrade."""
+    """Show what differs between certificates. They may be of two machines, or of one that was upgraded."""
     from basalt_cert.certificate.keys import known_signers
     from basalt_cert.certificate.trust import Trust
     from basalt_cert.files import write_over

@@ -22,7 +22,7 @@ def prove(
     memory: Annotated[int, typer.Option(min=64, metavar="MIB", help="Memory limit of one file.")] = 2048,
     as_json: AsJson = False,
 ) -> None:
-    """Prove GPU kernels equivalent, data movers right, or NKI kernels safe. Needs no device."""
+    """Prove kernels safe or equivalent. It reads CUDA, PTX, NKI and data movers, and needs no device."""
     from basalt_cert.proofs.prove import check_file, prove_file
     from basalt_cert.render.proofs import print_proofs
 

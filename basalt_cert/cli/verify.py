@@ -21,7 +21,7 @@ def verify(
     key: TrustedKeys = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check that certificates and reports are intact, and who signed them."""
+    """Check a certificate or a report. Is it intact, and who signed it?"""
     from basalt_cert.certificate import keys
     from basalt_cert.render.console import say
 

@@ -8,7 +8,7 @@ from basalt_cert.judge.results import WORST_FIRST, Check, Verdict
 
 @dataclass(frozen=True)
 class Defect:
-    """The checks of one op that share a confirmed cause, or that have none."""
+    """The checks that share a confirmed cause, or that have none. Most are of one op."""
 
     checks: tuple[tuple[str, Check], ...]  # with their contracts; the one that shows it best is first
 
@@ -19,6 +19,10 @@ class Defect:
     @property
     def verdict(self) -> Verdict:
         return self.first.verdict
+
+    @property
+    def ops(self) -> list[str]:
+        return list(dict.fromkeys(check.op for _, check in self.checks))
 
     @property
     def dtypes(self) -> list[str]:
@@ -37,5 +41,7 @@ def _gravity(defect: Defect) -> tuple[object, ...]:
 def defects_in(checks: Iterable[tuple[str, Check]]) -> list[Defect]:
     groups: dict[object, list[tuple[str, Check]]] = {}
     for contract, check in checks:
-        groups.setdefault((check.verdict, check.op, check.cause), []).append((contract, check))
+        # Flushing is a mode of the device or the compiler, which every op then shows.
+        op = "" if check.cause == "flush" else check.op
+        groups.setdefault((check.verdict, op, check.cause), []).append((contract, check))
     return sorted((Defect(tuple(group)) for group in groups.values()), key=_gravity)

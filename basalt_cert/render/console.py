@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Lock
 from typing import Any
 
 from rich import box
@@ -73,10 +74,12 @@ def progress_bars() -> Iterator[Any]:
     )
     tasks: dict[str, TaskID] = {}
     with Progress(*columns, console=errors, disable=not errors.is_terminal, refresh_per_second=4) as bars:
+        adding = Lock()
 
         def report(task: str, step: str, done: int, total: int) -> None:
-            if task not in tasks:
-                tasks[task] = bars.add_task(printable(task), step="")
+            with adding:  # Each job reports from a thread of its own.
+                if task not in tasks:
+                    tasks[task] = bars.add_task(printable(task), step="")
             bars.update(tasks[task], completed=done, total=total, step=printable(step))
             if done == total and not errors.is_terminal:
                 say(f"{task}: {step}", stderr=True)

@@ -113,7 +113,8 @@ def defect_title(defect: Defect) -> str:
     unsure = " No cause is confirmed." * (
         first.verdict == "fail" and not first.cause and bool(first.cases_digest)
     )
-    return f"{first.op}, {', '.join(defect.dtypes)}: {first.diagnosis}{unsure}"
+    others = f" Also in {', '.join(defect.ops[1:])}." * (len(defect.ops) > 1)
+    return f"{first.op}, {', '.join(defect.dtypes)}: {first.diagnosis}{unsure}{others}"
 
 
 def run_notes(run: Run) -> list[str]:
@@ -126,7 +127,7 @@ def run_notes(run: Run) -> list[str]:
     ]:
         contract, check = max(left, key=lambda pair: bool(pair[1].declined))
         example = f"{contract} {check.op} {check.dtype}: {check.diagnosis}"
-        notes += [f"{plural(len(left), 'check')} could not be finished. {example}"]
+        notes += [f"{plural(len(left), 'check')} gave no verdict. {example}"]
     domains = {
         f"{check.op}: {reason}": None
         for _, check in checks

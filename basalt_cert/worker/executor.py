@@ -48,6 +48,12 @@ class Placed:
     view: Any
 
 
+def _frames_of(error: BaseException) -> list[traceback.FrameSummary]:
+    """Those of its cause too: Triton, for one, wraps the exception that names the kernel's line."""
+    cause = error.__cause__
+    return [*traceback.extract_tb(error.__traceback__), *traceback.extract_tb(cause and cause.__traceback__)]
+
+
 def _parts(result: Any) -> Sequence[Any]:
     return result if isinstance(result, tuple | list) else [result]
 
@@ -138,9 +144,7 @@ class Executor:
             ) from error
         if isinstance(error, DeviceError):
             raise error
-        frames = [
-            f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OWN_FOLDER)
-        ]
+        frames = [frame for frame in _frames_of(error) if not frame.filename.startswith(_OWN_FOLDER)]
         lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames[-_FRAMES:]), text]
         shown = printable_everywhere("".join(lines))
         try:

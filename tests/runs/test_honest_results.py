@@ -66,6 +66,30 @@ def test_the_first_screen_names_each_defect_once_and_whose_it_is(kcert):
     )
 
 
+def test_flushing_in_many_ops_is_one_defect(kcert):
+    source = """
+        import numpy as np
+        def flushed(x): return np.where(abs(x) < 2.0**-126, 0, x)
+        def relu(x): return np.maximum(flushed(x), 0)
+        def reduce_max(x): return flushed(x).max(-1)
+    """
+    kcert.judge(source, "--no-audit", "--contract=C-PRC-03")
+    shown = kcert("show", kcert.written(), COLUMNS="200").out
+    assert "1 defect in" in shown
+    assert "Also in relu" in shown
+
+
+def test_a_wrapped_exception_leads_to_the_line_that_raised(kcert):
+    source = """
+        def inner(x): return x.no_such_thing
+        def relu(x):
+            try: return inner(x)
+            except AttributeError as error: raise RuntimeError("wrapped") from error
+    """
+    errors = kcert.judge(source, "--no-audit", "--contract=C-PRC-03").checks("error")
+    assert "x.no_such_thing" in errors["C-PRC-03", "relu", "float32"]["witness"]["traceback"]
+
+
 def test_results_are_the_same_for_any_number_of_jobs(kcert):
     options = "--device=cpu", "--op=*sum", "--op=ma*", "--level=quick", "--seed=5", "--no-audit", "--json"
     one, three = (kcert("run", *options, f"--jobs={jobs}") for jobs in (1, 3))
