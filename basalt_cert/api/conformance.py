@@ -69,14 +69,14 @@ def assert_conforms(
         selection = Selection(contracts=(contracts,) if isinstance(contracts, str) else tuple(contracts))
         checks = _checks(names, catalogue, selection, settings, device)
     except InputError as error:
-        raise ValueError(str(error)) from None
+        raise ValueError(str(error) + _hint(str(error), arrays)) from None
 
     if wrong := [
         (contract, check) for contract, check in checks if check.verdict not in ("pass", "unsupported")
     ]:
         heading = f"{name} does not conform: {len(wrong)} of {len(checks)} checks (seed={settings.seed})"
         reports = [_report(*defect.checks[0], defect.contracts, settings) for defect in defects_in(wrong)]
-        raise AssertionError("\n\n".join([heading, *reports[:_MOST_SHOWN]]))
+        raise AssertionError("\n\n".join([heading, *reports[:_MOST_SHOWN]]) + _hint(reports[0], arrays))
     untested = [f"{contract} {c.dtype}: {c.diagnosis}" for contract, c in checks if c.declined or c.excused]
     if not any(check.verdict == "pass" for _, check in checks):
         raise AssertionError(f"nothing of {name} was judged. {' '.join(untested[:1])}")
@@ -84,6 +84,11 @@ def assert_conforms(
         raise AssertionError(f"{name} does not conform strictly. {' '.join(objections)}")
     if untested:
         warnings.warn(f"{len(untested)} checks of {name} were not finished. {untested[0]}", stacklevel=2)
+
+
+def _hint(problem: str, arrays: str | None) -> str:
+    is_forgotten = not arrays and "numpy.ndarray" in problem
+    return '\nIt was given NumPy arrays. For tensors, pass arrays="torch".' * is_forgotten
 
 
 def _op_under_test(
@@ -98,7 +103,7 @@ def _op_under_test(
     definition = definition_of(reference) if inputs is None else None
     # The reference takes PyTorch's arrays if the kernel does, and NumPy's for any other kind.
     definition = definition or Definition(reference, inputs, "torch" if arrays == "torch" else "numpy", sizes)
-    name = op or definition.name
+    name = op or ("kernel" if getattr(reference, "__name__", "") == "<lambda>" else definition.name)
     name = f"my_{name}" if name in shipped_ops() else name
     return name, {**shipped_ops(), **{each.name: each for each in ops_of(definition, name)}}
 

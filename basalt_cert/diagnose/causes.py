@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from basalt_cert.diagnose import measures
-from basalt_cert.diagnose.suspects import Cause, altered_inputs
+from basalt_cert.diagnose.suspects import Cause, altered_inputs, padded_inputs
 from basalt_cert.judge.bounds import NoExpectation, Standard
 from basalt_cert.judge.cases import CaseResult, call_of
 from basalt_cert.judge.claims import Fault
@@ -14,11 +14,13 @@ from basalt_cert.judge.relations import Attempt
 from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
 from basalt_cert.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Array, is_real, wide
-from basalt_cert.ops.model import Args
+from basalt_cert.ops.model import Args, Trait
+from basalt_cert.worker.protocol import Outcome
 from basalt_cert.worker.remote import RemoteStack
 
 _MOST_WORK = 1 << 28  # multiply-adds in a case, past which dozens of emulations take too long
 _FEW_ELEMENTS = 1 << 12  # Such a case has few results, which fit a suspect by chance more easily.
+_WIDEST_TILE_BITS = 8  # Wider tiles are tried only on rows that fill half of one.
 # These faults are seen directly, so the observation is the cause.
 _SEEN = {
     Fault.MALFORMED: "The result is not a finished array of the right shape and dtype on its device.",
@@ -54,6 +56,7 @@ def confirmed_cause(failure: CaseResult, stack: RemoteStack) -> Cause | None:
             return Cause("formula", says)
     return (
         by_inputs
+        or _by_padding(failure, stack, standard)
         or _by_measuring(failure, stack, standard)
         or _by_narrow_results(failure, standard)
         or _by_easier_inputs(failure, stack, standard)
@@ -67,6 +70,32 @@ def _by_other_inputs(failure: CaseResult, stack: RemoteStack, standard: Standard
         explains = measures.is_within(standard, altered, made.outcome) and _is_telling(standard, altered)
         if explains and _explains_other_values(cause, failure, stack, standard):
             return cause
+    return None
+
+
+def _by_padding(failure: CaseResult, stack: RemoteStack, standard: Standard) -> Cause | None:
+    """The zeros that fill a row's last tile are taken for values."""
+    case, made = failure.case, failure.finding.made
+    if not (made and case.op.has(Trait.REDUCES) and (axis := case.op.roles[0].get("K"))):
+        return None
+    size, ordinary = case.sizes[axis], replace(case, probe="normal", option="")
+
+    def explains(length: int, args: Args, outcome: Outcome) -> bool:
+        return measures.is_within(standard, padded_inputs(case.op, args, axis, length), outcome, True)
+
+    tiles = (1 << power for power in range(2, max(size.bit_length(), _WIDEST_TILE_BITS) + 1))
+    for length in sorted({size + -size % tile for tile in tiles} - {size}):
+        if case.op.elements({**case.sizes, axis: length}) >= SAMPLED_FROM:
+            return None
+        if (
+            explains(length, made.attempt.args, made.outcome)
+            and _is_telling(standard, padded_inputs(case.op, made.attempt.args, axis, length))
+            and all(
+                explains(length, args, stack.call(call_of(case, Attempt(args))))
+                for args in (case.other_inputs(1), ordinary.inputs())
+            )
+        ):
+            return Cause("padding", f"Zeros that pad the axis {axis} to a whole tile count as values.")
     return None
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
 from basalt_cert.numerics.formats import FLOAT32, Array, is_real, name_of
 from basalt_cert.ops.drafts import ACCUMULATOR_BITS
+from basalt_cert.ops.expected import Expected
 from basalt_cert.ops.model import Args, Trait
 from basalt_cert.stacks.calibration.derived import cut
 from basalt_cert.worker.protocol import Outcome
@@ -27,23 +29,29 @@ _FEWEST_BITS = 6  # The accumulator probe's own total needs that many.
 _MANY_VALUES = 16  # Fewer results may be round numbers by chance.
 
 
-def is_within(standard: Standard, args: Args, outcome: Outcome) -> bool:
-    """Whether the outcome is a right one for those inputs."""
+def is_within(standard: Standard, args: Args, outcome: Outcome, are_padded: bool = False) -> bool:
+    """Whether the outcome is a right one for those inputs. Of padded ones, only the first results count."""
     try:
         expected = standard.expect(args)
-    except (
-        NoExpectation,
-        ArithmeticError,
-        IndexError,
-        ValueError,
-    ):  # A suspect's inputs need not be valid ones.
-        return False
+    except (NoExpectation, ArithmeticError, IndexError, ValueError):
+        return False  # A suspect's inputs need not be valid ones.
     results = [packed.array() for packed in outcome.results]
+    if are_padded:
+        expected = tuple(_corner(each, result.shape) for each, result in zip(expected, results, strict=False))
     return [result.shape for result in results] == [each.value.shape for each in expected] and all(
         name_of(result.dtype) in each.dtypes
         and standard.of(each.given(results), name_of(result.dtype)).ratios(result).max() <= 1
         for result, each in zip(results, expected, strict=True)
     )
+
+
+def _corner(expected: Expected, shape: tuple[int, ...]) -> Expected:
+    corner = tuple(map(slice, shape))
+    arrays = {name: part for name, part in vars(expected).items() if isinstance(part, np.ndarray)}
+    cropped: dict[str, Any] = {
+        name: np.broadcast_to(part, expected.value.shape)[corner] for name, part in arrays.items()
+    }
+    return replace(expected, **cropped)
 
 
 def cut_results(result: Array, right: Expectation) -> str:

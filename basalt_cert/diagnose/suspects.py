@@ -81,3 +81,18 @@ def _without_tail(op: Op, args: Args) -> Iterator[tuple[Cause, Args]]:
         )[::-1]:
             says = f"The end of the axis {op.summed} is dropped: only {kept} of its {length} values count."
             yield Cause("tail", says), along(op, args, op.summed, np.arange(kept))
+
+
+def padded_inputs(op: Op, args: Args, axis: str, length: int) -> Args:
+    """With zeros up to that length, as a masked load gives them."""
+
+    def padded(arg: Array, axes: Sequence[str]) -> Array:
+        widths = [
+            (0, length - size if name == axis else 0) for name, size in zip(axes, arg.shape, strict=True)
+        ]
+        return np.pad(arg, widths)
+
+    return tuple(
+        padded(arg, operand.axes) if isinstance(arg, np.ndarray) and axis in operand.axes else arg
+        for operand, arg in zip(op.operands, args, strict=True)
+    )

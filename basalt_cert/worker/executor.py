@@ -51,7 +51,10 @@ class Placed:
 def _frames_of(error: BaseException) -> list[traceback.FrameSummary]:
     """Those of its cause too: Triton, for one, wraps the exception that names the kernel's line."""
     cause = error.__cause__
-    return [*traceback.extract_tb(error.__traceback__), *traceback.extract_tb(cause and cause.__traceback__)]
+    return [
+        *traceback.extract_tb(error.__traceback__),
+        *traceback.extract_tb(cause.__traceback__ if cause else None),
+    ]
 
 
 def _parts(result: Any) -> Sequence[Any]:

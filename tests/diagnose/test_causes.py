@@ -22,3 +22,30 @@ def test_a_mask_that_leaks_is_not_called_an_ignored_parameter():
         assert_conforms(sdpa_with_a_finite_penalty, op="sdpa", dtypes=["bfloat16"], contracts="C-PRC-02")
     assert MASK_LEAKS in str(failure.value)
     assert "causal is ignored" not in str(failure.value)
+
+
+def padded(x, tile):
+    return np.pad(x, [(0, 0), (0, -x.shape[1] % tile)])
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "op"),
+    [
+        (lambda x: softmax(padded(x, 32))[:, : x.shape[1]], {"op": "softmax"}),
+        (lambda x: padded(x, 8).var(-1), {"op": "variance"}),
+        (lambda x: padded(x, 128).mean(-1), {"reference": lambda x: x.mean(-1), "inputs": {"x": "[R, N]"}}),
+    ],
+)
+def test_a_masked_load_whose_zeros_count_is_named(kernel, op):
+    with pytest.raises(AssertionError, match="Zeros that pad the axis N"):
+        assert_conforms(kernel, **op, contracts="C-CMP-03", level="quick")
+
+
+def test_a_kernel_that_wants_tensors_is_told_how_to_get_them():
+    with pytest.raises(AssertionError, match='pass arrays="torch"'):
+        assert_conforms(lambda x: x.relu(), op="relu", contracts="C-PRC-03", level="quick")
