@@ -1,1 +1,1 @@
-"""Number formats, ops, oracles and probes: pure NumPy, with no device in sight."""
+"""Number formats, values that carry their error, and Freivalds' check. Nothing here runs a kernel."""

@@ -171,7 +171,9 @@ def print_scores(out: Console, vendors: Sequence[VendorScore], always_parts: boo
             )
     out.print(fitted(grid, out, "Checks", "Of offered"))
     for vendor in filter(words.marks, vendors):
-        out.print(text(f"{vendor.name}: read the score with these checks: {words.marks(vendor)}.", "yellow"))
+        out.print(
+            text(f"{vendor.name}: checks that the score does not show: {words.marks(vendor)}.", "yellow")
+        )
     for vendor in filter(words.what_ran, vendors):
         out.print(text(f"{vendor.name}: {words.what_ran(vendor)}", "dim"))
 

@@ -50,7 +50,7 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
     """Ctrl-C ends it early, and what was done is returned."""
     created, clock = now(), time.monotonic()
     certifier = _Certifier(plan, pool, progress)
-    sittings = certifier.sittings(hint)
+    stack_runs = certifier.stack_runs(hint)
     proofs = tuple(_proof(path, progress) for path in plan.proofs)  # Early, as one may be bad input.
     audits: tuple[Audit, ...] = ()
     note, reasons = "The audit was left out.", []
@@ -58,18 +58,18 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
     try:
         for subject in plan.models:  # Early too, since a mistake in one shows only as it runs.
             models.append(certifier.model(subject))
-        for sitting in sittings:
-            certifier.judge(sitting)
+        for stack_run in stack_runs:
+            certifier.judge(stack_run)
         pool.close()
         if plan.audit is not None:
             devices = [subject.device for subject in (*plan.subjects, *plan.models)]
             audits, note = audit_machine(plan.audit, devices, plan.settings.level, progress)
     except KeyboardInterrupt:
         pool.close()
-        if not (sittings or models):
+        if not (stack_runs or models):
             raise
         reasons.append("it was interrupted")
-    runs = tuple(map(certifier.result, sittings))
+    runs = tuple(map(certifier.result, stack_runs))
     evidence = Evidence(
         runs=runs,
         audits=audits,
@@ -86,7 +86,7 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
 
 
 @dataclass
-class _Sitting:
+class _StackRun:
     """One subject, and what has been found of it so far."""
 
     subject: Subject
@@ -120,16 +120,16 @@ class _Certifier:
             order(self._plan.selection, self._plan.settings, subject, *more), expected, _NO_LIMIT
         )
 
-    def sittings(self, hint: Callable[[str], None]) -> list[_Sitting]:
+    def stack_runs(self, hint: Callable[[str], None]) -> list[_StackRun]:
         """Stack files are opened now, so that a mistake in one is reported before any work is done."""
-        distinct: dict[object, _Sitting] = {}
+        distinct: dict[object, _StackRun] = {}
         for subject in self._plan.subjects:
-            sitting = _Sitting(subject)
+            stack_run = _StackRun(subject)
             if subject.spec.kind == FILE:
-                sitting.opened = self._ask(self._pool.workers[0], job.Opened, job.Open, subject)
-            device = sitting.opened.device if sitting.opened else subject.device
-            if distinct.setdefault((subject.spec, device.id), sitting) is sitting and sitting.opened:
-                for line in sitting.opened.hints:
+                stack_run.opened = self._ask(self._pool.workers[0], job.Opened, job.Open, subject)
+            device = stack_run.opened.device if stack_run.opened else subject.device
+            if distinct.setdefault((subject.spec, device.id), stack_run) is stack_run and stack_run.opened:
+                for line in stack_run.opened.hints:
                     hint(line)
         return list(distinct.values())
 
@@ -140,37 +140,39 @@ class _Certifier:
         self._progress(task, f"calls judged: {model.judged:,} of {model.calls:,}", 1, 1)
         return model
 
-    def judge(self, sitting: _Sitting) -> None:
-        subject, first = sitting.subject, self._pool.workers[0]
-        offered = {op for op, _ in sitting.opened.offers} if sitting.opened else self._pool.workers
+    def judge(self, stack_run: _StackRun) -> None:
+        subject, first = stack_run.subject, self._pool.workers[0]
+        offered = {op for op, _ in stack_run.opened.offers} if stack_run.opened else self._pool.workers
         most = 1 if subject.device.is_exclusive else len(offered)
-        self._calibrate(replace(subject, device=sitting.opened.device) if sitting.opened else subject, most)
-        if not sitting.opened:
+        self._calibrate(
+            replace(subject, device=stack_run.opened.device) if stack_run.opened else subject, most
+        )
+        if not stack_run.opened:
             for worker in self._pool.workers[1:most]:
                 worker.start()
-        loading = [w for w in self._pool.workers[:most] if not sitting.opened or w is not first]
+        loading = [w for w in self._pool.workers[:most] if not stack_run.opened or w is not first]
         for worker in loading:  # All at once, so that their imports overlap.
             worker.send(job.Open(self._plan.selection, self._plan.settings, subject))
         replies = {worker: _opened_by(worker, is_first=worker is first) for worker in loading}
-        opened = sitting.opened = sitting.opened or replies[first]
+        opened = stack_run.opened = stack_run.opened or replies[first]
         assert opened
 
         pending: dict[str, list[Slot]] = {}
         # The slow ops go first, so that no job is left alone with one at the end.
-        for slot in sorted(self._slots(sitting), key=lambda slot: not slot.is_slow):
-            if not self._settled(sitting, slot):
+        for slot in sorted(self._slots(stack_run), key=lambda slot: not slot.is_slow):
+            if not self._settled(stack_run, slot):
                 pending.setdefault(slot.op, []).append(slot)
         task, total = f"{opened.record.name} on {opened.device.id}", sum(map(len, pending.values()))
 
         def judge_op(worker: Worker, slots: list[Slot]) -> None:
             """All checks of an op go to one job, in order, so that a fault which counts calls repeats."""
             for slot in slots:
-                self._progress(task, f"{slot.contract} {slot.op} {slot.dtype}", len(sitting.checks), total)
+                self._progress(task, f"{slot.contract} {slot.op} {slot.dtype}", len(stack_run.checks), total)
                 checked = self._checked(worker, subject, slot)
-                sitting.checks[slot], sitting.kernels[slot] = checked.check, checked.kernels
+                stack_run.checks[slot], stack_run.kernels[slot] = checked.check, checked.kernels
             with suppress(DeviceError):
-                done = tuple(sitting.checks[slot] for slot in slots)
-                sitting.finished[slots[0].op] = self._ask(
+                done = tuple(stack_run.checks[slot] for slot in slots)
+                stack_run.finished[slots[0].op] = self._ask(
                     worker, job.Finished, job.Finish, subject, slots[0].op, done
                 )
 
@@ -206,13 +208,15 @@ class _Certifier:
         if contracts:
             self._progress(task, f"{sum(done)} of {len(done)} calibrated", len(done), len(done))
 
-    def _slots(self, sitting: _Sitting) -> list[Slot]:
+    def _slots(self, stack_run: _StackRun) -> list[Slot]:
         """Only a stack file can offer a user's op."""
-        return [slot for slot in self.outline.slots if sitting.subject.spec.kind == FILE or not slot.is_users]
+        return [
+            slot for slot in self.outline.slots if stack_run.subject.spec.kind == FILE or not slot.is_users
+        ]
 
-    def _settled(self, sitting: _Sitting, slot: Slot) -> Check | None:
+    def _settled(self, stack_run: _StackRun, slot: Slot) -> Check | None:
         """The check, if its verdict is known without running it."""
-        opened, check = sitting.opened, Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis="")
+        opened, check = stack_run.opened, Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis="")
         if not opened or opened.problem:
             return check
         if (slot.op, slot.dtype) not in opened.offers:
@@ -226,18 +230,18 @@ class _Certifier:
             else replace(check, verdict="uncalibrated", diagnosis=calibration.note)
         )
 
-    def result(self, sitting: _Sitting) -> Run:
-        opened = sitting.opened or job.Opened(
-            merged_records(sitting.subject.spec, []), sitting.subject.device
+    def result(self, stack_run: _StackRun) -> Run:
+        opened = stack_run.opened or job.Opened(
+            merged_records(stack_run.subject.spec, []), stack_run.subject.device
         )
-        done, kernels = dict(sitting.checks), dict(sitting.kernels)  # A job's thread may still be ending.
+        done, kernels = dict(stack_run.checks), dict(stack_run.kernels)  # A job's thread may still be ending.
 
         def of_contract(name: str) -> ContractResult:
-            slots = [slot for slot in self._slots(sitting) if slot.contract == name]
+            slots = [slot for slot in self._slots(stack_run) if slot.contract == name]
             undone = {
                 slot: Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis="") for slot in slots
             }
-            checks = tuple(done.get(slot) or self._settled(sitting, slot) or undone[slot] for slot in slots)
+            checks = tuple(done.get(slot) or self._settled(stack_run, slot) or undone[slot] for slot in slots)
             calibration = self._calibrations.get((opened.device.id, name), Calibration())
             derived = [kernel for slot in slots for kernel in kernels.get(slot, ())]
             calibration = replace(calibration, kernels=(*calibration.kernels, *derived))
@@ -245,7 +249,7 @@ class _Certifier:
                 id=name, verdict=worst(c.verdict for c in checks), calibration=calibration, checks=checks
             )
 
-        finished = list(sitting.finished.values())
+        finished = list(stack_run.finished.values())
         traits: dict[str, Traits] = {
             kernel: found for each in finished for kernel, found in each.traits.items()
         }
@@ -253,7 +257,7 @@ class _Certifier:
             vendor=vendor_of(opened.device),
             device=opened.device,
             stack=merged_records(
-                sitting.subject.spec, [opened.record, *(each.record for each in finished if each.record)]
+                stack_run.subject.spec, [opened.record, *(each.record for each in finished if each.record)]
             ),
             contracts=tuple(of_contract(contract.id) for contract in self.outline.contracts),
             coarse=opened.coarse,
