@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.errors import InputError
-from basalt_cert.numerics.bounded.numpy_rules import tracking_new_arrays
+from basalt_cert.numerics.bounded.namespaces import tracking_new_arrays
 from basalt_cert.numerics.bounded.tracked import Tracked, as_bounded
 from basalt_cert.numerics.bounded.value import Bounded, Trace, stored, tracing
 from basalt_cert.numerics.declarations import Arithmetic

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from basalt_cert.judge.bounds import Expectation
 from basalt_cert.numerics.bounded import functions
 from basalt_cert.numerics.bounded.aten.shadow import shadowing, to_array
-from basalt_cert.numerics.bounded.numpy_rules import Tracked
+from basalt_cert.numerics.bounded.namespaces import tracking_new_arrays
+from basalt_cert.numerics.bounded.tracked import Tracked
 from basalt_cert.numerics.bounded.value import NoRule, stored, tracing
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, wide
@@ -147,6 +148,28 @@ NUMPY = {
     "where": lambda x, y: np.clip(np.where(x > y, x * 2, y), -1, 1.5),
     "angles": lambda x, y: np.arctan2(y, x) + np.tan(x / 3),
     "remainder": lambda x, y: x % 0.75 + np.fmod(y, 0.75) + x // 0.5,
+    **{
+        name: lambda x, y, n=name: getattr(np, n)(x, y) * 3
+        for name in ("hypot", "copysign", "heaviside", "inner", "vecdot")
+    },
+    **{
+        name: lambda x, y, n=name: getattr(np, n)(np.where(y > 1, np.nan, x), 1)
+        for name in ("nansum", "nanmean", "nanmax", "nanmin")
+    },
+    **{
+        f"convolve_{mode}": lambda x, y, m=mode: (
+            np.convolve(x[0], y[0, :4], m) + np.correlate(x[1], y[1, :4], m)
+        )
+        for mode in ("valid", "same", "full")
+    },
+    "select": lambda x, y: np.select([x < -1, x < 1], [y, x * 2], 3) + np.ldexp(x, 2),
+    "diff": lambda x, y: np.diff(x, 2, prepend=0, append=y[:, :1]),
+    "average": lambda x, y: np.average(x, 0, abs(y[:, 0])) + np.ptp(x, 0) + np.trace(y),
+    "quantiles": lambda x, y: np.median(x, 1) + np.percentile(y, 90, 1) + np.median(x[:5, :5]),
+    "searchsorted": lambda x, y: np.searchsorted(np.float32([-1, 0, 1]), x) * y,
+    "pieces": lambda x, y: np.add.reduceat(np.append(x, y, 1), [0, 3, 30], 1),
+    "bincount": lambda x, y: np.bincount(np.arange(20) % 3, x[0], 4),
+    "keywords": lambda x, y: x.sum(1, where=y > 0) + x.max(1, initial=2),
     "round": lambda x, y: np.rint(x * y * 10),
     "products": lambda x, y: np.tensordot(x @ y.T, np.einsum("ik,jk", x, y), 1),
     "moves": lambda x, y: np.pad(np.stack([x * 3, y]).transpose(2, 0, 1)[::2, :, [1, 1, 4]], 1),
@@ -219,7 +242,24 @@ def test_a_numpy_rule(name, seed):
     x, y = operands(seed, "float32")
     with tracing(Arithmetic(FLOAT32)):
         bounded = NUMPY[name](Tracked(stored(x)), Tracked(stored(y))).bounded
+    assert bounded.dtype == NUMPY[name](x, y).dtype
     require_true_and_sharp(bounded, NUMPY[name](wide(x), wide(y)), NUMPY[name](x, y), "float32")
+
+
+@pytest.mark.parametrize("spelling", ["scipy.special.{}", "special.{}", "{}"])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_scipys_softmax_and_its_kin_are_stable_primitives(name, spelling):
+    names = {}
+    exec(f"import scipy.special\nfrom scipy import special\nfrom scipy.special import {name}", names)
+    reference, (x, _) = eval(f"lambda x: {spelling.format(name)}(x, axis=0)", names), operands(1, "float32")
+    with tracing(Arithmetic(FLOAT32)), tracking_new_arrays(reference):
+        bounded = reference(Tracked(stored(x))).bounded
+    require_true_and_sharp(bounded, reference(wide(x)), reference(x), "float32")
+
+
+def test_a_keyword_with_no_rule_is_refused_by_name():
+    with tracing(Arithmetic(FLOAT32)), pytest.raises(NoRule, match="mean with where="):
+        np.mean(Tracked(stored(np.ones(2))), where=True)
 
 
 def test_a_value_within_its_error_of_a_boundary_may_go_either_way():

@@ -1,9 +1,7 @@
 """NumPy's functions in terms of the rules. Importing this module makes `Tracked` arrays understand them."""
 
-import math
 import string
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,7 +18,7 @@ from basalt_cert.numerics.bounded.tracked import (
     common_dtype,
 )
 from basalt_cert.numerics.bounded.value import Bounded, NoRule, along_last, constant, joined, stored
-from basalt_cert.numerics.formats import Array, name_of, storage
+from basalt_cert.numerics.formats import Array, name_of
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _WHOLE = ("logical_and", "logical_or", "logical_xor", "logical_not", "invert", "left_shift", "right_shift")
@@ -28,7 +26,7 @@ _MOVES = (
     *("reshape", "transpose", "swapaxes", "moveaxis", "expand_dims", "squeeze", "ravel", "broadcast_to"),
     *("flip", "roll", "tile", "repeat", "copy", "tril", "triu", "diag", "diagonal", "atleast_2d"),
     "sliding_window_view",
-    *("permute_dims", "matrix_transpose", "fliplr", "flipud", "delete"),
+    *("permute_dims", "matrix_transpose", "rot90", "fliplr", "flipud", "delete"),
 )
 
 
@@ -65,6 +63,7 @@ UFUNCS |= {
     "negative": lambda x, _: arithmetic.negative(x),
     "absolute": lambda x, _: selection.absolute(x),
     "fabs": lambda x, _: selection.absolute(x),
+    "signbit": lambda x, _: selection.sign_bit(x),
     "sign": lambda x, _: selection.sign(x),
     "maximum": partial(selection.extreme, True),
     "minimum": partial(selection.extreme, False),
@@ -87,8 +86,24 @@ def _summed_in(x: Bounded, dtype: Any, otherwise: str = "int64") -> str:
 
 
 @_rule("sum")
-def _sum(a: Any, axis: sums.Axes = None, dtype: Any = None, keepdims: bool = False) -> Bounded:
-    return sums.reduce_sum(x := as_bounded(a), axis, keepdims, _summed_in(x, dtype))
+def _sum(
+    a: Any, axis: sums.Axes = None, dtype: Any = None, keepdims: bool = False, where: Any = True
+) -> Bounded:
+    x = as_bounded(a) if where is True else _where(where, a, 0)
+    return sums.reduce_sum(x, axis, keepdims, _summed_in(x, dtype))
+
+
+def _sum_pieces(a: Any, indices: Any, axis: int = 0) -> Bounded:
+    x, starts = as_bounded(a), np.asarray(indices)
+    longest = int(np.diff(starts, append=x.shape[axis]).max(initial=1))
+    return sums.summed("sum", lambda v: np.add.reduceat(v, starts, axis), x, longest, _summed_in(x, None))
+
+
+def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Bounded:
+    counts = np.bincount(bins := np.asarray(x), minlength=minlength)
+    if weights is None:
+        return stored(counts)
+    return sums.scattered(cast(as_bounded(weights), "float64"), bins, counts.shape)
 
 
 @_rule("mean")
@@ -119,9 +134,14 @@ def _prod(a: Any, axis: sums.Axes = None, dtype: Any = None, keepdims: bool = Fa
     return sums.multiplied_out(lambda v: v.prod(axis, keepdims=keepdims), x, count, _summed_in(x, dtype))
 
 
-def _ranked(method: str, a: Any, axis: sums.Axes = None, keepdims: bool = False) -> Bounded:
+def _ranked(
+    method: str, a: Any, axis: sums.Axes = None, keepdims: bool = False, initial: Any = None
+) -> Bounded:
     x = cast(as_bounded(a), "bool") if method in ("any", "all") else as_bounded(a)
-    return selection.extreme_along(x, axis, method in ("max", "any"), keepdims)
+    found = selection.extreme_along(x, axis, largest := method in ("max", "any"), keepdims)
+    return (
+        found if initial is None else selection.extreme(largest, found, as_bounded(initial, x.dtype), x.dtype)
+    )
 
 
 def _running(ufunc: Any, a: Any, axis: int = 0) -> Bounded:
@@ -146,41 +166,11 @@ def _std(*args: Any, **options: Any) -> Bounded:
     return functions.apply("sqrt", spread := _var(*args, **options), spread.dtype)
 
 
-@_rule("norm")
-def _norm(x: Any, ord: Any = None, axis: sums.Axes = None, keepdims: bool = False) -> Any:
-    if ord not in (None, 1, 2) or (ord and not isinstance(axis, int) and x.ndim > 1):
-        raise NoRule(f"numpy.linalg.norm with ord={ord}")
-    return abs(x).sum(axis, keepdims=keepdims) if ord == 1 else np.sqrt((x * x).sum(axis, keepdims=keepdims))
-
-
 @_rule("where")
 def _where(condition: Any, a: Any, b: Any) -> Bounded:
     dtype = common_dtype(a, b)
     return selection.where(
         cast(as_bounded(condition), "bool"), as_bounded(a, dtype), as_bounded(b, dtype), dtype
-    )
-
-
-@_rule("clip")
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Any:
-    for limit, pick in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
-        a = a if limit is None else pick(a, limit)
-    return a
-
-
-@_rule("round", "around")
-def _round(a: Any, decimals: int = 0) -> Any:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
-
-
-@_rule("nan_to_num")
-def _nan_to_num(x: Any, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
-    top = as_bounded(x).format.largest
-    x = np.where(np.isnan(x), nan, x)
-    return np.where(
-        x == np.inf,
-        top if posinf is None else posinf,
-        np.where(x == -np.inf, -top if neginf is None else neginf, x),
     )
 
 
@@ -264,7 +254,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: An
     return joined(lambda each: np.pad(each[0], pad_width, constant_values=each[1]), [x, fill], x.dtype)
 
 
-def _filled(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None, order: Any = None) -> Bounded:
+def filled(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None, order: Any = None) -> Bounded:
     name = name_of(np.dtype(dtype or a.dtype))
     fill = (
         stored(fill_value, name)
@@ -295,27 +285,19 @@ FUNCTIONS |= {
     "argmin": partial(_position, False),
     "sort": lambda a, axis=-1, **_: selection.sorted_values(*_along(a, axis), False),
     "argsort": lambda a, axis=-1, **_: selection.order(*_along(a, axis), False),
-    "outer": lambda a, b: a.reshape(-1, 1) * b.reshape(1, -1),
-    "diff": lambda a, axis=-1: (
-        np.take(a, range(1, a.shape[axis]), axis) - np.take(a, range(a.shape[axis] - 1), axis)
-    ),
-    "count_nonzero": lambda a, *args, **options: (a != 0).sum(*args, **options),
-    "bincount": lambda x, minlength=0: stored(np.bincount(np.asarray(x), minlength=minlength)),
+    "bincount": _bincount,
     "astype": lambda x, dtype, **_: x.astype(dtype),
-    "isneginf": lambda x: x == -np.inf,
-    "isposinf": lambda x: x == np.inf,
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
     "result_type": lambda *operands: np.result_type(*(getattr(x, "dtype", x) for x in operands)),
-    "full_like": _filled,
-    "ones_like": lambda a, *args, **options: _filled(a, 1, *args, **options),
-    **dict.fromkeys(
-        ("zeros_like", "empty_like"), lambda a, *args, **options: _filled(a, 0, *args, **options)
-    ),
+    "full_like": filled,
+    "ones_like": lambda a, *args, **options: filled(a, 1, *args, **options),
+    **dict.fromkeys(("zeros_like", "empty_like"), lambda a, *args, **options: filled(a, 0, *args, **options)),
 }
 UFUNC_METHODS |= {
     ("add", "reduce"): lambda a, axis=0, **options: _sum(a, axis, **options),
     ("add", "accumulate"): lambda a, axis=0, **options: _cumsum(a, axis, **options),
+    ("add", "reduceat"): _sum_pieces,
     ("add", "at"): _add_at,
     ("maximum", "reduce"): lambda a, axis=0, **options: _ranked("max", a, axis, **options),
     ("maximum", "accumulate"): partial(_running, np.maximum),
@@ -324,43 +306,3 @@ UFUNC_METHODS |= {
         stable.logsumexp, as_bounded(a), axis, keepdims
     ),
 }
-
-
-class _TrackingNumpy:
-    """NumPy as a reference sees it. Functions that make arrays are here, since dispatch misses them."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "random":
-            raise NoRule("numpy.random: a reference must give the same result each time")
-        if name in ("zeros", "ones", "empty", "arange", "linspace"):
-            make = np.zeros if name == "empty" else getattr(np, name)
-            return lambda *args, **options: _made(make(*args, **options), exact=name != "linspace")
-        return self.array if name in ("asarray", "asanyarray", "ascontiguousarray") else getattr(np, name)
-
-    def array(self, values: Any, dtype: Any = None, **_: Any) -> Tracked:
-        made = Tracked(as_bounded(values))
-        return made.astype(dtype) if dtype else made
-
-    def full(self, shape: Any, fill_value: Any, dtype: Any = None) -> Tracked:
-        return Tracked(_filled(None, fill_value, dtype or storage(as_bounded(fill_value).dtype), shape))
-
-    def vectorize(self, function: Any, *args: Any, **options: Any) -> Any:
-        known = function in (math.erf, math.erfc)
-        return np.frompyfunc(function, 1, 1) if known else np.vectorize(function, *args, **options)
-
-
-def _made(array: Array, exact: bool) -> Tracked:
-    exact = exact and np.abs(array).max(initial=0) <= 1
-    return Tracked(stored(array) if exact else as_bounded(array))
-
-
-@contextmanager
-def tracking_new_arrays(reference: Callable[..., Any]) -> Iterator[None]:
-    """While it lasts, `np.zeros` and the like make tracked arrays in the module of `reference`."""
-    names: dict[str, Any] = getattr(reference, "__globals__", {})
-    aliases = [name for name, value in names.items() if value is np]
-    names.update(dict.fromkeys(aliases, _TrackingNumpy()))
-    try:
-        yield
-    finally:
-        names.update(dict.fromkeys(aliases, np))

@@ -113,6 +113,12 @@ def sign(x: Bounded) -> Bounded:
     return computed("sign", np.sign(x.value), x.dtype, unsure, x.nan_ok, stored=True)
 
 
+def sign_bit(x: Bounded) -> Bounded:
+    """That of a computed zero is not followed, and neither is that of a NaN."""
+    unsure = np.isnan(x.value) | ((x.size <= doubt(x)) & ~np.isinf(x.value) & (not x.stored))
+    return computed("classify", np.signbit(x.value), "bool", either(unsure, x.nan_ok), stored=True)
+
+
 def ranked(name: str, reduce: Callable[[Array], Array], x: Bounded, length: int) -> Bounded:
     """A maximum, a minimum, a running one, or the sorted values, over `length` cells."""
     x = _as_selected(x)

@@ -1,5 +1,6 @@
 """The array that a NumPy reference is given. NumPy's dispatch protocols bring its calls to the rules."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partialmethod
 from typing import Any
@@ -12,7 +13,7 @@ from basalt_cert.numerics.bounded.selection import decided, indexed, where
 from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored
 from basalt_cert.numerics.formats import Array, is_real, name_of, storage
 
-# Filled by numpy_rules.py. Rules take and give `Bounded`; they are keyed by name, so SciPy's ufuncs fit too.
+# Filled by numpy_*.py. Rules take and give `Bounded`; they are keyed by name, so SciPy's ufuncs fit too.
 UFUNCS: dict[str, Callable[..., Bounded]] = {}
 UFUNC_METHODS: dict[tuple[str, str], Callable[..., Any]] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -152,7 +153,12 @@ def _apply(name: str, *args: Any, **options: Any) -> Any:
     if name not in FUNCTIONS or options.get("out") is not None:
         raise NoRule(f"numpy.{name}" + " with out=" * (name in FUNCTIONS))
     options.pop("out", None)
-    return tracked(FUNCTIONS[name](*args, **options))
+    try:
+        return tracked(FUNCTIONS[name](*args, **options))
+    except TypeError as error:
+        if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            raise NoRule(f"numpy.{name} with {unknown[1]}=") from None
+        raise
 
 
 def tracked(result: Any) -> Any:
