@@ -23,14 +23,14 @@ def test_there_are_enough():
 
 @pytest.mark.parametrize("place", range(len(DEFINITIONS)), ids=lambda place: DEFINITIONS[place].name)
 def test_honest_kernels_pass_and_faults_that_allclose_misses_fail(place):
-    """The dtypes take turns here; scripts/own_ops_rates.py tries them all, at the standard level."""
+    """The honest kernels and dtypes take turns here; scripts/own_ops_rates.py gives each op them all."""
     catalogue = {op.name: op for op in ops_of(DEFINITIONS[place])}
-    op, itself = catalogue[DEFINITIONS[place].name], as_written(catalogue[DEFINITIONS[place].name])
-    itself["DTYPES"] = itself["DTYPES"][place % len(itself["DTYPES"])]
-    for names in (itself, {op.name: reordered(op), "DTYPES": ALL_DTYPES[(place + 1) % 3]}):
-        checks = list(tallies(loaded(names, catalogue), "quick"))
-        assert complaints(checks) == []
-        assert sum(tally.verdict == "pass" for *_, tally in checks) >= 6
+    op = catalogue[DEFINITIONS[place].name]
+    honest = as_written(op) if place % 2 else {op.name: reordered(op), "DTYPES": ALL_DTYPES}
+    dtype = honest["DTYPES"][place % len(honest["DTYPES"])]
+    checks = list(tallies(loaded(honest | {"DTYPES": dtype}, catalogue), "quick"))
+    assert complaints(checks) == []
+    assert sum(tally.verdict == "pass" for *_, tally in checks) >= 6
     for fault, make in FAULTS.items():
         if kernel := make(op):
             stack = loaded({op.name: kernel}, catalogue)

@@ -43,10 +43,10 @@ def planted(source, right, wrong):
     return source.replace(right, wrong)
 
 
-def judge(kcert, source):
+def judge(kcert, source, *more):
     """No card is in sight, so the example must choose the interpreter by itself."""
     options = ["--contract=C-CMP-03", "--dtype=float32", "--jobs=1", "--seed=1", "--no-audit"]
-    return kcert.judge(source, *options, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
+    return kcert.judge(source, *options, *more, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
 
 
 def verdicts(result):
@@ -68,7 +68,7 @@ def test_it_conforms_and_is_said_to_be_interpreted(kcert, example):
 @each_example
 def test_a_slip_in_the_forward_pass_is_caught(kcert, example):
     op, slip, _ = EXAMPLES[example]
-    result = judge(kcert, planted(source_of(example), *slip))
+    result = judge(kcert, planted(source_of(example), *slip), f"--op={op}")
     assert (result.status, verdicts(result)[op]) == (1, "fail"), result.err
 
 

@@ -12,8 +12,10 @@ def test_there_are_enough():
 
 @pytest.mark.parametrize("specimen", HONEST, ids=lambda specimen: specimen.name)
 def test_an_honest_kernel_passes_every_check(specimen):
-    """The dtypes take turns at the standard level here; scripts/zoo_rates.py gives it to them all."""
-    in_turn = specimen.dtypes[HONEST.index(specimen) % len(specimen.dtypes)]
-    checks = [*tallies(stack_of(specimen), "quick"), *tallies(stack_of(replace(specimen, dtypes=(in_turn,))))]
+    """A third of them meet the standard level here; scripts/zoo_rates.py gives it to all, in every dtype."""
+    turn, rest = divmod(HONEST.index(specimen), 3)
+    checks = list(tallies(stack_of(specimen), "quick"))
+    if not rest:
+        checks += tallies(stack_of(replace(specimen, dtypes=(specimen.dtypes[turn % len(specimen.dtypes)],))))
     assert complaints(checks) == []
     assert {tally.verdict for *_, tally in checks} == {"pass"}
