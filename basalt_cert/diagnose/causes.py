@@ -78,6 +78,8 @@ def _by_padding(failure: CaseResult, stack: RemoteStack, standard: Standard) -> 
     case, made = failure.case, failure.finding.made
     if not (made and case.op.has(Trait.REDUCES) and (axis := case.op.roles[0].get("K"))):
         return None
+    if any(axis in dim.axes and dim.text != axis for operand in case.op.operands for dim in operand.dims):
+        return None  # Padding would change what a dimension such as K/G means.
     size, ordinary = case.sizes[axis], replace(case, probe="normal", option="")
 
     def explains(length: int, args: Args, outcome: Outcome) -> bool:

@@ -46,6 +46,15 @@ def test_a_masked_load_whose_zeros_count_is_named(kernel, op):
         assert_conforms(kernel, **op, contracts="C-CMP-03", level="quick")
 
 
+def test_scales_that_never_advance_are_not_called_padding():
+    def kernel(x, q, scales):
+        return x @ (q * scales[:1])
+
+    with pytest.raises(AssertionError) as failure:
+        assert_conforms(kernel, op="matmul_int4", contracts="C-CMP-03", level="quick")
+    assert "pad the axis" not in str(failure.value)
+
+
 def test_a_kernel_that_wants_tensors_is_told_how_to_get_them():
     with pytest.raises(AssertionError, match='pass arrays="torch"'):
         assert_conforms(lambda x: x.relu(), op="relu", contracts="C-PRC-03", level="quick")
