@@ -80,6 +80,8 @@ def _by_padding(failure: CaseResult, stack: RemoteStack, standard: Standard) -> 
         return None
     if any(axis in dim.axes and dim.text != axis for operand in case.op.operands for dim in operand.dims):
         return None  # Padding would change what a dimension such as K/G means.
+    if any(np.isnan(arg).any() for arg in made.attempt.args if is_real(arg)):
+        return None  # Beside a NaN any index may be right, one in the padding too.
     size, ordinary = case.sizes[axis], replace(case, probe="normal", option="")
 
     def explains(length: int, args: Args, outcome: Outcome) -> bool:
