@@ -36,8 +36,8 @@ def is_within(standard: Standard, args: Args, outcome: Outcome, are_padded: bool
     except (NoExpectation, ArithmeticError, IndexError, ValueError):
         return False  # A suspect's inputs need not be valid ones.
     results = [packed.array() for packed in outcome.results]
-    if are_padded:
-        expected = tuple(_corner(each, result.shape) for each, result in zip(expected, results, strict=False))
+    if are_padded and [result.ndim for result in results] == [each.value.ndim for each in expected]:
+        expected = tuple(_corner(each, result.shape) for each, result in zip(expected, results, strict=True))
     return [result.shape for result in results] == [each.value.shape for each in expected] and all(
         name_of(result.dtype) in each.dtypes
         and standard.of(each.given(results), name_of(result.dtype)).ratios(result).max() <= 1

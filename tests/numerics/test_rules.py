@@ -269,6 +269,12 @@ def test_a_value_within_its_error_of_a_boundary_may_go_either_way():
     assert (chosen.errors > 100).tolist() == [True, False, False]
 
 
+def test_cells_that_no_expert_writes_are_not_expected_to_be_zero():
+    ends = torch.tensor([4, 8], dtype=torch.int32)
+    with tracing(Arithmetic(FLOAT32)), shadowing(), pytest.raises(NoRule, match="no group"):
+        torch._grouped_mm(torch.ones(2, 4, 8), torch.ones(8, 16), ends)
+
+
 def test_an_input_that_is_changed_in_place_is_read_as_it_was():
     counts = torch.tensor([1, 2])
     with tracing(Arithmetic(FLOAT32)), shadowing() as shadows:

@@ -11,13 +11,15 @@ from basalt_cert.numerics.bounded.value import NoRule
 
 def grouped_product(self: Any, mat2: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
     """One product for each expert. `offs` holds the end of each one's share. The names are ATen's."""
-    if bias is not None:
-        raise NoRule("aten._grouped_mm with a bias")
+    if bias is not None or out_dtype not in (None, self.dtype):
+        raise NoRule("aten._grouped_mm with a bias or another dtype")
     if offs is None:
         return self @ mat2
     shares = [slice(*ends) for ends in pairwise([0, *map(int, offs)])]
     if self.ndim == mat2.ndim:
         return torch.stack([self[:, share] @ mat2[share] for share in shares])
+    if shares and shares[-1].stop < (len(self) if self.ndim == 2 else mat2.shape[1]):
+        raise NoRule("aten._grouped_mm with cells that belong to no group, and are never written")
     result = self.new_zeros(self.shape[-2], mat2.shape[-1])
     for group, share in enumerate(shares):
         if self.ndim == 2:
