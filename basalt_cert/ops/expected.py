@@ -150,7 +150,7 @@ def _with_rounded_parameters(op: Op, how: Arithmetic, args: Args, results: Resul
 
 
 def _true_values(op: Op, how: Arithmetic, args: Args) -> list[Array]:
-    """A plain run is ten times quicker, but would carry out the casts that a user's reference may hold."""
+    """A plain run is much quicker, but would carry out the casts that a user's reference may hold."""
     if op.is_users or op.forward:
         return [part.value for part in traced(op, how, args)[0]]
     return run_plain(op, args, "float64")
