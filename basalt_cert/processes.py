@@ -1,6 +1,7 @@
 """Starting and ending kcert's own child processes: workers, judges and provers."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -96,6 +97,20 @@ def tune_allocator() -> None:
     if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """A framework makes a million objects that last. Python would search them for cycles over and over.
+
+    It is for kcert's own child processes only: what exists by its end is never collected.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def last_line(log: IO[bytes]) -> str:

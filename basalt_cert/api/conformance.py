@@ -82,6 +82,8 @@ def assert_conforms(
         raise AssertionError(f"nothing of {name} was judged. {' '.join(untested[:1])}")
     if strict and (objections := words.strict_objections([check for _, check in checks])):
         raise AssertionError(f"{name} does not conform strictly. {' '.join(objections)}")
+    if remark := catalogue[name].remark:
+        warnings.warn(remark, stacklevel=2)
     if untested:
         warnings.warn(f"{len(untested)} checks of {name} were not finished. {untested[0]}", stacklevel=2)
 

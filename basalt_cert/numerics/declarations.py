@@ -121,8 +121,11 @@ class Arithmetic:
     @cached_property
     def floor(self) -> float:
         """Absolute error of one elementwise step that underflows."""
-        formats = (self.inputs, self.accumulator)
-        return max(f.tiny if self.flushes else f.least for f in formats)
+        return max(self.underflow(self.inputs), self.underflow(self.accumulator))
+
+    def underflow(self, into: Format) -> float:
+        """Absolute error of a rounding that underflows in that format."""
+        return into.tiny if self.flushes else into.least
 
     def summing(self, additions: float) -> float:
         """Relative error of that many additions. Matrix units truncate, so narrow inputs are charged 2u."""

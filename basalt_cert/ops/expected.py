@@ -106,8 +106,9 @@ def run_plain(op: Op, args: Args, real: str = FLOAT32.name) -> list[Array]:
     return [np.asarray(part) for part in _several(op.reference(*widened))]
 
 
-def traced(op: Op, how: Arithmetic, args: Args) -> tuple[list[Bounded], Trace]:
+def traced(op: Op, how: Arithmetic, args: Args, turn: int = 0) -> tuple[list[Bounded], Trace]:
     with tracing(how) as trace:
+        trace.turn = turn
         return run_bounded(op, args), trace
 
 

@@ -92,6 +92,7 @@ def _require_sound(op: Op, base: Sizes) -> None:
         ):
             raise InputError("is random: two calls with the same inputs give different results")
         with suppress(Undecided):
+            _require_one_answer(op, args)
             for values, each in zip(
                 plain, expect(op, Arithmetic(op.input_format(op.dtypes[0])), args), strict=True
             ):
@@ -104,6 +105,18 @@ def _require_sound(op: Op, base: Sizes) -> None:
                         "gives another result on error-carrying arrays than on plain ones; "
                         "it may write through a view, or keep state between calls"
                     )
+
+
+def _require_one_answer(op: Op, args: Args) -> None:
+    results, trace = traced(op, _HOW, args)
+    turned = traced(op, _HOW, args, turn=1)[0] if trace.has_open_order else results
+    if not all(
+        np.allclose(a.value, b.value, 1e-9, 1e-12, True) for a, b in zip(results, turned, strict=True)
+    ):
+        raise InputError(
+            "depends on the order that a partition or an unsorted topk gives, which is up to the kernel; "
+            "sort those cells"
+        )
 
 
 def _length(trace: Trace, kinds: tuple[str, ...] = ("sum", "order", "product")) -> int:

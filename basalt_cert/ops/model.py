@@ -59,6 +59,7 @@ class Op:
     footprint: Callable[[Sizes], int] = lambda sizes: 0  # its largest intermediate or result
     forward: "Op | None" = None  # of a backward pass, whose last operands are that op's results' gradients
     differentiated: tuple[str, ...] = ()  # the operands whose gradients a backward pass returns
+    remark: str = ""  # for the user, on what cannot be tested of it
     since: int = 2  # the edition of the catalogue that brought it; 0 for a user's op
     # Of a KernelBench problem: its file, and the shapes of its inputs, which every solution must take.
     problem: str = ""

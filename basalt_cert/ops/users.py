@@ -4,7 +4,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -107,7 +107,17 @@ def ops_of(definition: Definition, name: str = "") -> list[Op]:
     name = name or definition.name
     with blaming(name, definition.reference):
         forward = inferred(from_signature(definition, name))
-    return [forward, *(_backward(forward) if forward.arrays == "torch" else ())]
+    try:
+        return [forward, *(_backward(forward) if forward.arrays == "torch" else ())]
+    except NoRule as missing:
+        return [
+            replace(
+                forward,
+                remark=f"The gradient of {name} is not checked: there is no error rule for {missing}.",
+            )
+        ]
+    except Exception:  # A reference need not be differentiable.
+        return [forward]
 
 
 def from_signature(definition: Definition, name: str) -> Op:
@@ -173,21 +183,19 @@ def _backward(forward: Op) -> list[Op]:
 
         return draw
 
-    # A reference need not be differentiable. Its certificate then has no backward checks.
-    with suppress(Exception):
-        reached, taking = gradient_flow(forward, sample(forward, forward.friendly))
-        gradients = [Operand(f"dy{n or ''}", Kind.GRADIENT, draw=gradient(n)) for n in range(len(taking))]
-        backward = replace(
-            forward,
-            name=f"{forward.name}_backward",
-            operands=(*forward.operands, *gradients),
-            summed="",
-            batch="",
-            homogeneous={},
-            forward=forward,
-            differentiated=tuple(reached),
-        )
-        if reached:
-            traced(backward, Arithmetic(FLOAT32), sample(backward, forward.friendly))
-            return [backward]
-    return []
+    reached, taking = gradient_flow(forward, sample(forward, forward.friendly))
+    if not reached:
+        return []
+    gradients = [Operand(f"dy{n or ''}", Kind.GRADIENT, draw=gradient(n)) for n in range(len(taking))]
+    backward = replace(
+        forward,
+        name=f"{forward.name}_backward",
+        operands=(*forward.operands, *gradients),
+        summed="",
+        batch="",
+        homogeneous={},
+        forward=forward,
+        differentiated=tuple(reached),
+    )
+    traced(backward, Arithmetic(FLOAT32), sample(backward, forward.friendly))
+    return [backward]

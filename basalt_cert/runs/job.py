@@ -3,7 +3,6 @@
 Each request carries all that it needs, so a judge that was lost can be replaced in the middle of a run.
 """
 
-import gc
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,7 +21,7 @@ from basalt_cert.errors import DeviceError
 from basalt_cert.judge.calibration import Calibrator
 from basalt_cert.judge.results import Calibration, CalibrationKernel, Check, Traits
 from basalt_cert.privacy import scrub
-from basalt_cert.processes import leaving_no_process, live_as_child
+from basalt_cert.processes import importing, leaving_no_process, live_as_child
 from basalt_cert.runs.checks import Checker, is_coarse
 from basalt_cert.runs.record import contract_records
 from basalt_cert.runs.settings import Selection, Settings
@@ -71,6 +70,7 @@ class Outlined(Message, frozen=True):
     contracts: tuple[ContractRecord, ...]
     selected: tuple[str, ...]
     slots: tuple[Slot, ...]
+    remarks: tuple[str, ...]
 
 
 class Opened(Message, frozen=True):
@@ -106,7 +106,7 @@ Reply: TypeAlias = Outlined | Opened | Calibrated | Checked | Finished | ModelJu
 
 class Judge:
     def __init__(self) -> None:
-        self._suite_of = cache(open_suite)
+        self._suite_of = cache(importing()(open_suite))
         self._own_kernels, self._tested = Worker(), Worker()  # No stack can then disturb calibration.
         self._calibrator: Calibrator | None = None
         self._subject: Subject | None = None
@@ -125,7 +125,9 @@ class Judge:
             )
         match order:
             case Outline():
-                yield Outlined(contract_records(list(suite.contracts.values())), suite.selected, suite.slots)
+                remarks = tuple(op.remark for op in suite.catalogue.values() if op.remark)
+                records = contract_records(list(suite.contracts.values()))
+                yield Outlined(records, suite.selected, suite.slots, remarks)
             case Open():
                 yield self._opened(order, suite)
             case Calibrate(contract=name):
@@ -144,7 +146,8 @@ class Judge:
                 yield Finished(traits, record)
 
     def _model(self, order: JudgeModel, suite: Suite, calibrator: Calibrator) -> ModelRun:
-        from basalt_cert.runs.models import ModelJudge, checks_at_shapes
+        with importing():
+            from basalt_cert.runs.models import ModelJudge, checks_at_shapes
 
         self._turn_to(order.subject)
         device, settings = order.subject.device, order.settings
@@ -192,7 +195,6 @@ class Judge:
 
 def serve() -> None:
     live_as_child(has_workers=True)
-    gc.freeze()  # Cases make many small objects, and each full collection would walk the modules again.
     # The references' products are small, and BLAS threads that spin would take the cores from the kernels.
     with leaving_no_process(), threadpool_limits(1, "blas"):
         serve_forever(Judge().answer, Request)

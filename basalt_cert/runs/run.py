@@ -50,6 +50,8 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
     """Ctrl-C ends it early, and what was done is returned."""
     created, clock = now(), time.monotonic()
     certifier = _Certifier(plan, pool, progress)
+    for remark in certifier.outline.remarks:
+        hint(remark)
     stack_runs = certifier.stack_runs(hint)
     proofs = tuple(_proof(path, progress) for path in plan.proofs)  # Early, as one may be bad input.
     audits: tuple[Audit, ...] = ()

@@ -17,10 +17,11 @@ from basalt_cert.devices.model import Device
 from basalt_cert.errors import describe
 from basalt_cert.numerics.bounded.aten.calls import dtype_name
 from basalt_cert.numerics.bounded.aten.shadow import is_view, to_array
-from basalt_cert.numerics.formats import FORMATS, Array
+from basalt_cert.numerics.formats import FORMATS, Array, wide
 from basalt_cert.numerics.freivalds.arrays import torchs_precision
 from basalt_cert.ops.model_files import blaming, built, inputs_of, require_convention
 from basalt_cert.privacy import printable_everywhere
+from basalt_cert.processes import importing
 from basalt_cert.stacks.torch.stack import TorchMemory
 from basalt_cert.user_files import dependencies, run_file
 from basalt_cert.worker.executor import is_out_of_memory
@@ -51,7 +52,8 @@ def calls_of(path: Path, device: Device) -> Iterator[OpCall | ModelEnd]:
 
 
 def _run(path: Path, device: Device, report: Callable[[OpCall], None]) -> ModelEnd:
-    place, file = TorchMemory(device).device, run_file(path)
+    with importing():
+        place, file = TorchMemory(device).device, run_file(path)
     require_convention(file)
     model, inputs = built(file), inputs_of(file)
     with blaming(file, "Model"), torch.no_grad(), ExitStack() as hooks:
@@ -61,7 +63,7 @@ def _run(path: Path, device: Device, report: Callable[[OpCall], None]) -> ModelE
             register_module_forward_pre_hook(lambda m, _: inside.append(names.get(m, inside[-1])))
         )
         hooks.enter_context(register_module_forward_hook(lambda *_: inside.__delitem__(-1), always_call=True))
-        with _Recording(report, inside):
+        with Recording(report, inside):
             model(*inputs)
     return ModelEnd(dependencies(file, "torch"))
 
@@ -95,7 +97,7 @@ def _dtype(tensors: list[Any]) -> str:
     return min((name for name in names if name in FORMATS), key=lambda n: FORMATS[n].bits, default=names[0])
 
 
-class _Recording(TorchDispatchMode):  # type: ignore[misc]
+class Recording(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self, report: Callable[[OpCall], None], modules: list[str]) -> None:
@@ -127,8 +129,16 @@ class _Recording(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
+def _ranked(axis: int, largest: bool, values: Any, indices: Any) -> list[Any]:
+    """The results of an unsorted topk, whose order is up to the kernel, as those of a sorted one."""
+    order = np.flip(np.argsort(wide(values), axis), axis if largest else ())
+    return [np.take_along_axis(each, order, axis) for each in (values, indices)]
+
+
 def _evidence(op: Any, given: Any, result: Any, precision: str) -> dict[str, Any]:
     whole = [to_array(leaf) if torch.is_tensor(leaf) else None for leaf in tree_leaves(result)]
+    if op is torch.ops.aten.topk.default and given[0][4:] == (False,):
+        given, whole = (given[0][:4], given[1]), _ranked(*given[0][2:4], *whole)
     # Tensors that are given by name, such as a mask, are cut with the rest.
     named = [name for name, value in given[1].items() if isinstance(value, np.ndarray)]
     cut, results = sampled(op, [*given[0], *map(given[1].get, named)], whole)

@@ -16,7 +16,7 @@ from basalt_cert.devices.model import Device
 from basalt_cert.devices.nvidia_libraries import loaded_versions
 from basalt_cert.errors import InputError, KcertError, describe
 from basalt_cert.privacy import printable_everywhere
-from basalt_cert.processes import live_as_child, tune_allocator
+from basalt_cert.processes import importing, live_as_child, tune_allocator
 from basalt_cert.stacks.files import loading
 from basalt_cert.stacks.files.interpreters import interpreters
 from basalt_cert.stacks.libraries import libraries
@@ -73,7 +73,7 @@ class Kernels:
                     import_module(libraries()[device.backend].module).self_test(device)
                 yield p.Devices((device,))
             case p.Preload(path=path):
-                with suppress(InputError):
+                with suppress(InputError), importing():
                     loading.run_once(Path(path))
             case p.Load(slot=slot, spec=spec, device=device, forms=forms):
                 self._executors[slot] = Executor(self._load(spec, device, forms), forms)
@@ -83,7 +83,8 @@ class Kernels:
             case p.Repeat(slot=slot, seconds=seconds):
                 yield self._executors[slot].repeat(seconds)
             case p.RunModel(path=path, device=device):
-                from basalt_cert.worker.model_runner import calls_of
+                with importing():
+                    from basalt_cert.worker.model_runner import calls_of
 
                 yield from calls_of(Path(path), device)
             case p.Describe(slot=slot):
@@ -95,5 +96,5 @@ class Kernels:
 
 def serve() -> None:
     live_as_child(has_workers=False)
-    serve_forever(Kernels().answer, p.Request)
+    serve_forever(Kernels(importing()(load_stack)).answer, p.Request)
     os._exit(0)

@@ -57,19 +57,42 @@ def by_experts(x, y):
     return torch._grouped_mm(x, weights, ends)
 
 
+def in_float32(function):
+    """For ops that PyTorch does not have in 16 bits."""
+    return lambda *given: function(*(x.to(torch.promote_types(x.dtype, torch.float)) for x in given)).to(
+        given[0]
+    )
+
+
+def long_convolution(x, y):
+    return torch.fft.irfft(torch.fft.rfft(x, 40) * torch.fft.rfft(y, 40).conj(), 40)[:, :20]
+
+
+def spectral_layer(x, y):
+    """As a Fourier neural operator mixes the channels of its low modes."""
+    modes, weights = (
+        torch.fft.rfft2(image(x), norm="ortho"),
+        torch.view_as_complex(y.reshape(-1)[:72].view(3, 3, 2, 2, 2)),
+    )
+    mixed = torch.zeros_like(modes)
+    mixed[..., :2, :2] = torch.einsum("bixy,ioxy->boxy", modes[..., :2, :2], weights)
+    return torch.fft.irfft2(mixed, (4, 5))
+
+
+def solved(x, y, **how):
+    return torch.linalg.solve_triangular(x[:, :6] / 4 + 2 * torch.eye(6), y[:, :6], **how)
+
+
 # Each is given two [6, 20] tensors.
 FORWARD_ONLY = {
-    "cdist": lambda x, y: (
-        torch.cdist(x, y) if x.element_size() > 2 else torch.cdist(x.float(), y.float()).to(x)
-    ),
     "histc": lambda x, y: torch.histc(x.detach(), 4, -1, 1.5),
     "experts": by_experts,
-    "bags": lambda x, y: F.embedding_bag(
-        torch.tensor([0, 5, 2, 2, 1]), x, torch.tensor([0, 3, 3]), mode="mean"
+    "search": lambda x, y: (
+        torch.searchsorted(x.sort()[0], y) + torch.searchsorted(x[0].sort()[0], y, right=True) + x
     ),
-    "weighted_bags": lambda x, y: F.embedding_bag(
-        torch.tensor([[0, 5], [2, 3]]), x, mode="sum", per_sample_weights=y[:2, :2], padding_idx=3
-    ),
+    "unique": lambda x, y: torch.cat([*x.detach().round().unique(return_counts=True)]),
+    "runs": lambda x, y: torch.cat([*y[0].detach().sign().unique_consecutive(return_inverse=True)]),
+    "round": lambda x, y: x.round(decimals=1),
 }
 TORCH = {
     **{
@@ -121,6 +144,39 @@ TORCH = {
     "rotation": rotated,
     **{f"scatter_{how}": partial(scatter_reduced, how) for how in ("sum", "mean", "amax", "amin")},
     **FORWARD_ONLY,
+    **{f"cdist_{p}": in_float32(partial(torch.cdist, p=p)) for p in (1, 2, 3, np.inf)},
+    "pdist": in_float32(lambda x, y: F.pdist(x)),
+    "bags": lambda x, y: F.embedding_bag(
+        torch.tensor([0, 5, 2, 2, 1]), x, torch.tensor([0, 3, 3]), mode="mean"
+    ),
+    "weighted_bags": lambda x, y: F.embedding_bag(
+        torch.tensor([[0, 5], [2, 3]]), x, mode="sum", per_sample_weights=y[:2, :2], padding_idx=3
+    ),
+    "conv_with_spare_outputs": lambda x, y: F.conv_transpose2d(
+        image(x), filters(y), output_padding=2, dilation=3
+    ),
+    "adaptive_max_pool": lambda x, y: F.adaptive_max_pool2d(image(x), 3),
+    "nearest": lambda x, y: (
+        F.interpolate(image(x), (7, 8)) + F.interpolate(image(y), (7, 8), mode="nearest-exact")
+    ),
+    "replicate": lambda x, y: F.pad(image(x), (2, 1, 0, 3), "replicate"),
+    "bilinear": lambda x, y: F.bilinear(x[:, :4], x[:, 4:9], y.view(6, 4, 5)),
+    "addbmm": lambda x, y: torch.addbmm(x[0, :3], x.view(2, 3, 20), y.view(2, 20, 3), alpha=2),
+    "repeats": lambda x, y: x.repeat_interleave(torch.tensor([2, 0, 1, 3, 1, 1]), 0),
+    "logcumsumexp": lambda x, y: x.logcumsumexp(1),
+    "rare_pointwise": lambda x, y: (
+        x.hypot(y) + x.fmax(y) + x.copysign(y) + (x * x + 1.5).acosh() + F.softshrink(y)
+    ),
+    "put": lambda x, y: x.put(torch.tensor([3, 3, 50]), y[0, :3], True).masked_scatter(y > 1, y),
+    "unsorted_topk": lambda x, y: x.topk(3, sorted=False)[0].sum(-1),
+    "long_convolution": in_float32(long_convolution),
+    "spectral_layer": in_float32(spectral_layer),
+    "fourier_mixing": in_float32(
+        lambda x, y: torch.fft.fft2(x).real + torch.fft.ifft(torch.complex(x, y)).abs()
+    ),
+    "solve_lower": in_float32(partial(solved, upper=False, unitriangular=True)),
+    "solve_upper": in_float32(partial(solved, upper=True)),
+    "solve_right": in_float32(partial(solved, upper=True, left=False)),
     "sort": lambda x, y: (x + y).sort(-1)[0],
     "topk": lambda x, y: x.topk(3)[0],
     "gather": lambda x, y: (x * 3).gather(1, torch.arange(12).view(6, 2)),
@@ -134,8 +190,9 @@ NUMPY = {
     **{
         name: lambda x, y, n=name: getattr(np, n)(np.abs(x) / 8 + 0.125)
         for name in functions.FUNCTIONS
-        if hasattr(np, name)
+        if hasattr(np, name) and name != "arccosh"
     },
+    "arccosh": lambda x, y: np.arccosh(x * x + 1.5),
     **{
         name: lambda x, y, n=name: getattr(np, n)(x, 0)
         for name in ("sum", "mean", "var", "std", "max", "prod")
@@ -174,6 +231,9 @@ NUMPY = {
     "products": lambda x, y: np.tensordot(x @ y.T, np.einsum("ik,jk", x, y), 1),
     "moves": lambda x, y: np.pad(np.stack([x * 3, y]).transpose(2, 0, 1)[::2, :, [1, 1, 4]], 1),
     "norm": lambda x, y: np.linalg.norm(x, axis=1),
+    "kron": lambda x, y: np.kron(x[:2, :3], y[:4]),
+    "logcumsumexp": lambda x, y: np.logaddexp.accumulate(x, 1),
+    "partition": lambda x, y: np.partition(x, (3, -2))[:, 4:-2].sum(1) + np.partition(y, 5)[:, 5],
 }
 
 
@@ -204,16 +264,6 @@ def with_gradients(function, x, y):
             if each is not None
         ),
     ]
-
-
-def test_a_gradient_with_no_rule_is_refused_by_name():
-    x = torch.ones(6, 20, requires_grad=True)
-    with (
-        tracing(Arithmetic(FLOAT32)),
-        shadowing(),
-        pytest.raises(NoRule, match="_cdist_backward"),
-    ):
-        TORCH["cdist"](x, x).sum().backward()
 
 
 @pytest.mark.parametrize("name", TORCH)
@@ -267,6 +317,11 @@ def test_a_value_within_its_error_of_a_boundary_may_go_either_way():
     with tracing(Arithmetic(FLOAT32)):
         chosen = np.where(x * 10 > 1, 100.0, -100.0).bounded
     assert (chosen.errors > 100).tolist() == [True, False, False]
+
+
+def test_an_expert_that_gets_no_token_needs_no_rule():
+    with tracing(Arithmetic(FLOAT32)), shadowing() as shadows:
+        assert shadows.read(F.softplus(torch.ones(0, 3)).softmax(-1)).shape == (0, 3)
 
 
 def test_cells_that_no_expert_writes_are_not_expected_to_be_zero():

@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from basalt_cert import assert_conforms
 from basalt_cert.judge.calibration import smoke_test
 from basalt_cert.ops.catalogue import shipped_ops
 from basalt_cert.ops.users import definition_of, ops_of
@@ -67,12 +69,28 @@ def test_an_op_of_ones_own_is_calibrated_shrunk_diagnosed_and_replayed(kcert):
         ('{"x": "[N]"}', "x + missing", ["line 6", "NameError"]),
         ('{"x": "[N]"}', "x + np.random.rand()", ["line", "random"]),
         ('{"x": "[N]"}', "np.fft.fft(x).real", ["line 6", "numpy.fft"]),
+        ('{"x": "[N]"}', "np.partition(x, 3)[:3]", ["line 4", "order", "sort those"]),
         ('{"x": "[N]"}', "'text'", ["line 4"]),
     ],
 )
 def test_a_mistake_in_an_op_is_named_with_file_and_line(kcert, inputs, body, words):
     kcert.write("ops.py", f"{HEAD}@op(inputs={inputs})\ndef mine(x):\n    return {body}\n")
     assert kcert.judge("def mine(x): return x", *FEW).is_refusal("ops.py", *words)
+
+
+def test_a_gradient_with_no_rule_is_not_left_out_in_silence():
+    def enlarged(x):
+        return torch.nn.functional.interpolate(x[None, None], scale_factor=2, mode="bicubic")
+
+    with pytest.warns(match="gradient of enlarged is not checked.*upsample_bicubic2d_backward"):
+        assert_conforms(
+            enlarged,
+            reference=enlarged,
+            inputs={"x": "[3, 4]"},
+            arrays="torch",
+            contracts="C-CMP-01",
+            level="quick",
+        )
 
 
 def test_the_name_of_a_shipped_op_is_refused(kcert):

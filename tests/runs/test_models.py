@@ -76,13 +76,14 @@ EXPERTS = """
 import torch
 class Model(torch.nn.Module):
     def forward(self, x, weights):
+        x.topk(9, sorted=False)  # as a router chooses them
         return torch._grouped_mm(x, weights, torch.tensor([5, 5, 60], dtype=torch.int32))  # 4 rows are left
 """ + TAIL.format("torch.randn(64, 32), torch.randn(3, 32, 200)")
 
 
 def test_a_product_by_experts_is_judged_on_the_rows_that_it_writes(kcert):
     result = judged(kcert, EXPERTS, "--op=relu")
-    assert (result.status, result.predicate["models"][0]["judged"]) == (0, 1)
+    assert (result.status, result.predicate["models"][0]["judged"]) == (0, 2)
     one_expert = PLANTED.format("_grouped_mm", "lambda x, weights, ends: x @ weights[0]")
     [check] = failures(judged(kcert, EXPERTS + one_expert, "--op=relu"))
     assert check["op"] == "aten._grouped_mm"

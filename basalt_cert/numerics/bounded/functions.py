@@ -50,6 +50,7 @@ FUNCTIONS = {
     "arccos": Function(np.arccos, (4, 2)),
     "arctan": Function(np.arctan, (5, 2)),
     "arcsinh": Function(np.arcsinh, (4, 2), near_one=True),
+    "arccosh": Function(np.arccosh, (4, 2), near_one=True),
     "arctanh": Function(np.arctanh, (5, 2), near_one=True),
     "erf": Function(erf, ERF_ULPS),
     "erfc": Function(erfc, ERF_ULPS, near_one=True),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from basalt_cert.numerics.bounded.selection import in_open_order
 from basalt_cert.numerics.bounded.sums import Axes
 from basalt_cert.numerics.bounded.tracked import FUNCTIONS, UFUNCS, Tracked, as_bounded
 from basalt_cert.numerics.bounded.value import Bounded, NoRule
@@ -98,6 +99,21 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     return (~(values <= a if side == "left" else values < a)).sum(-1)
 
 
+def _partition(sort: Callable[..., Any], a: Any, kth: Any, axis: int = -1) -> Any:
+    fixed = np.unique(np.mod(kth, a.shape[axis]))
+    lengths = np.diff(np.union1d(fixed, fixed + 1), prepend=0, append=a.shape[axis])
+    return np.take(sort(a, axis), in_open_order(*lengths), axis)
+
+
+def _kron(a: Any, b: Any) -> Any:
+    if np.ndim(a) != np.ndim(b):
+        raise NoRule("numpy.kron of arrays with unlike numbers of axes")
+    products = np.expand_dims(a, tuple(range(1, 2 * a.ndim, 2))) * np.expand_dims(
+        b, tuple(range(0, 2 * a.ndim, 2))
+    )
+    return products.reshape(np.multiply(a.shape, b.shape))
+
+
 def _on_tracked(function: Callable[..., Any], *args: Any) -> Bounded:
     *operands, dtype = args
     return as_bounded(function(*map(Tracked, operands)).astype(dtype))
@@ -140,7 +156,7 @@ FUNCTIONS |= {
     "count_nonzero": lambda a, *args, **options: (a != 0).sum(*args, **options),
     "isneginf": lambda x: x == -np.inf,
     "isposinf": lambda x: x == np.inf,
-    # A whole sort is one of the orders that a partition may give.
-    "partition": lambda a, kth, axis=-1: np.sort(a, axis),
-    "argpartition": lambda a, kth, axis=-1: np.argsort(a, axis),
+    "partition": partial(_partition, np.sort),
+    "argpartition": partial(_partition, np.argsort),
+    "kron": _kron,
 }

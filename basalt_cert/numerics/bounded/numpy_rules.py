@@ -302,6 +302,7 @@ UFUNC_METHODS |= {
     ("maximum", "reduce"): lambda a, axis=0, **options: _ranked("max", a, axis, **options),
     ("maximum", "accumulate"): partial(_running, np.maximum),
     ("minimum", "accumulate"): partial(_running, np.minimum),
+    ("logaddexp", "accumulate"): lambda a, axis=0: along_last(stable.logcumsumexp, as_bounded(a), axis),
     ("logaddexp", "reduce"): lambda a, axis=0, keepdims=False: along_last(
         stable.logsumexp, as_bounded(a), axis, keepdims
     ),

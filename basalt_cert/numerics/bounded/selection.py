@@ -160,6 +160,13 @@ def sorted_values(x: Bounded, axis: int, descending: bool) -> Bounded:
     return ranked("sort", arranged, x, x.shape[axis])
 
 
+def in_open_order(*lengths: int) -> Array:
+    """The places in runs of these lengths, each run in one of the orders that a kernel may give it."""
+    trace().has_open_order = True
+    runs = np.split(np.arange(sum(lengths)), np.cumsum(lengths))
+    return np.concatenate([np.roll(run, trace().turn) for run in runs])
+
+
 def position_of_extreme(x: Bounded, axis: int, largest: bool, keepdims: bool) -> Bounded:
     return order(x, axis, largest).moved(lambda index: np.take(index, [0] if keepdims else 0, axis))
 

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.numerics.bounded.functions import ERF_ULPS, EXP_ULPS, erfc
-from basalt_cert.numerics.bounded.value import Bounded, along_last, computed, doubt, either, joined, trace
+from basalt_cert.numerics.bounded.value import (
+    Bounded,
+    along_last,
+    computed,
+    doubt,
+    either,
+    joined,
+    stored,
+    trace,
+)
 from basalt_cert.numerics.formats import FLOAT32, Array, finite
 
 # An online softmax may rescale its sums at every term: an exp (3 ULP, so 6u), a product and a sum.
@@ -102,6 +111,20 @@ def logsumexp(x: Bounded) -> Bounded:
     """The last axis is kept, with one cell."""
     peak, log_total, error, nan_ok = _log_total(x)
     return computed("logsumexp", peak + log_total, x.dtype, error, nan_ok)
+
+
+def logcumsumexp(x: Bounded) -> Bounded:
+    """Each result as a chain of log-add-exp gives it, or a sum below the running maximum."""
+    # Its gradient hides terms behind the dtype's lowest number. They weigh nothing, even if they overflow.
+    hidden = np.isfinite(x.value) & (x.value < -x.format.largest / 2)
+    x = joined(lambda arrays: np.where(hidden, *arrays), [stored(-np.inf, x.dtype), x], x.dtype)
+    how, (error, unknown, nan_ok), length = trace().how, row_operand(x), x.shape[-1]
+    value, high, low = (np.logaddexp.accumulate(x.value + shift, -1) for shift in (0, error, -error))
+    summing = how.summing(length + 4) * (ROUNDINGS_PER_TERM + np.abs(value))
+    own = summing + (how.function(*EXP_ULPS) + 2 * how.step) * (1 + math.log(length)) + how.floor
+    error = np.where(np.isfinite(value), np.maximum(high - value, value - low) + own, 0.0) + unknown
+    error = np.where(np.isinf(value) & row_any(hidden), np.inf, error)
+    return computed("logcumsumexp", value, x.dtype, error, either(nan_ok, np.isinf(value)))
 
 
 def log_softmax(x: Bounded) -> Bounded:

@@ -36,7 +36,7 @@ def _summing_error(magnitude: Array, terms: int, grain: float) -> Array | None:
     """
     how = trace().how
     accumulator, largest = how.accumulator, magnitude.max(initial=0)
-    underflow = accumulator.tiny if how.flushes else accumulator.least
+    underflow = how.underflow(accumulator)
     fits = min(grain / accumulator.u, accumulator.largest) if grain >= underflow else 0.0
     if largest < fits:
         return None

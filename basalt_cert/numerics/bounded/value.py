@@ -30,6 +30,8 @@ class Trace:
     steps: list[tuple[str, int]] = field(default_factory=list)  # each primitive, with its result's size
     reductions: list[tuple[str, int]] = field(default_factory=list)  # each kind, with its length
     ties_are_open: bool = False  # in a backward pass, where either side of a kink has a right gradient
+    has_open_order: bool = False  # some cells came in an order that is up to the kernel, as from a partition
+    turn: int = 0  # by how many places those are rotated
 
 
 _TRACE: ContextVar[Trace] = ContextVar("trace")
@@ -181,7 +183,7 @@ def step_of(x: Bounded) -> float:
 
 def floor_of(x: Bounded) -> float:
     """The absolute error of a rounding that underflows. Range, unlike precision, follows the reference."""
-    return x.format.tiny if trace().how.flushes else x.format.least
+    return trace().how.underflow(x.format)
 
 
 def is_exact(x: Bounded, magnitude: Array, grain: float) -> Array | bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class Sliding:
     padding: Sequence[int]
     dilation: Sequence[int]
     overhang: Sequence[int] = ()  # more padding, at the far end only
+    count: Sequence[int] = ()  # of the positions, where there is room for more than are used
 
     def of(self, x: Array, fill: float = 0) -> Array:
         """[..., *positions, *window]"""
@@ -33,7 +35,10 @@ class Sliding:
             x = np.pad(x, [(0, 0)] * (x.ndim - count) + around, constant_values=fill)
         spans = [(size - 1) * gap + 1 for size, gap in zip(self.size, self.dilation, strict=True)]
         views = sliding_window_view(x, spans, axis=tuple(range(-count, 0)))
-        steps: list[Any] = [slice(None, None, step) for step in (*self.stride, *self.dilation)]
+        ends = [used * step for used, step in zip(self.count, self.stride, strict=False)]
+        steps: list[Any] = [
+            slice(None, end, step) for end, step in zip_longest(ends, (*self.stride, *self.dilation))
+        ]
         return np.asarray(views[..., *steps])
 
 

@@ -39,7 +39,7 @@ def expect_attention(
     magnitude = finite(p) @ size
     relative = how.summing(ROUNDINGS_PER_TERM * keys) + 2 * how.step
     roundoff = (p_error @ size + finite(p) @ how.slack(v)) * (1 + relative) + magnitude * relative
-    roundoff += (keys + 1) * (how.accumulator.tiny if how.flushes else how.accumulator.least)
+    roundoff += (keys + 1) * how.underflow(how.accumulator)
 
     seen = row_any(~np.isfinite(v)) & row_any(attends.mT)
     value = sums.product(p, np.where(seen, v, finite(v)))

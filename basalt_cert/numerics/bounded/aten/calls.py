@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from basalt_cert.numerics.bounded.value import Bounded, constant
@@ -11,6 +12,7 @@ Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}  # by the op's name, less its overload and the underscore of an in-place form
 
 
+@cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 

@@ -1,7 +1,7 @@
 """ATen's convolutions, pools and resizings, and their gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -12,7 +12,7 @@ import numpy as np
 from basalt_cert.numerics.bounded import arithmetic, selection, sums, windows
 from basalt_cert.numerics.bounded.aten.calls import Call, rule
 from basalt_cert.numerics.bounded.value import Bounded, constant, joined, stored
-from basalt_cert.numerics.formats import FLOAT32
+from basalt_cert.numerics.formats import FLOAT32, Array
 
 
 def _each(values: Sequence[int] | int, count: int) -> list[int]:
@@ -40,7 +40,7 @@ def _convolution(
 ) -> Bounded:
     sliding = _sliding(w.shape[2:], stride, padding, dilation)
     if transposed:
-        result = windows.convolve_transposed(x, w, sliding, groups, call.shape)
+        result = windows.convolve_transposed(x, w, replace(sliding, count=x.shape[2:]), groups, call.shape)
     else:
         result = windows.convolve(x, w, sliding, groups)
     if bias is None:
@@ -63,6 +63,7 @@ def _convolution_gradients(
 ) -> Any:
     sliding, groups = _sliding(w.shape[2:], stride, padding, dilation), rest[1]
     if transposed:
+        sliding = replace(sliding, count=x.shape[2:])
         dx, dw = (
             windows.convolve(dy, w, sliding, groups),
             windows.filter_gradient(dy, x, sliding, groups, w.shape),
@@ -106,17 +107,44 @@ def _max_pool(
     call: Call, x: Bounded, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any
 ) -> Any:
     sliding = _pool(call, x.shape, call.shape, size, stride, padding, dilation)
-    cut = windows.windows(x, sliding, -np.inf)
-    image = x.shape[-len(sliding.size) :]
-    cells = windows.windows(
-        stored(np.broadcast_to(np.arange(math.prod(image)).reshape(image), x.shape)), sliding, 0
+    return _largest(x, len(sliding.size), lambda image, fill: windows.windows(image, sliding, fill))
+
+
+@rule("adaptive_max_pool2d", "adaptive_max_pool3d")
+def _adaptive_max_pool(call: Call, x: Bounded, sizes: Sequence[int]) -> Any:
+    count = len(sizes)
+    # For each axis, the places of each window's cells. A short window ends in -1, which reaches the fill.
+    spans = (_spans(*pair) for pair in zip(x.shape[-count:], sizes, strict=True))
+    places = [np.array(list(zip_longest(*each, fillvalue=-1))).T for each in spans]
+    grids: list[Any] = [
+        np.expand_dims(each, np.delete(range(2 * count), [n, n + count]).tolist())
+        for n, each in enumerate(places)
+    ]
+
+    def cut(arrays: list[Array]) -> Array:
+        padded = np.pad(
+            arrays[0], [(0, 0)] * (x.value.ndim - count) + [(0, 1)] * count, constant_values=arrays[1]
+        )
+        return np.asarray(padded[..., *grids].reshape(*call.shape, -1))
+
+    return _largest(
+        x, count, lambda image, fill: joined(cut, [image, stored(fill, image.dtype)], image.dtype)
     )
+
+
+def _largest(
+    x: Bounded, axes: int, in_windows: Callable[[Bounded, float], Bounded]
+) -> tuple[Bounded, Bounded]:
+    """The largest cell of each window, and its place in the image, which has so many axes."""
+    image, cut = x.shape[-axes:], in_windows(x, -np.inf)
+    cells = in_windows(stored(np.broadcast_to(np.arange(math.prod(image)).reshape(image), x.shape)), 0)
     place = selection.position_of_extreme(cut, -1, True, True)
     index = selection.indexed(cells, lambda array, at: np.take_along_axis(array, at[0], -1)[..., 0], [place])
     return selection.extreme_along(cut, -1, True, False), index
 
 
 @rule("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
+@rule("adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward")
 def _max_pool_gradient(call: Call, dy: Bounded, x: Bounded, *args: Any) -> Bounded:
     index, count = args[-1], 3 if "3d" in call.op.__name__ else 2
     planes = np.arange(math.prod(x.shape[:-count])).reshape(*x.shape[:-count], *[1] * count)

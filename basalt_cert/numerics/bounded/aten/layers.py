@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from basalt_cert.numerics.bounded import functions, moments, selection, stable, sums
+from basalt_cert.numerics.bounded import functions, moments, selection, stable, sums, triangular
 from basalt_cert.numerics.bounded.aten.calls import RULES, Call, rule
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.tracked import Tracked
-from basalt_cert.numerics.bounded.value import Bounded, NoRule, along_last, stored
+from basalt_cert.numerics.bounded.value import Bounded, along_last, stored
 from basalt_cert.numerics.formats import Array
 
 
@@ -63,6 +63,7 @@ RULES |= {
     "cumprod": lambda call, x, dim, **_: sums.multiplied_out(
         lambda v: v.cumprod(dim), x, x.shape[dim], call.dtype
     ),
+    "logcumsumexp": partial(_rowwise, stable.logcumsumexp),
     **dict.fromkeys(("_softmax", "_safe_softmax"), partial(_rowwise, stable.softmax)),
     "_log_softmax": partial(_rowwise, stable.log_softmax),
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "_int_mm"), lambda call, a, b: sums.matmul(a, b, call.dtype)),
@@ -76,6 +77,17 @@ def _addmm(call: Call, bias: Bounded, a: Bounded, b: Bounded, beta: float = 1, a
     return (product + (Tracked(bias) if beta == 1 else Tracked(bias) * beta) if beta else product).bounded
 
 
+@rule("linalg_solve_triangular")
+def _solve_triangular(
+    call: Call, a: Bounded, b: Bounded, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Bounded:
+    def as_lower(array: Array) -> Array:
+        """As for a lower triangle on the left. It is its own inverse."""
+        return np.flip(array if left else array.mT, (-2, -1) if upper == left else ())
+
+    return triangular.solved(a.moved(as_lower), b.moved(as_lower), unitriangular).moved(as_lower)
+
+
 @rule("sort")
 def _sort(
     call: Call, x: Bounded, dim: int = -1, descending: bool = False, **_: Any
@@ -85,9 +97,8 @@ def _sort(
 
 @rule("topk")
 def _topk(call: Call, x: Bounded, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    if not sorted:
-        raise NoRule("aten.topk with sorted=False, whose order is up to the kernel")
-    return [part.moved(lambda array: np.take(array, range(k), dim)) for part in _sort(call, x, dim, largest)]
+    places = np.arange(k) if sorted else selection.in_open_order(k)
+    return [part.moved(lambda array: np.take(array, places, dim)) for part in _sort(call, x, dim, largest)]
 
 
 @rule("cummax", "cummin")
@@ -112,6 +123,8 @@ def _vector_norm(
     call: Call, x: Bounded, ord: float = 2, dim: Any = None, keepdim: bool = False, **_: Any
 ) -> Any:
     size, axes = Tracked(cast(selection.absolute(x), "float32")), _axes(x, dim)
+    if ord == 0:
+        return sums.reduce_sum(cast(cast(x, "bool"), "float32"), axes, keepdim, "float32")
     if math.isinf(ord):
         return selection.extreme_along(size.bounded, axes, ord > 0, keepdim)
     return ((size**ord).sum(axes, keepdims=keepdim) ** (1 / ord)).bounded

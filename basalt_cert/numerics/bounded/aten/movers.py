@@ -68,6 +68,7 @@ def _doubtful(named: dict[str, Any]) -> list[Bounded]:
 @rule("reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d", "pixel_shuffle")
 @rule("slice_scatter", "select_scatter", "slice_backward", "select_backward", "upsample_nearest2d")
 @rule("index", "_unsafe_index", "index_select", "gather", "embedding", "take", "masked_select")
+@rule("masked_scatter_backward")
 def _pick(call: Call, *args: Any, **options: Any) -> Bounded:
     named = _named(call, args, options)
     named.pop("sparse_grad", None)
@@ -115,6 +116,17 @@ def _index_put(
 
     result = sums.added_into(x, cells, terms) if accumulate else joined(assigned, [x, terms], call.dtype)
     return _placed(result, {"indices": indices})
+
+
+@rule("replication_pad1d_backward", "replication_pad2d_backward", "replication_pad3d_backward")
+@rule("upsample_nearest1d_backward", "upsample_nearest2d_backward", "upsample_nearest3d_backward")
+@rule(*(f"_upsample_nearest_exact{axes}d_backward" for axes in (1, 2, 3)))
+def _gradient_of_copies(call: Call, dy: Bounded, first: Any, second: Any, *scales: Any) -> Bounded:
+    """Each cell gets the sum over the copies that the forward op makes of it."""
+    forward = getattr(torch.ops.aten, call.op.overloadpacket.__name__.removesuffix("_backward"))
+    widths_or_sizes = second if isinstance(first, Bounded) else first
+    cells = forward.default(_labels(call.shape), widths_or_sizes, *scales)
+    return sums.scattered(dy, cells.long().numpy(), call.shape)
 
 
 @rule("scatter_add")
@@ -185,6 +197,30 @@ def _index_add(
 def _bincount(call: Call, index: Bounded, weights: Bounded | None = None, minlength: int = 0) -> Bounded:
     terms = weights or stored(np.ones(index.shape), call.dtype)
     return _placed(sums.scattered(terms, index.value, call.shape), {"index": index})
+
+
+@rule("repeat_interleave")
+def _repeated_places(call: Call, repeats: Bounded, **_: Any) -> Bounded:
+    return stored(np.repeat(np.arange(repeats.value.size), selection.decided(repeats).ravel()))
+
+
+@rule("_unique", "_unique2", "unique_consecutive")
+def _unique(call: Call, x: Bounded, *args: Any, **options: Any) -> list[Bounded]:
+    """The values, and if they are asked for, where each cell's is among them, and their counts."""
+    cells = selection.decided(x).ravel()
+    if _named(call, (x, *args), options).get("dim") is not None or not x.is_finite:
+        raise NoRule("aten.unique along an axis, or of NaN")
+    if call.op.overloadpacket.__name__ == "unique_consecutive":
+        is_first = np.append(True, cells[1:] != cells[:-1])
+        firsts, places = np.flatnonzero(is_first), is_first.cumsum() - 1
+    else:
+        _, firsts, places = np.unique(cells, return_index=True, return_inverse=True)
+    found = [
+        x.moved(lambda array: array.ravel()[firsts]),
+        stored(places.reshape(x.shape)),
+        stored(np.bincount(places)),
+    ]
+    return found[: len(call.tensors)]
 
 
 @rule("nonzero")

@@ -9,7 +9,7 @@ import numpy as np
 from basalt_cert.numerics.bounded import arithmetic, functions, selection, stable
 from basalt_cert.numerics.bounded.aten.calls import RULES, Call, rule
 from basalt_cert.numerics.bounded.casts import cast
-from basalt_cert.numerics.bounded.tracked import Tracked
+from basalt_cert.numerics.bounded.tracked import Tracked, as_bounded
 from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, stored
 
 _COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
@@ -49,9 +49,10 @@ def _on_integers(name: str, call: Call, *operands: Any) -> Bounded:
 
 
 def _rounded(function: Any, call: Call, x: Bounded, decimals: int = 0) -> Bounded:
-    if decimals:
-        raise NoRule("aten.round with decimals")
-    return functions.to_whole_number(function, x, call.dtype)
+    if not decimals:
+        return functions.to_whole_number(function, x, call.dtype)
+    whole = functions.to_whole_number(function, _scaled(call, x, 10.0**decimals), call.dtype)
+    return _binary(arithmetic.divide, call, whole, 10.0**decimals)
 
 
 RULES |= {name.replace("arc", "a"): partial(_function, name) for name in functions.FUNCTIONS}
@@ -67,6 +68,12 @@ RULES |= {
     "logaddexp": partial(_binary, stable.logaddexp),
     **dict.fromkeys(("maximum", "clamp_min"), partial(_binary, partial(selection.extreme, True))),
     **dict.fromkeys(("minimum", "clamp_max"), partial(_binary, partial(selection.extreme, False))),
+    "fmax": partial(_binary, partial(selection.extreme, True, drops_nan=True)),
+    "fmin": partial(_binary, partial(selection.extreme, False, drops_nan=True)),
+    "hypot": lambda call, a, b: as_bounded(
+        np.hypot(Tracked(cast(a, "float32")), Tracked(cast(b, "float32")))
+    ),
+    "signbit": lambda call, x: selection.sign_bit(x),
     "relu": lambda call, x: selection.extreme(True, x, stored(0, x.dtype), call.dtype),
     "reciprocal": lambda call, x: arithmetic.reciprocal(x, call.dtype),
     "neg": lambda call, x: arithmetic.negative(x),

@@ -15,7 +15,6 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from basalt_cert.numerics.bounded.aten import (  # noqa: F401 (the last four fill RULES)
     complex_numbers,
@@ -79,6 +78,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return dict(decomposition_table)
 
 
+@cache
 def is_view(op: Any) -> bool:
     return bool(op.is_view or op.overloadpacket.__name__ in _ALIASES or torch.Tag.inplace_view in op.tags)
 
@@ -142,7 +142,9 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **options)
         if name == "_local_scalar_dense":
             return self._number(args[0])
-        if name in ("complex", "polar") or any(map(_is_complex, args)):
+        if name in complex_numbers.TRANSFORMS:
+            return self._transformed(op, name, *args)
+        if name in ("complex", "polar") or complex_numbers.is_complex((*args, options.get("dtype"))):
             with self:
                 return complex_numbers.by_parts(name, args, options)
         if name in composed.STEPS:
@@ -162,14 +164,33 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
             raise NoRule("Tensor.item() of a computed value, which would lose its error bound")
         return decided(x).item()
 
+    def _transformed(self, op: Any, name: str, signal: Any, *how: Any) -> Any:
+        with self:
+            parts = complex_numbers.with_parts_last(signal)
+        cells, result = complex_numbers.transformed(name, self.read(parts), *how), op(signal, *how)
+        self.write(complex_numbers.with_parts_last(result), cells)
+        return result
+
+    def _read_all(self, arg: Any) -> Any:
+        """PyTorch's `tree_map` would take longer than most rules do."""
+        if isinstance(arg, tuple | list):
+            return list(map(self._read_all, arg))
+        return self.read(arg) if isinstance(arg, torch.Tensor) else arg
+
     def _by_rule(self, op: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
         inputs = {key: value for key, value in options.items() if key != "out"}
-        bounded_args, bounded_options = tree_map_only(torch.Tensor, self.read, (args, inputs))
+        bounded_args, bounded_options = (
+            self._read_all(args),
+            {k: self._read_all(v) for k, v in inputs.items()},
+        )
         result = op(*args, **options)
-        tensors = [leaf for leaf in tree_leaves(result) if leaf is not None]
+        leaves = result if isinstance(result, tuple | list) else [result]
+        tensors = [leaf for leaf in leaves if leaf is not None]
+        if not any(tensor.numel() for tensor in tensors):  # as for an expert that got no token
+            return result
         found = RULES[name](Call(op, args, inputs, result, tensors), *bounded_args, **bounded_options)
         parts = found if isinstance(found, tuple | list) else [found]
-        for tensor, cells in zip(tree_leaves(result), parts, strict=True):
+        for tensor, cells in zip(leaves, parts, strict=True):
             if tensor is not None and tensor.numel():
                 self.write(tensor, cells)
         return result
@@ -190,10 +211,6 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         if result is NotImplemented:
             raise NoRule(str(op.overloadpacket))
         return result
-
-
-def _is_complex(arg: Any) -> bool:
-    return isinstance(arg, complex) or (torch.is_tensor(arg) and arg.is_complex())
 
 
 def _length(tensor: Any) -> int:
