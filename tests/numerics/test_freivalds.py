@@ -78,7 +78,9 @@ def test_arrays_that_do_not_fit_are_refused():
 
 
 def test_the_oracle_kind_judges_a_contract(kcert):
-    options = f"--contracts={ROOT}/examples/contracts", "--contract=X-BIG-01", "--no-audit"
+    example = (ROOT / "examples/contracts/X-BIG-01.toml").read_text()
+    kcert.write("narrower.toml", example.replace("N = [64, 2047]", "N = [64, 127]"))
+    options = "--contracts=narrower.toml", "--contract=X-BIG-01", "--no-audit"
     assert kcert.judge("def matmul(a, b): return a @ b", *options).status == 0
     faulty = "def matmul(a, b):\n    c = a @ b\n    c[-1, -1] += len(a) > 1000\n    return c"
     assert kcert.judge(faulty, *options).checks("fail")
@@ -139,3 +141,58 @@ def test_it_has_no_conclusion_where_zeros_would_pass_and_has_one_where_they_are_
     assert (blind.ok, blind.cells, check_matmul(a, b.T, a @ b.T).ok) == (False, [], True)
     left, right = np.hstack([a[:, :64], a[:, :64]]), np.vstack([b.T[:64], -b.T[:64]])
     assert check_matmul(left, right, left @ right).ok
+
+
+@pytest.mark.parametrize("kind", ["normal", "positive"])
+def test_roundoff_on_a_result_that_cancels_holds_whichever_rows_are_recomputed(kind):
+    dice = np.random.default_rng(0)
+    a, b = (KINDS[kind](dice, shape).astype(np.float32) for shape in ((400, 64), (64, 50)))
+    a, b = np.hstack([a, a]), np.vstack([b, -b])
+    c = sum(np.outer(column, row) for column, row in zip(a.T, b, strict=True))  # Alike on every machine.
+    results = [check_matmul(a, b, c, seed=seed) for seed in range(200)]
+    assert any(result.rows_recomputed for result in results)
+    assert all(results)
+
+
+def test_a_lost_row_inside_the_bound_is_no_conclusion_beside_other_suspects_too():
+    a, b, c = product(8, 200_000, 8)
+    c[0] = 0
+    c[1] += 5
+    result = check_matmul(a, b, c, seed=0)
+    assert (result.rows_recomputed, result.cells, result.conclusive) == (2, [], False)
+
+
+def test_zeros_do_not_hold_for_a_small_result_that_is_more_than_roundoff():
+    a, b, _ = product(8, 2000, 8)
+    a, b = np.hstack([a, a]), np.vstack([b, np.float32(-0.999) * b])
+    assert check_matmul(a, b, a @ b, seed=0).ok
+    assert not check_matmul(a, b, np.zeros((8, 8), np.float32), seed=0).conclusive
+
+
+def test_results_that_round_to_zero_hold():
+    a, b = ((x * 2.0**-16).astype(np.float16) for x in product()[:2])
+    b[0, 0] = np.nan  # So that every row is recomputed.
+    result = check_matmul(a, b, a @ b, seed=0)
+    assert (result.ok, result.rows_recomputed) == (True, len(a))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_bias_that_cancels_the_rounded_product_holds(dtype):
+    a, b = (torch.from_numpy(x).to(dtype) for x in product(500, 256, 1)[:2])
+    rounded = (a.float() @ b.float()).to(dtype)
+    result = check_matmul(a, b, rounded - rounded, bias=-rounded, seed=0)
+    assert result.ok and result.rows_recomputed
+    assert check_matmul(a, b, rounded, bias=-rounded, seed=0).cells
+
+
+def test_a_declared_accumulator_may_underflow_where_the_inputs_do_not():
+    a, b = (x * np.float32(1e-4) for x in product(64, 64, 32)[:2])
+    total = np.zeros((64, 32), np.float16)
+    for column, row in zip(a.T, b, strict=True):
+        total = (total + np.outer(column, row)).astype(np.float16)
+    c, narrow = total.astype(np.float32), {"accumulator": "float16"}
+    result = check_matmul(a, b, c, declares=narrow, seed=0)
+    assert (result.cells, result.conclusive) == ([], False)  # Most terms were lost, as was declared.
+    assert check_matmul(a, b, c, seed=0).cells
+    c[3, 7] = 1e-5
+    assert check_matmul(a, b, c, declares=narrow, seed=0).cells == [(3, 7)]

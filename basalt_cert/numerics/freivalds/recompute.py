@@ -19,7 +19,7 @@ _BLOCK_ELEMENTS = {True: 1 << 22, False: 1 << 26}
 class Recomputed:
     wrong: Array  # the positions of the cells that break the bound
     widest_pass: float  # the largest error among those that do not
-    is_telling: bool  # False if one that passes is NaN, Inf or zero, and far from what it should be
+    is_telling: bool  # False if a row is far off, though inside the bound
 
 
 def recomputed_blocks(product: Product, suspects: Array) -> Iterator[Recomputed]:
@@ -30,7 +30,7 @@ def recomputed_blocks(product: Product, suspects: Array) -> Iterator[Recomputed]
         for some in np.split(rows, range(side, len(rows), side)):
             picks = product.library.beside(one.c, some)
             for start in range(0, columns, side):
-                observed, expected, bound = _recomputed(one, picks, slice(start, start + side))
+                observed, expected, bound, noise = _recomputed(one, picks, slice(start, start + side))
                 passes = _within(product, observed, expected, bound)
                 found = np.argwhere(~passes)
                 wrong = np.column_stack(
@@ -40,10 +40,13 @@ def recomputed_blocks(product: Product, suspects: Array) -> Iterator[Recomputed]
                 errors = np.where(
                     fits, np.nan_to_num(np.abs(observed - expected), nan=np.inf, posinf=np.inf), 0
                 )
-                # An error that is as large as the results themselves, and inside the bound, settles nothing.
-                scale = np.abs(finite(expected)).mean(-1, keepdims=True)
-                swamped = np.isinf(errors).any() or (errors.mean(-1, keepdims=True) > scale / 2).all()
-                yield Recomputed(wrong, float(errors.max(initial=0)), not swamped)
+                yield Recomputed(wrong, float(errors.max(initial=0)), not _swamps(errors, expected, noise))
+
+
+def _swamps(errors: Array, expected: Array, noise: Array) -> bool:
+    """An error as large as a row's results settles nothing, unless they cancel and it is mere noise."""
+    far_off = np.maximum(np.abs(finite(expected)).mean(-1) / 2, noise.mean(-1))
+    return bool(np.isinf(errors).any() or (errors.mean(-1) > far_off).any())
 
 
 def widest_bound(product: Product) -> float:
@@ -75,7 +78,8 @@ def _moved(how: Arithmetic, magnitude: Array, sums: Any) -> Array:
 
 def _bound(how: Arithmetic, size: Array, magnitude: Array, moved: Array, terms: int) -> Array:
     # Products that underflow may be flushed: whether they are is for C-PRC-03 to say, not for this check.
-    roundoff = how.summing(terms) * (magnitude + moved) + moved + terms * FLOAT32.tiny * (magnitude > 0)
+    lost = max(FLOAT32.tiny, how.underflow(how.accumulator))
+    roundoff = how.summing(terms) * (magnitude + moved) + moved + terms * lost * (magnitude > 0)
     underflow = np.where((size - roundoff < how.inputs.tiny) & (magnitude > 0), how.inputs.tiny, 0.0)
     bound = roundoff + how.inputs.ulp(size + roundoff) * (magnitude > 0) + underflow
     # Where a partial sum may overflow, an honest kernel may give anything.
@@ -92,8 +96,8 @@ def _member(product: Product, batch: tuple[int, ...]) -> Product:
     return replace(product, a=a, b=b, c=c, bias=None if product.bias is None else pick(product.bias, c.shape))
 
 
-def _recomputed(one: Product, rows: Any, columns: slice) -> tuple[Array, Array, Array]:
-    """What c holds there, what it should hold, and how far apart the two may honestly be."""
+def _recomputed(one: Product, rows: Any, columns: slice) -> tuple[Array, Array, Array, Array]:
+    """What c holds there, what it should hold, and how far apart the two may be: at worst, and as noise."""
     library, how, terms = one.library, one.how, one.b.shape[0]
 
     def wide(x: Any) -> Any:
@@ -103,6 +107,7 @@ def _recomputed(one: Product, rows: Any, columns: slice) -> tuple[Array, Array, 
     size_a, size_b = (library.xp.nan_to_num(abs(x), posinf=0.0) for x in (a, b))
     expected, magnitude = library.host(a @ b), library.host(size_a @ size_b)
     moved = _moved(how, magnitude, library.host(size_a.sum(1))[:, None] + library.host(size_b.sum(0)))
+    rounding = np.maximum(how.inputs.ulp(finite(expected)), how.underflow(how.inputs))
     if one.bias is not None:  # One more term, and the product may be rounded before it is added.
         bias = library.host(wide(one.bias[:, columns][rows]))
         moved += how.inputs.ulp(np.abs(expected) + how.summing(terms) * magnitude)
@@ -112,7 +117,10 @@ def _recomputed(one: Product, rows: Any, columns: slice) -> tuple[Array, Array, 
             terms + 1,
         )
     bound = _bound(how, np.nan_to_num(np.abs(expected), posinf=0.0), magnitude, moved, terms)
-    return library.host(wide(one.c[:, columns][rows])), expected, bound
+    # Roundings of random sign add up as a square root. An error as large as a mean term is never noise.
+    # The product's own rounding happens once, so it stays whole, even where a bias cancels the product.
+    noise = np.minimum(bound / math.sqrt(max(terms, 1)), magnitude / max(terms, 1)) + rounding
+    return library.host(wide(one.c[:, columns][rows])), expected, bound, noise
 
 
 def _within(product: Product, observed: Array, expected: Array, bound: Array) -> Array:
