@@ -1,6 +1,5 @@
 """CUDA and ROCm devices, through CuPy. Kept thin: it is the part that only a GPU can test."""
 
-import hashlib
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,12 +8,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from basalt_cert.devices import nvrtc
+from basalt_cert.devices import binaries, nvrtc
 from basalt_cert.devices.model import Device, Extent
 from basalt_cert.devices.nvidia_libraries import dotted, driver_release
 from basalt_cert.errors import DeviceError
-from basalt_cert.files import write_over
-from basalt_cert.home import cache_dir
 from basalt_cert.numerics.formats import Array
 
 _runtime = cupy.cuda.runtime
@@ -109,13 +106,13 @@ class CudaRuntime:
 
     def build(self, source: str, options: Sequence[str] = ()) -> Any:
         if _runtime.is_hip:
-            binary = nvrtc.compile_hip(source, self._arch, ["-ffast-math"] * self._fast_math + [*options])
+            path = binaries.kept(
+                nvrtc.compile_hip(source, self._arch, ["-ffast-math"] * self._fast_math + [*options])
+            )
         else:
             # A caller's own options stand alone: NVRTC's defaults are IEEE, and it warns of a repeated flag.
             usual = nvrtc.FAST_MATH_OPTIONS if self._fast_math else nvrtc.IEEE_OPTIONS
-            binary = nvrtc.compile_cuda(source, self._arch, options or usual, _MAJOR).binary
-        path = cache_dir("cubins") / f"{hashlib.sha256(binary).hexdigest()}.cubin"
-        write_over(path, binary)
+            path = binaries.compiled(source, self._arch, options or usual, _MAJOR)
         module = cupy.RawModule(path=str(path))
         module.compile()
         return module

@@ -62,6 +62,14 @@ def nvrtc_version(major: int | None = None) -> str:
     return of_nvrtc(_nvrtc(major))
 
 
+def nvrtc_identity(major: int | None = None) -> object:
+    """It tells one build of NVRTC from another, as its version does not. None if its file is not known."""
+    with suppress(OSError):
+        file = Path(_nvrtc(major)._name).stat()
+        return nvrtc_version(major), file.st_size, file.st_mtime_ns
+    return None
+
+
 def compile_cuda(
     source: str,
     arch: str,
