@@ -18,6 +18,7 @@ PYTHON = BIN / ("python.exe" if os.name == "nt" else "python")
 OLDEST = (3, 11)
 CAPABILITY = (75, 76)  # the driver's attributes for a card's major and minor version
 FIRST_IN_CUDA_13 = (7, 5)
+SELDOM_IMPORTED = r"site-packages.*\b(tests|transformers.models)\b"
 
 
 def give_up(reason):
@@ -91,9 +92,14 @@ def install(extras):
     )
     if not usable and subprocess.call([new_enough_python(), "-m", "venv", VENV], stdout=sys.stderr):
         give_up("could not make a virtual environment; on Debian and Ubuntu, install python3-venv")
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+    # The newest pip resolves and unpacks in half the time of the one that Python ships.
+    subprocess.call([*pip, "--upgrade", "pip"], stdout=sys.stderr)
     target = str(ROOT) + ("[" + extras + "]" if extras else "")
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", target]
-    if subprocess.call(pip, stdout=sys.stderr):
+    if subprocess.call([*pip, "--editable", target], stdout=sys.stderr):
         give_up("pip could not install the dependencies; its reason is above")
-    # pip does this for all but an editable package, and where Python may not, every worker would pay.
-    subprocess.call([PYTHON, "-m", "compileall", "-q", ROOT / "basalt_cert"], stdout=sys.stderr)
+    # Workers write no bytecode, so each would compile what it imports. Unlike pip, this uses every core.
+    compile_all = [PYTHON, "-m", "compileall", "-qq", "-j0", "-x", SELDOM_IMPORTED]
+    subprocess.call(
+        [*compile_all, ROOT / "basalt_cert", VENV / ("Lib" if os.name == "nt" else "lib")], stdout=sys.stderr
+    )

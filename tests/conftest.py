@@ -11,6 +11,29 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# As in kcert's workers. Some tests run kernels in this process, and idle threads would spin on busy cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+# These start first, so that none is left to run alone at the end.
+SLOW_FILES = (
+    "main_job",
+    "stand_in",
+    "own_ops",
+    "triton_examples",
+    "models",
+    "docs",
+    "libraries",
+    "fleet",
+    "honest_results",
+    "cuda",
+)
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_home(tmp_path_factory):
@@ -20,6 +43,7 @@ def shared_home(tmp_path_factory):
     (home / "cache").mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KCERT_HOME", str(home))
+        patch.setenv("KCERT_JOBS", "1")  # Other tests keep the other cores busy. Some ask for more.
         yield home
 
 

@@ -3,6 +3,8 @@
 They import the library inside their commands, so that `--help` loads neither NumPy nor a driver.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -83,6 +85,8 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), _interrupt_once)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its threads spin while NumPy is imported
+    atexit.register(gc.freeze)  # Python would search every object for cycles as it exits.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -84,7 +84,11 @@ def run(
     jobs: Annotated[
         int | None,
         typer.Option(
-            min=1, max=256, metavar="N", help="Workers and judges; by default from cores and memory."
+            min=1,
+            max=256,
+            metavar="N",
+            envvar="KCERT_JOBS",
+            help="Workers and judges; by default from cores and memory.",
         ),
     ] = None,
     as_json: AsJson = False,

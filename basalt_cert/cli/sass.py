@@ -1,4 +1,3 @@
-import atexit
 import gc
 import sys
 import tempfile
@@ -27,7 +26,6 @@ NewCubin = Annotated[Path, typer.Option("--output", "-o", metavar="OUT.cubin", h
 def _collect_garbage_seldom() -> None:
     # A large listing is millions of tuples that live to the end. Searching them takes a fifth of the time.
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)  # Python would search them once more as it exits, for half a second.
 
 
 @app.command()

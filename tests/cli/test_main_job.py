@@ -15,7 +15,13 @@ from tests.support import COMMAND, ROOT, Kcert
 def main_job(tmp_path_factory):
     kcert = Kcert(tmp_path_factory.mktemp("main-job"))
     return kcert, kcert(
-        "run", "--device=opencl:0", "--stack=opencl", "--no-audit", "--json", KCERT_NODE="bench"
+        "run",
+        "--device=opencl:0",
+        "--stack=opencl",
+        "--no-audit",
+        "--json",
+        KCERT_NODE="bench",
+        KCERT_JOBS="",
     )
 
 

@@ -21,7 +21,8 @@ def machine(tmp_path_factory):
 @pytest.fixture(scope="module")
 def certified(machine, tmp_path_factory):
     """Under the one contract that has every op in every dtype."""
-    return Kcert(tmp_path_factory.mktemp("run"))("run", "--device=0", "--contract=C-PRC-01", *FEW, **machine)
+    options = "--device=0", "--contract=C-PRC-01", "--no-audit"
+    return Kcert(tmp_path_factory.mktemp("run"))("run", *options, *FEW, **machine)
 
 
 @pytest.mark.parametrize("stack", ["cuda", "cupy"])
@@ -33,8 +34,11 @@ def test_every_op_and_dtype_compiles_launches_and_gives_the_right_dtype(certifie
     assert run["stack"]["versions"].keys() >= {"cupy", "runtime", "nvrtc", *["cublas"] * (stack == "cupy")}
 
 
-def test_the_audit_reads_what_was_loaded(certified):
-    [audit] = certified.predicate["audits"]
+@pytest.mark.usefixtures("certified")
+def test_the_audit_reads_what_was_loaded(kcert, machine):
+    """At the thorough level, since a busy machine uses up the time that a quick audit has."""
+    options = "--device=0", "--stack=cuda", "--contract=C-CMP-02", "--op=softmax", "--level=thorough"
+    [audit] = kcert("run", *options, "--json", **machine).predicate["audits"]
     verdicts = [file["verdict"] for file in audit["files"]]
     assert (audit["arch"], "corrupt" in verdicts) == ("sm_90", False)
     assert verdicts.count("clean") > 20

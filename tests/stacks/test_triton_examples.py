@@ -45,7 +45,7 @@ def planted(source, right, wrong):
 
 def judge(kcert, source, *more):
     """No card is in sight, so the example must choose the interpreter by itself."""
-    options = ["--contract=C-CMP-03", "--dtype=float32", "--jobs=1", "--seed=1", "--no-audit"]
+    options = ["--contract=C-CMP-03", "--dtype=float32", "--seed=1", "--no-audit"]
     return kcert.judge(source, *options, *more, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
 
 
