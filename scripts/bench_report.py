@@ -12,15 +12,22 @@ from basalt_cert.certificate.store import read_certificate
 from scripts.timing import kcert, show
 from tests.support import on_node, save
 
-predicate = read_certificate(Path(sys.argv[1])).predicate
-for count in map(int, sys.argv[2:] or (100, 1000)):
-    with tempfile.TemporaryDirectory() as name:
-        home = Path(name)
-        os.environ["KCERT_HOME"] = name
-        for number in range(count):
-            save(home / f"in/{number}.json", on_node(predicate, f"node{number}"))
-        show(
-            f"report of {count:,} certificates", kcert("report", home / "in", f"--out={home}/out", home=home)
-        )
-        [page] = home.glob("out/*.html")
-        print(f"  its page: {page.stat().st_size >> 10:,} KiB")
+
+def main():
+    predicate = read_certificate(Path(sys.argv[1])).predicate
+    for count in map(int, sys.argv[2:] or (100, 1000)):
+        with tempfile.TemporaryDirectory() as name:
+            home = Path(name)
+            os.environ["KCERT_HOME"] = name
+            for number in range(count):
+                save(home / f"in/{number}.json", on_node(predicate, f"node{number}"))
+            show(
+                f"report of {count:,} certificates",
+                kcert("report", home / "in", f"--out={home}/out", home=home),
+            )
+            [page] = home.glob("out/*.html")
+            print(f"  its page: {page.stat().st_size >> 10:,} KiB")
+
+
+if __name__ == "__main__":
+    main()

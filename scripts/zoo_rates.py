@@ -53,16 +53,22 @@ def usual_rejects(agrees, long, specimen):
     return False
 
 
-judges = {"kcert, standard level": kcert_rejects}
-for name, agrees in (("allclose at 1e-2", allclose), ("torch.testing.assert_close", assert_close)):
-    judges |= {
-        f"{name}, {shape}": partial(usual_rejects, agrees, shape == "long") for shape in ("friendly", "long")
-    }
-print(f"{'':40}{'faulty caught':>15}{'honest accused':>16}")
-for name, rejects in judges.items():
-    caught, accused = (f"{sum(map(rejects, zoo))} of {len(zoo)}" for zoo in (FAULTY, HONEST))
-    print(f"{name:40}{caught:>15}{accused:>16}", flush=True)
+def main():
+    judges = {"kcert, standard level": kcert_rejects}
+    for name, agrees in (("allclose at 1e-2", allclose), ("torch.testing.assert_close", assert_close)):
+        judges |= {
+            f"{name}, {shape}": partial(usual_rejects, agrees, shape == "long")
+            for shape in ("friendly", "long")
+        }
+    print(f"{'':40}{'faulty caught':>15}{'honest accused':>16}")
+    for name, rejects in judges.items():
+        caught, accused = (f"{sum(map(rejects, zoo))} of {len(zoo)}" for zoo in (FAULTY, HONEST))
+        print(f"{name:40}{caught:>15}{accused:>16}", flush=True)
 
-named = {specimen.name: cause for specimen in FAULTY if (cause := named_cause(specimen))}
-right = sum(cause == PLANTED.get(name) for name, cause in named.items())
-print(f"A cause is named for {len(named)} of {len(FAULTY)}, and is the planted one for {right}.")
+    named = {specimen.name: cause for specimen in FAULTY if (cause := named_cause(specimen))}
+    right = sum(cause == PLANTED.get(name) for name, cause in named.items())
+    print(f"A cause is named for {len(named)} of {len(FAULTY)}, and is the planted one for {right}.")
+
+
+if __name__ == "__main__":
+    main()

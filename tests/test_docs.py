@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -15,6 +16,7 @@ import typer.main
 
 from basalt_cert.cli import app
 from scripts.write_schemas import FOLDER, schemas
+from tests.sass.support import entry, fatbin, library, small
 from tests.support import ROOT, VERSION_1
 
 PAGES = sorted(ROOT.glob("docs/*.md"))
@@ -28,6 +30,20 @@ def blocks(page, language):
     return [body for name, body in found if re.fullmatch(language, name)]
 
 
+def shell_lines(page):
+    for block in blocks(page, "sh"):
+        needed = re.match(r"# needs (.*)\n", block)
+        if not needed or shutil.which(needed[1]):
+            yield from re.findall(r"^[^#\n].*", block.replace("\\\n", ""), re.MULTILINE)
+
+
+def write_machine_code(folder):
+    (folder / "build").mkdir()
+    for name in ("kernel.cubin", "build/kernel.cubin"):
+        (folder / name).write_bytes(small())
+    (folder / "libkernels.so").write_bytes(library(fatbin(entry(small()))))
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "sh|python")], ids=lambda page: page.name
 )
@@ -36,14 +52,29 @@ def test_the_examples_run(page, tmp_path, new_home):
     if "reports/examples" in "".join(blocks(page, "sh")):
         (tmp_path / "reports").mkdir()
         (tmp_path / "reports/examples").symlink_to(ROOT / "reports/examples")
+    if "kernel.cubin" in "".join(blocks(page, "sh")):
+        write_machine_code(tmp_path)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     variables = os.environ | {"PATH": path, "KCERT_HOME": new_home("reader")}
-    commands = [["bash", "-c", line] for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = [["bash", "-c", line] for line in shell_lines(page)]
     for command in commands + [[sys.executable, "-c", block] for block in blocks(page, "python")]:
         expected = re.search(r"# exit (\d)$", command[-1])
         ran = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
         assert ran.returncode == (int(expected[1]) if expected else 0), (command[-1], ran.stdout, ran.stderr)
         assert "basalt_cert/" not in ran.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_command_stands_in_a_block_that_is_not_run(page):
+    others = "".join(blocks(page, r"(?!sh$)\w*"))
+    assert re.findall(r"^(?:kcert [a-z]|scripts/|python |pip ).*", others, re.MULTILINE) == []
+
+
+def test_the_scripts_that_are_named_can_be_imported():
+    text = "".join(page.read_text() for page in PAGES)
+    names = sorted(set(re.findall(r"python (?:-m )?scripts[./](\w+)", text)))
+    assert len(names) > 10
+    subprocess.run([sys.executable, "-c", f"from scripts import {', '.join(names)}"], cwd=ROOT, check=True)
 
 
 @each_page_and_the_readme

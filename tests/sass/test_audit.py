@@ -163,6 +163,9 @@ def test_libraries_come_first_and_a_cache_is_one_result(tmp_path, monkeypatch):
     ]
     assert {finding.place for finding in results[-1].findings} == {"bad.cubin"}
     assert results[2].code_sha256 == results[0].code_sha256 != results[3].code_sha256
+    ran = kcert_audit("--arch=sm_90", "--json")
+    found = [Path(file["path"]).name for file in json.loads(ran.stdout)["files"]]
+    assert (ran.exit_code, found) == (1, ["libcublas.so.13", "libcore.so", "cupy"])
 
 
 def test_newest_common_arch(tmp_path):
