@@ -117,10 +117,8 @@ def compile_all(target: str, path: Path, ptxas: str) -> int:
         run = subprocess.run([ptxas, f"-arch={target}", source, "-o", path], capture_output=True, text=True)
         if not run.returncode:
             return len(kernels)
-        if not (
-            refused := {int(line) - 2 for line in re.findall(r"line (\d+); (?:error|fatal)", run.stderr)}
-            - {-1}
-        ):
+        refused = {int(line) - 2 for line in re.findall(r"line (\d+); (?:error|fatal)", run.stderr)} - {-1}
+        if not refused:
             print(f"{target}: {run.stderr[:200]}")
             return 0
         kernels = [kernel for index, kernel in enumerate(kernels) if index not in refused]
@@ -133,10 +131,14 @@ def main() -> None:
     parser.add_argument("--arch", action="append", type=int)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
+    total = 0
     for arch in options.arch or known_architectures():
         target = f"sm_{arch}{'a' * (arch >= 90)}"
         count = compile_all(target, options.folder / f"rare-{target}.cubin", options.ptxas)
         print(f"{target}: {count:,} kernels", flush=True)
+        total += count
+    if not total:
+        raise SystemExit(f"{options.ptxas} compiled nothing. It must be of CUDA 13.5 or later.")
 
 
 if __name__ == "__main__":

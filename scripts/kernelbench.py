@@ -128,7 +128,7 @@ def judge(original: Path, folder: Path, counts: Counter[str], seconds: list[floa
     except InputError as error:
         verdict, why = "none", str(error).removeprefix(str(problem))
     seconds.append(time.process_time() - started)
-    counts.update({"problems": 1, "verdicts": verdict != "none", "accused": verdict == "fail"})
+    counts.update(["problems", verdict])
     missed = []
     for fault, body in FAULTS.items() if verdict == "pass" else ():
         path = solution(fault, body)
@@ -149,11 +149,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         for path in sorted(options.folder.glob(f"level[12]/{options.only}.py"))[:: options.every]:
             print(f"{path.parent.name}/{path.stem}: {judge(path, Path(folder), counts, seconds)}", flush=True)
-    print(
-        "{verdicts} of {problems} problems get a verdict; {accused} honest solutions accused".format_map(
-            counts
-        )
-    )
+    problems, accused = counts["problems"], counts["fail"]
+    judged = problems - counts["none"]
+    print(f"{judged} of {problems} problems get a verdict; {accused} honest solutions accused")
     print(
         f"Median time to judge an honest solution: {statistics.median(seconds):.1f} s of CPU, less start-up"
     )

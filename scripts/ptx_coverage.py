@@ -19,7 +19,8 @@ from basalt_cert.proofs.ptx.terms import workspace
 
 def survey(path: Path, tally: Counter[str], obstacles: Counter[str]) -> None:
     text = path.read_text(errors="replace")
-    tally["entries"] += len(re.findall(r"^[.\w \t]*\.entry\s", text, re.MULTILINE))
+    # By name, since an entry may be declared before it is defined.
+    tally["entries"] += len(set(re.findall(r"^[.\w \t]*\.entry\s+([\w$]+)", text, re.MULTILINE)))
     try:
         module = parse(text, path.name)
     except InputError as error:

@@ -36,7 +36,9 @@ def judge(name, fault):
             done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=SECONDS[level])
         except subprocess.TimeoutExpired:
             return 3, {}, f"no verdict within {SECONDS[level]} s"
-    runs = json.loads(done.stdout)["statement"]["predicate"]["runs"] if '"statement"' in done.stdout else []
+    if '"statement"' not in done.stdout:  # Python's own exit status on a crash is that of a failed check.
+        return 3, {}, done.stderr.strip()[-400:]
+    runs = json.loads(done.stdout)["statement"]["predicate"]["runs"]
     failed = {
         f"{contract['id']} {check['op']} {check['dtype']}": check
         for run in runs

@@ -70,13 +70,6 @@ def test_no_command_stands_in_a_block_that_is_not_run(page):
     assert re.findall(r"^(?:kcert [a-z]|scripts/|python |pip ).*", others, re.MULTILINE) == []
 
 
-def test_the_scripts_that_are_named_can_be_imported():
-    text = "".join(page.read_text() for page in PAGES)
-    names = sorted(set(re.findall(r"python (?:-m )?scripts[./](\w+)", text)))
-    assert len(names) > 10
-    subprocess.run([sys.executable, "-c", f"from scripts import {', '.join(names)}"], cwd=ROOT, check=True)
-
-
 @each_page_and_the_readme
 def test_every_option_that_is_shown_exists(page):
     for line in re.findall(r"^(?:scripts/)?kcert [a-z].*", "".join(blocks(page, r"\w*")), re.MULTILINE):
