@@ -137,7 +137,7 @@ def _ranked(axis: int, largest: bool, values: Any, indices: Any) -> list[Any]:
 
 def _evidence(op: Any, given: Any, result: Any, precision: str) -> dict[str, Any]:
     whole = [to_array(leaf) if torch.is_tensor(leaf) else None for leaf in tree_leaves(result)]
-    if op is torch.ops.aten.topk.default and given[0][4:] == (False,):
+    if op is torch.ops.aten.topk.default and given[0][4:] == (False,) and result[0].ndim:
         given, whole = (given[0][:4], given[1]), _ranked(*given[0][2:4], *whole)
     # Tensors that are given by name, such as a mask, are cut with the rest.
     named = [name for name, value in given[1].items() if isinstance(value, np.ndarray)]

@@ -77,6 +77,7 @@ import torch
 class Model(torch.nn.Module):
     def forward(self, x, weights):
         x.topk(9, sorted=False)  # as a router chooses them
+        x[0, 0].topk(1, sorted=False)  # It has no axis, so it is not judged, but the run goes on.
         return torch._grouped_mm(x, weights, torch.tensor([5, 5, 60], dtype=torch.int32))  # 4 rows are left
 """ + TAIL.format("torch.randn(64, 32), torch.randn(3, 32, 200)")
 
