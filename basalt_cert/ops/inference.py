@@ -109,7 +109,9 @@ def _require_sound(op: Op, base: Sizes) -> None:
 
 def _require_one_answer(op: Op, args: Args) -> None:
     results, trace = traced(op, _HOW, args)
-    turned = traced(op, _HOW, args, turn=1)[0] if trace.has_open_order else results
+    if not trace.has_open_order:
+        return
+    turned, _ = traced(op, _HOW, args, turn=1)
     if not all(
         np.allclose(a.value, b.value, 1e-9, 1e-12, True) for a, b in zip(results, turned, strict=True)
     ):
