@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -43,7 +43,9 @@ def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def read_toml(path: Path, model: type[T]) -> tuple[T, str]:
+def read_toml(
+    path: Path, model: type[T], migrate: Callable[[dict[str, Any]], None] | None = None
+) -> tuple[T, str]:
     """The file as a validated `model`, and the digest of its text."""
     text = read_text(path)
     try:
@@ -52,6 +54,8 @@ def read_toml(path: Path, model: type[T]) -> tuple[T, str]:
         raise InputError(f"{path}: not valid TOML: {error}") from error
     except RecursionError as error:
         raise InputError(f"{path}: nested too deeply") from error
+    if migrate:
+        migrate(table)
     return convert(table, model, str(path)), text_digest(text)
 
 

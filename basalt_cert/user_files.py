@@ -2,17 +2,21 @@
 
 import ast
 import os
+import re
 import sys
 import sysconfig
 import traceback
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
 from basalt_cert.errors import InputError, describe
 from basalt_cert.files import read_text, text_digest
+
+_PACKAGE_DEPTH = 5  # how many dots a relative import may have
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,35 @@ def run_file(path: Path) -> UserFile:
     sys.path.append(str(path.parent))
     try:
         tree = ast.parse(text, str(path))
+        if any(isinstance(node, ast.ImportFrom) and node.level for node in ast.walk(tree)):
+            module.__package__ = _package_for(path)
         exec(compile(tree, str(path), "exec"), vars(module))
     except SyntaxError as error:
         raise InputError(f"{error.filename or path}, line {error.lineno or 1}: {error.msg}") from error
     except (Exception, SystemExit) as error:
-        mend = "; install it in the environment that kcert runs in" if isinstance(error, ImportError) else ""
-        raise InputError(f"{place_in(path, error)}: does not import: {describe(error)}{mend}") from error
+        reason = (
+            describe(error).replace(f"{module.__package__}", "") if module.__package__ else describe(error)
+        )
+        raise InputError(f"{place_in(path, error)}: does not import: {reason}{advice_for(error)}") from error
     return UserFile(path, tree, vars(module))
+
+
+def _package_for(path: Path) -> str:
+    """Makes packages of the folders above a file, so that its relative imports work."""
+    name = f"kcert_folder_{text_digest(ascii(str(path.parent)))[:8]}"
+    for depth, folder in enumerate(reversed(path.absolute().parents[:_PACKAGE_DEPTH])):
+        name += "._" if depth else ""
+        sys.modules.setdefault(name, types.ModuleType(name)).__path__ = [str(folder)]
+    return name
+
+
+def advice_for(error: BaseException) -> str:
+    """What would mend a file that does not import or start, where the error tells."""
+    missing = (error.name or "") if isinstance(error, ModuleNotFoundError) else ""
+    if re.search(r"cuda|nvcc|nvidia", f"{missing or error}", re.IGNORECASE):
+        return "; it needs CUDA, so run it on a machine with an NVIDIA card and a CUDA build of its libraries"
+    is_package = missing and not missing.startswith("kcert_folder_")
+    return "; install it in the environment that kcert runs in" if is_package else ""
 
 
 def place_in(path: Path, error: BaseException) -> str:
@@ -83,11 +109,8 @@ def dependencies(file: UserFile, also: str = "") -> Dependencies:
     """As of now, so that what a kernel imports when it is first called counts too."""
     modules, trees = {}, [file.tree]
     for name, path in _users_modules().items():
-        text = (
-            path.read_bytes().decode("latin-1")
-            if path.suffix != ".py"
-            else read_text(path, 1 << 26, "replace")
-        )
+        data, name = path.read_bytes(), re.sub(r"^kcert_folder_\w+(\._)*", "", name)
+        text = decode_source(data) if path.suffix == ".py" else data.decode("latin-1")
         modules[name] = text_digest(text)
         if path.suffix == ".py":
             trees.append(ast.parse(text))

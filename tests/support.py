@@ -20,6 +20,7 @@ from basalt_cert.render.html import certificate_page
 
 ROOT = Path(__file__).parents[1]
 VERSION_1 = ROOT / "tests/fixtures/v1"
+RELEASE = ROOT / "tests/fixtures/338f2ca"
 COMMAND = [sys.executable, "-m", "basalt_cert"]
 HOSTILE = "=cmd|'/c x'!A1 <img src=x onerror=alert(1)></script>[red]\x1b[2J`id`$(id)\n\"&"
 

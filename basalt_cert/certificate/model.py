@@ -54,6 +54,8 @@ class Run(Record, frozen=True):
     coarse: bool = False  # it compiles once for each shape, and so was given fewer
     fingerprint: dict[str, Traits] = field(default_factory=dict)  # by op and dtype, as "matmul.float32"
     problem: str = ""  # why the stack could not be run at all, which counts against nobody
+    # Why the values of a kernel that it offers were not judged, by op and dtype as in the fingerprint.
+    inconclusive: dict[str, str] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -119,10 +121,11 @@ class ModelRun(Record, frozen=True):
     calls: int  # less views and allocations
     judged: int
     checks: tuple[Check, ...]  # those that failed come first, in the order of their first wrong call
-    unjudged: dict[str, int] = field(default_factory=dict)  # the other calls, by op and reason
+    unjudged: dict[str, int] = field(default_factory=dict)  # by op and reason; any one leaves no conclusion
     # The contracts, on other inputs of the model's shapes. They warn, and count in no score.
     at_shapes: tuple[CheckAtShapes, ...] = ()
     problem: str = ""  # why it did not run to its end, which counts against nobody
+    draws: int = 0  # of its calls, those that only draw random numbers, and so have no right result
 
     @property
     def title(self) -> str:
@@ -157,7 +160,6 @@ class ContractRecord(Record, frozen=True):
     digest: str
     shipped: bool
     replaces_shipped: bool = False
-    extends: tuple[str, ...] = ()  # the digests of earlier texts, whose cases it still has
 
 
 class Environment(Record, frozen=True):
@@ -193,6 +195,14 @@ class Predicate(Record, frozen=True):
     @property
     def tested(self) -> list[Run | Soak | ModelRun]:
         return [*self.runs, *self.soaks, *self.models]
+
+    @property
+    def unjudged(self) -> set[str]:
+        """The kernels and the calls of models that should have been judged, and were not."""
+        return {
+            *(kernel for run in self.runs for kernel in run.inconclusive),
+            *(call for model in self.models for call in (*model.unjudged, model.problem) if call),
+        }
 
     @property
     def was_interrupted(self) -> bool:

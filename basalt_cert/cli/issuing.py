@@ -16,7 +16,7 @@ from basalt_cert.certificate.report_model import Report
 from basalt_cert.certificate.score import checks_in
 from basalt_cert.cli.common import Exit
 from basalt_cert.errors import InputError
-from basalt_cert.home import cache_dir
+from basalt_cert.home import cache_root
 from basalt_cert.render import html, words
 from basalt_cert.render.console import say
 from basalt_cert.render.report import print_report
@@ -57,7 +57,7 @@ def _write(envelope: Envelope, page: str, key: Ed25519PrivateKey, out: Path, ste
     try:
         return store.write_together(out, stem, texts)
     except InputError as error:
-        for spare in (cache_dir("rescued"), Path(tempfile.gettempdir()), Path.cwd()):
+        for spare in (cache_root() / "rescued", Path(tempfile.gettempdir()), Path.cwd()):
             with suppress(InputError):
                 paths = store.write_together(spare, stem, texts)
                 say(f"kcert: {error}; the files are in {spare} instead", "yellow", stderr=True)
@@ -86,7 +86,7 @@ def status_of(predicate: Predicate, fail_under: float | None = None) -> Exit:
     doubts = (
         any(calibration.kernels and not calibration.calibrated for calibration in calibrations),
         any(proof.verdict in ("unknown", "refused") for proof in predicate.proofs),
-        any(model.problem for model in predicate.models),
+        predicate.unjudged,
         verdicts & {"error", "uncalibrated"},
         any(run.problem or run.device.is_stand_in for run in predicate.runs),
         any(
@@ -108,5 +108,4 @@ def strict_status(predicate: Predicate, as_json: bool) -> Exit:
         check.verdict == "fail" for check in at_shapes
     ):
         return Exit.VIOLATION
-    doubts = [*(check.declined or check.excused for check in checks), *(m.unjudged for m in predicate.models)]
-    return Exit.NO_CONCLUSION if any(doubts) else Exit.HOLDS
+    return Exit.NO_CONCLUSION if any(check.declined or check.excused for check in checks) else Exit.HOLDS

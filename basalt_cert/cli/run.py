@@ -94,8 +94,6 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Calibrate, run the contracts, audit, and sign a certificate."""
-    from msgspec.structs import replace
-
     from basalt_cert.certificate import keys
     from basalt_cert.cli.issuing import issue_certificate, status_of, strict_status
     from basalt_cert.files import require_writable
@@ -120,9 +118,9 @@ def run(
         dtypes=tuple(dtype or ()),
         shapes=tuple(shape or ()),
     )
-    specs = [replace(parse_stack(name), ops=selection.ops) for name in stack or ()]
+    specs = [parse_stack(name) for name in stack or ()]
     signing_key = keys.signing_key(key)
-    earlier = _read_baseline(baseline, level, keys.key_id(signing_key.public_key())) if baseline else None
+    earlier = _read_baseline(baseline, keys.key_id(signing_key.public_key())) if baseline else None
     require_writable(out)
     # An honest kernel can need minutes for a model-sized shape, as NumPy's float16 matmul does.
     seconds = timeout or (600 if level == Level.thorough else 30)
@@ -172,16 +170,12 @@ def _check_early(paths: list[Path], proofs: list[Path]) -> None:
         check_file(path)
 
 
-def _read_baseline(path: Path, level: Level, own_signer: str) -> "Predicate":
+def _read_baseline(path: Path, own_signer: str) -> "Predicate":
     from basalt_cert.certificate.store import read_certificate
     from basalt_cert.certificate.trust import require_known
 
     certificate = read_certificate(path)
     require_known(path, certificate.envelope.signer_id, own_signer)
-    if (theirs := certificate.predicate.level) != level:
-        raise InputError(
-            f"{path}: was made at another level, so nothing would compare; give --level {theirs}"
-        )
     return certificate.predicate
 
 
@@ -192,8 +186,6 @@ def _gate(baseline: "Predicate", predicate: "Predicate", as_json: bool) -> Exit:
 
     comparison = compare(baseline, predicate, "this run")
     print_gate(comparison, stderr=as_json)
-    return (
-        Exit.VIOLATION
-        if comparison.declines or comparison.newly_offered_failures
-        else comparison_status(comparison)
-    )
+    if comparison.regressions or comparison.declines or comparison.newly_offered_failures:
+        return Exit.VIOLATION
+    return Exit.NO_CONCLUSION if predicate.unjudged - baseline.unjudged else comparison_status(comparison)

@@ -32,7 +32,6 @@ class Case:
     probe: str
     option: str = ""
     seed: int | None = None  # None for a fixed case, whose inputs are the same in every run
-    since: int = 1  # the edition of its contract that brought it
 
     @cached_property
     def id(self) -> str:
@@ -95,7 +94,7 @@ def parse_case(text: str, catalogue: Catalogue) -> Case:
     sizes = {axis: int(size) for axis, size in given.items() if re.fullmatch(r"[1-9]\d{0,11}", size)}
     if set(sizes) != set(op.friendly) or op.fit(sizes) != sizes:
         raise InputError(f"{text!r}: {op.name} needs a valid size for each of {', '.join(op.friendly)}")
-    if op.elements(sizes) > MAX_SCREENED_ELEMENTS:
+    if op.elements(sizes) > MAX_SCREENED_ELEMENTS and sizes != op.given_sizes:
         raise InputError(f"{text!r}: larger than the limit of {MAX_SCREENED_ELEMENTS:,} elements")
     _one_of("probe", probe, tuple(name for name in probe_names(catalogue) if probe_for(op, name)))
     variant, number = ",".join(items[len(op.friendly) :]), None if seed == "fixed" else int(seed)

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice, product
 
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.model import MAX_ELEMENTS, Level
+from basalt_cert.contract.model import MAX_ELEMENTS, Level, Sweep
 from basalt_cert.errors import InputError
 from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.domain import Domain
@@ -27,6 +27,9 @@ COMMON_SHAPES = (
 )
 # Of a check's fixed shapes. It is odd, so that those kept from a run of tails differ in every modulus.
 KEPT_ONE_IN = 17
+ONE_PATH_STRIDE = 17
+_SIDE_BUDGET = 1 << 13  # Past this, the axes that a sweep does not set give way.
+_HEAVY_CASES = 3
 _TRIES = 8  # other sizes, for a case that would repeat an earlier one
 
 
@@ -49,6 +52,40 @@ def within_budget(op: Op, sizes: Sizes, budget: int, limits: Mapping[str, Allowe
         else:
             break
     return sizes
+
+
+def affordable(op: Op, sizes: Sizes, chosen: set[str], sweep: Sweep) -> Sizes:
+    """The sizes that the sweep has `chosen` are its point, so the other axes are cut down first."""
+    if (
+        sweep.cover or sweep.each_axis
+    ):  # They keep to budgets of their own, but for a size that is dear alone.
+        return within_budget(op, sizes, max(budget_of(op, sweep.level), THOROUGH_BUDGET))
+    for axis in sorted(sizes.keys() - chosen) if op.elements(sizes) > _SIDE_BUDGET else ():
+        smaller = op.fit({**sizes, axis: min(sizes[axis], 2)})
+        if all(smaller[each] == sizes[each] for each in chosen):
+            sizes = smaller
+    return within_budget(op, sizes, budget_of(op, sweep.level))
+
+
+def for_one_path(cases: Sequence[Case]) -> list[Case]:
+    """Portable kernels take one path at every shape, and share their code among dtypes, so few cases do.
+
+    They get one in every few, and those that are special: the first, the first ordinary one, a fresh one, the
+    longest, since a driver may limit the turns of a loop, and in one dtype the first of each probe.
+    """
+    if not cases:
+        return []
+    op, dtype = cases[0].op, cases[0].dtype
+    start = (len(op.name) + 4 * op.dtypes.index(dtype)) % ONE_PATH_STRIDE
+    kept = [cases[0], *cases[start::ONE_PATH_STRIDE]]
+    kept += [case for case in cases if case.filler.ordinary][:1]
+    kept += [case for case in cases if case.seed is not None][:1]
+    if dtype == op.dtypes[0]:
+        kept += {case.probe: case for case in reversed(cases)}.values()
+        if op.has(Trait.SUMS):
+            kept.append(max(cases, key=lambda case: case.sizes[op.roles[0]["K"]]))
+    names = {case.id for case in kept}
+    return [case for case in cases if case.id in names]
 
 
 def limits_of(op: Op, domain: Domain) -> dict[str, Allowed]:
@@ -129,7 +166,6 @@ def within_domain(cases: Sequence[Case], domain: Domain, level: Level) -> list[C
             case,
             variant=case.variant if case.variant in variants else variants[number % len(variants)],
             layout=case.layout if case.layout in layouts else layouts[0],
-            since=2,
         )
         if _overrides(case, domain):
             continue
@@ -187,15 +223,24 @@ def with_suitable_parameters(cases: Sequence[Case], domain: Domain) -> list[Case
 
 def at_the_given_shape(case: Case) -> Case:
     """A solution is written for dense inputs of its problem's shapes. Only the fresh cases try others."""
-    return replace(case, layout="dense", sizes=case.op.friendly if case.seed is None else case.sizes)
+    op = case.op
+    if case.seed is None or op.is_heavy:
+        return replace(case, layout="dense", sizes=op.friendly)
+    return replace(
+        case, layout="dense", sizes={a: min(size, 2 * op.friendly[a]) for a, size in case.sizes.items()}
+    )
+
+
+def for_heavy_reference(cases: Sequence[Case]) -> list[Case]:
+    """The first case of each of the first few probes."""
+    firsts = {case.probe: case for case in reversed(cases)}.values()
+    return [case for case in cases if case in firsts][:_HEAVY_CASES]
 
 
 def coarse(cases: Sequence[Case]) -> list[Case]:
     """The same probes on fewer shapes. XLA takes up to half a second a shape, and so half an hour for all."""
-    kept: set[tuple[int, ...]] = set()
-    for edition in {case.since for case in cases}:
-        fixed = (tuple(case.sizes.values()) for case in cases if case.seed is None and case.since == edition)
-        kept.update(list(dict.fromkeys(fixed))[KEPT_ONE_IN - 1 :: KEPT_ONE_IN])
+    fixed = dict.fromkeys(tuple(case.sizes.values()) for case in cases if case.seed is None)
+    kept = set(list(fixed)[KEPT_ONE_IN - 1 :: KEPT_ONE_IN])
     return [case if tuple(case.sizes.values()) in kept else _on_common_shape(case) for case in cases]
 
 
@@ -211,4 +256,4 @@ def _on_common_shape(case: Case) -> Case:
         return sum(math.log(size / case.sizes[axis]) ** 2 for axis, size in sizes.items())
 
     nearest = min(map(by_axis, COMMON_SHAPES), key=distance)
-    return replace(case, sizes=nearest if op.since == 1 else within_budget(op, nearest, BUDGET))
+    return replace(case, sizes=within_budget(op, nearest, BUDGET))

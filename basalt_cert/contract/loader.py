@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from string import Formatter
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -113,8 +114,18 @@ def _at(path: Path, key: str) -> Iterator[None]:
         raise InputError(f"{path}: {key}: {error}") from error
 
 
+def _drop_retired_keys(table: dict[str, Any]) -> None:
+    """Stored contracts may have `extends` and `since`, which never changed what a contract demands."""
+    table.pop("extends", None)
+    match table:
+        case {"protocol": {"sweep": list(sweeps)}}:
+            for sweep in sweeps:
+                if isinstance(sweep, dict):
+                    sweep.pop("since", None)
+
+
 def _read(path: Path, catalogue: Catalogue) -> Contract:
-    terms, digest = read_toml(path, Terms)
+    terms, digest = read_toml(path, Terms, _drop_retired_keys)
     with _at(path, "id"):
         terms = replace(terms, id=contract_id(terms.id))
     with _at(path, "scope.ops"):
@@ -197,6 +208,9 @@ def _check_protocol(path: Path, terms: Terms, ops: Sequence[Op], catalogue: Cata
                 for value in values:
                     size_range(value)
 
+    def check_probes(names: Sequence[str]) -> None:
+        _require_known("probe", [name.partition(":")[0] for name in names], probes)
+
     def check_layouts(layouts: Sequence[str], names: Sequence[str]) -> None:
         for name in names if "huge" in layouts else ():
             if name in catalogue and not catalogue[name].batch:
@@ -208,12 +222,12 @@ def _check_protocol(path: Path, terms: Terms, ops: Sequence[Op], catalogue: Cata
         check_layouts(terms.precondition.layouts, terms.scope.ops)
     check_sizes("precondition.sizes", terms.precondition.sizes)
     with _at(path, "protocol.probes"):
-        _require_known("probe", terms.protocol.probes, probes)
+        check_probes(terms.protocol.probes)
     for number, sweep in enumerate(terms.protocol.sweep):
         key = f"protocol.sweep[{number}]"
         check_sizes(f"{key}.sizes", sweep.sizes)
         with _at(path, f"{key}.probes"):
-            _require_known("probe", sweep.probes, probes)
+            check_probes(sweep.probes)
         with _at(path, f"{key}.layouts"):
             check_layouts(sweep.layouts, sweep.ops or terms.scope.ops)
         with _at(path, f"{key}.where"):

@@ -28,6 +28,7 @@ Names: TypeAlias = Annotated[tuple[str, ...], Meta(min_length=1)]
 SizeList: TypeAlias = Annotated[tuple[int | str, ...], Meta(min_length=1)]
 
 BOUND_VARIABLES = ("reference", "roundoff", "rounding", "underflow", "magnitude", "K", "dtype", "accumulator")
+USUAL_BOUND = "roundoff + rounding + underflow"
 SIGNATURE_VARIABLES = {  # with a sample of each, on which the loader tries a signature
     "op": "matmul",
     "dtype": "float32",
@@ -99,13 +100,13 @@ class Sweep(Part, frozen=True):
     fresh: Annotated[int, Meta(ge=0, le=1000)] = 0
     cover: bool = False  # its lists are crossed pair by pair; with none, those of the op's real sizes are
     each_axis: tuple[Annotated[int, Meta(ge=1, le=1 << 20)], ...] = ()  # sizes that every axis takes in turn
-    since: Annotated[int, Meta(ge=1)] = 1  # the contract's version that brought it
 
 
 class Protocol(Part, frozen=True):
     probes: Names
     repeats: Annotated[int, Meta(ge=2, le=10_000)] = 100
     scales: Annotated[tuple[Annotated[int, Meta(ge=-120, le=120)], ...], Meta(min_length=1)] = (-8, 8)
+    as_given: bool = False  # also the inputs that an op came with, and new ones of their sizes
     sweep: tuple[Sweep, ...] = ()
 
 
@@ -136,7 +137,6 @@ class Terms(Part, frozen=True):
     protocol: Protocol
     signature: Annotated[tuple[Signature, ...], Meta(min_length=1)]
     calibration: Calibration
-    extends: tuple[str, ...] = ()  # the digests of earlier texts, whose cases it still has and judges alike
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Contract:
     def id(self) -> str:
         return self.terms.id
 
-    @property
+    @cached_property
     def is_shipped(self) -> bool:
         return self.path.parent == shipped_dir("contracts")
 
@@ -169,3 +169,7 @@ class Contract:
     @cached_property
     def bound(self) -> Expression:
         return parse(self.terms.tolerance.bound, BOUND_VARIABLES)
+
+    @cached_property
+    def has_usual_bound(self) -> bool:
+        return " ".join(self.terms.tolerance.bound.split()) == USUAL_BOUND

@@ -1,19 +1,21 @@
 """From a contract to its checks and their cases."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice, product
 from typing import Any, TypeAlias
 
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.fitting import (
+    affordable,
     at_the_given_shape,
-    budget_of,
     coarse,
     each_axis_at,
+    for_heavy_reference,
+    for_one_path,
     with_suitable_parameters,
-    within_budget,
     within_domain,
 )
 from basalt_cert.contract.model import LEVELS, Contract, Level, SizeList, Sweep, chooses
@@ -24,12 +26,11 @@ from basalt_cert.numerics.formats import format_name
 from basalt_cert.ops.axes import Sizes, size_range
 from basalt_cert.ops.catalogue import Catalogue
 from basalt_cert.ops.covering import Row, cover
-from basalt_cert.ops.domain import Domain
+from basalt_cert.ops.domain import Domain, Layout
 from basalt_cert.ops.model import Op
 from basalt_cert.ops.shipped.real_sizes import ANY_OP
 
 MAX_CASES = 5000  # in one check
-ONE_PATH_STRIDE = 7  # Such kernels get one in so many of the cases that are there to reach other paths.
 # The elements that a covering case usually has, and the most that a pair of sizes may ask for.
 _COVER_ELEMENTS: dict[Level, tuple[int, int]] = {
     "quick": (1 << 14, 1 << 16),
@@ -37,6 +38,7 @@ _COVER_ELEMENTS: dict[Level, tuple[int, int]] = {
     "thorough": (1 << 18, 1 << 22),
 }
 Lists: TypeAlias = dict[str, list[range]]  # of sizes, by axis
+_Row: TypeAlias = tuple[Sizes, str, tuple[str, str], Layout]  # with a variant, and a probe with its option
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,9 @@ def checks_of(contract: Contract, catalogue: Catalogue) -> list[tuple[Op, str]]:
 def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
     if choices.only_shapes:
         return with_suitable_parameters(_asked_for(contract, op, dtype, choices), choices.domain)
-    sweeps = (Sweep(level="quick", backward=True), *contract.terms.protocol.sweep)
     planned = (
         case
-        for sweep in sweeps
+        for sweep in (Sweep(level="quick", backward=True), *contract.terms.protocol.sweep)
         if LEVELS.index(sweep.level) <= LEVELS.index(choices.level) and _takes(sweep, op, dtype)
         for case in _sweep_cases(contract, sweep, op, dtype, choices)
     )
@@ -80,14 +81,21 @@ def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[C
     if len(cases) > MAX_CASES:
         raise InputError(f"{op.name} in {dtype} has more cases than the limit of {MAX_CASES:,}")
     cases = _distinct(cases)
+    if choices.one_path:
+        cases = for_one_path(cases)
     if op.problem:
         cases = _distinct([at_the_given_shape(case) for case in cases])
+    if op.is_heavy:
+        cases = for_heavy_reference(cases)
     if choices.coarse:
         cases = coarse(cases)
     if choices.domain:
         cases = within_domain(cases, choices.domain, choices.level)
     return _distinct(
-        with_suitable_parameters([*cases, *_asked_for(contract, op, dtype, choices)], choices.domain)
+        with_suitable_parameters(
+            [*_as_given(contract, op, dtype, choices), *cases, *_asked_for(contract, op, dtype, choices)],
+            choices.domain,
+        )
     )
 
 
@@ -112,54 +120,54 @@ def _takes(sweep: Sweep, op: Op, dtype: str) -> bool:
 
 
 def _probes(op: Op, names: tuple[str, ...]) -> list[tuple[str, str]]:
-    found = ((name, probe_for(op, name)) for name in names)
-    return [(name, option) for name, probe in found if probe for option in probe.options(op)]
+    """Each probe with each of its options, or with those that a pattern after a colon picks."""
+    found = []
+    for name, _, pattern in (each.partition(":") for each in names):
+        if probe := probe_for(op, name):
+            found += [(name, option) for option in probe.options(op) if fnmatchcase(option, pattern or "*")]
+    return found
 
 
 def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: Choices) -> Iterator[Case]:
+    if op.problem and (sweep.cover or sweep.each_axis):
+        return
+    is_named = op.name in (*contract.terms.scope.ops, *sweep.ops)
+    seed = choices.seed if sweep.fresh else None
+    for roles in op.roles[:1] if sweep.each_axis else op.roles:
+        for shape, variant, (probe, option), layout in _rows(contract, sweep, op, roles, dtype, choices):
+            sizes: Sizes = op.fit({**op.friendly, **shape})
+            if not is_named:  # Sizes that were not written for this op may make a vast case of it.
+                sizes = affordable(op, sizes, set(shape), sweep)
+            if is_named or op.elements(sizes) <= contract.max_elements:
+                require_within_limit(contract, op, sizes)
+                yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, seed)
+
+
+def _rows(
+    contract: Contract, sweep: Sweep, op: Op, roles: Mapping[str, str], dtype: str, choices: Choices
+) -> Sequence[_Row]:
     terms, variants = contract.terms, list(op.variants(dtype))
     probes = _probes(op, sweep.probes or terms.protocol.probes)
     layouts = [each for each in sweep.layouts or terms.precondition.layouts if each != "huge" or op.batch]
+    if not (probes and layouts):
+        return []
+    if sweep.each_axis:
+        return [
+            (shape, variants[turn % len(variants)], probes[turn % len(probes)], layouts[0])
+            for turn, shape in enumerate(each_axis_at(op, sweep.each_axis))
+        ]
     is_named = op.name in (*terms.scope.ops, *sweep.ops)
-
-    for roles in op.roles:
-        own = _by_axis(op, roles, sweep.sizes, is_named)
-        lists = {**_by_axis(op, roles, terms.precondition.sizes, is_named), **own}
-        if (sweep.cover or sweep.each_axis) and op.problem:
-            return
-        if sweep.each_axis:
-            shapes = each_axis_at(op, sweep.each_axis) if roles is op.roles[0] else []
-            rows: list[tuple[Any, ...]] = [
-                (shape, variants[turn % len(variants)], probes[turn % len(probes)], layouts[0])
-                for turn, shape in enumerate(shapes if probes else ())
-            ]
-        elif sweep.cover:
-            rows = _crossed(op, own or real_sizes_of(op, roles), choices, variants, probes, layouts)
-        else:
-            rows = [
-                (shape, variant, probe, layout)
-                for turn, (probe, layout) in enumerate(product(probes, layouts))
-                for shape, variant in _walk(
-                    sweep,
-                    lists,
-                    own or lists,
-                    # An op of a later edition may have many variants, so each probe starts at another one.
-                    variants
-                    if op.since == 1
-                    else [*variants[turn % len(variants) :], *variants][: len(variants)],
-                    f"{contract.id}/{op.name}/{dtype}/{'/'.join(probe)}/{layout}/{choices.seed}",
-                    choices.seed,
-                )
-            ]
-        if choices.one_path and (op.since, sweep.since) != (1, 1) and sweep.level == "standard":
-            rows = rows[len(op.name + dtype) % ONE_PATH_STRIDE :: ONE_PATH_STRIDE]
-        for shape, variant, (probe, option), layout in rows:
-            sizes: Sizes = op.fit({**op.friendly, **shape})
-            if (op.since, sweep.since) != (1, 1) and not (is_named or sweep.cover or sweep.each_axis):
-                sizes = within_budget(op, sizes, budget_of(op, sweep.level))
-            require_within_limit(contract, op, sizes)
-            seed = choices.seed if sweep.fresh else None
-            yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, seed, sweep.since)
+    own = _by_axis(op, roles, sweep.sizes, is_named)
+    if sweep.cover:
+        return _crossed(op, own or real_sizes_of(op, roles), choices, variants, probes, layouts)
+    lists, rows = {**_by_axis(op, roles, terms.precondition.sizes, is_named), **own}, list[_Row]()
+    for turn, (probe, layout) in enumerate(product(probes, layouts)):
+        # An op may have more variants than the sweep has sizes, so each probe starts at another one.
+        first = turn % len(variants)
+        label = f"{contract.id}/{op.name}/{dtype}/{'/'.join(probe)}/{layout}/{choices.seed}"
+        walk = _walk(sweep, lists, own or lists, variants[first:] + variants[:first], label, choices.seed)
+        rows += [(shape, variant, probe, layout) for shape, variant in walk]
+    return rows
 
 
 def _walk(
@@ -183,9 +191,9 @@ def real_sizes_of(op: Op, roles: Mapping[str, str]) -> Lists:
     return _by_axis(op, roles, {**(op.real_sizes or ANY_OP), **listed}, True)
 
 
-def _crossed(op: Op, lists: Lists, choices: Choices, *others: list[Any]) -> list[tuple[Any, ...]]:
+def _crossed(op: Op, lists: Lists, choices: Choices, *others: list[Any]) -> list[Any]:
     """Every size of an axis meets every size of each other axis, and every variant, probe and layout."""
-    if not (lists and all(others)):
+    if not lists:
         return []
     sizes = tuple(
         (axis, tuple(sorted(size for each in ranges for size in each[:64]))) for axis, ranges in lists.items()
@@ -214,9 +222,7 @@ def _covering_rows(
 def _asked_for(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
     terms, variants = contract.terms, list(op.variants(dtype))
     cases = [
-        Case(
-            contract.id, op, dtype, op.fit({**op.friendly, **shape}), variant, "dense", probe, option, since=2
-        )
+        Case(contract.id, op, dtype, op.fit({**op.friendly, **shape}), variant, "dense", probe, option)
         for shape in choices.shapes
         for turn, (probe, option) in enumerate(_probes(op, terms.protocol.probes))
         for variant in (variants if turn == 0 else [variants[turn % len(variants)]])
@@ -224,8 +230,17 @@ def _asked_for(contract: Contract, op: Op, dtype: str, choices: Choices) -> list
     return within_domain(cases, choices.domain, "thorough") if choices.domain and cases else cases
 
 
+def _as_given(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
+    """An op that came with inputs gets those, and new values of their sizes, however large they are."""
+    if not (contract.terms.protocol.as_given and "given" in op.probes):
+        return []
+    sizes, variant = op.given_sizes or op.friendly, next(iter(op.variants(dtype)))
+    given = Case(contract.id, op, dtype, sizes, variant, "dense", "given")
+    return [given, replace(given, probe="normal", seed=choices.seed)]
+
+
 def require_within_limit(contract: Contract, op: Op, sizes: Sizes) -> None:
-    if op.elements(sizes) > contract.max_elements:
+    if op.elements(sizes) > contract.max_elements and sizes != op.given_sizes:
         raise InputError(
             f"{op.name} at {sizes} is larger than the limit of {contract.max_elements:,} elements"
         )

@@ -1,6 +1,5 @@
 """Puts a failure into words: its confirmed cause or the contract's signature, and the witness."""
 
-import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,15 +10,16 @@ from msgspec.structs import replace
 from basalt_cert.contract.model import Contract
 from basalt_cert.diagnose import measures
 from basalt_cert.diagnose.causes import confirmed_cause
+from basalt_cert.diagnose.shape import shape_of
 from basalt_cert.diagnose.suspects import Cause
 from basalt_cert.errors import DeviceError
 from basalt_cert.judge.cases import CaseResult
-from basalt_cert.judge.claims import Fault, Finding
+from basalt_cert.judge.findings import Fault, Finding, Miss
 from basalt_cert.judge.results import Value, Witness
-from basalt_cert.judge.sampling import SAMPLED_FROM
 from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import FORMATS, Array, bits_of, name_of
+from basalt_cert.numerics.formats import FORMATS, VAST, Array, bits_of, is_real, name_of, wide
 from basalt_cert.privacy import scrub
+from basalt_cert.trials.cases import is_large
 from basalt_cert.worker.remote import RemoteStack
 
 _WHEN_NO_SIGNATURE_FITS = {
@@ -56,29 +56,28 @@ class _AsText:
 @np.errstate(all="ignore")
 def diagnose(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Cause:
     """Its key is empty unless an experiment has confirmed it. A user's own contract has the first word."""
-    cause = None
+    cause, finding = None, failure.finding
     with suppress(DeviceError):
         cause = confirmed_cause(failure, stack)
-        if not cause and contract.is_shipped and _is_wrong_on_ordinary_values(failure, stack):
-            return Cause("", "The result is wrong at this shape, even on ordinary values.")
+        if not cause and contract.is_shipped and (miss := _on_ordinary_values(failure, stack)):
+            return Cause("", f"Even on ordinary values, t{shape_of(miss).size[1:]}")
     said = _signature(contract, failure, stack) if not (cause and contract.is_shipped) else ""
     if cause:
         return Cause(cause.key, said or cause.says)
-    return Cause("", said or _WHEN_NO_SIGNATURE_FITS[failure.finding.fault])
+    is_finite = finding.miss and np.isfinite(finding.miss.relative_error)
+    size = shape_of(finding.miss).size if finding.miss and is_finite and contract.is_shipped else ""
+    return Cause("", f"{said} {size}".strip() or _WHEN_NO_SIGNATURE_FITS[finding.fault])
 
 
-def _is_wrong_on_ordinary_values(failure: CaseResult, stack: RemoteStack) -> bool:
+def _on_ordinary_values(failure: CaseResult, stack: RemoteStack) -> Miss | None:
     """Then the probe has nothing to do with it, and a signature that speaks of the probe would mislead."""
     case = failure.case
-    if (
-        failure.finding.fault != Fault.VALUE
-        or case.layout == "huge"
-        or case.op.elements(case.sizes) >= SAMPLED_FROM
-    ):
-        return False
-    return not measures.holds(
-        dataclasses.replace(case, probe="normal", option=""), stack, stack.behaviour_in(case)
-    )
+    if failure.finding.fault != Fault.VALUE or case.layout == "huge":
+        return None
+    if case.filler.ordinary:
+        return failure.finding.miss
+    finding = None if is_large(case) else measures.called(measures.ordinary(case), stack).finding()
+    return finding.miss if finding else None
 
 
 def _signature(contract: Contract, failure: CaseResult, stack: RemoteStack) -> str:
@@ -113,6 +112,8 @@ def _signature(contract: Contract, failure: CaseResult, stack: RemoteStack) -> s
 
 
 def number(value: float) -> str:
+    if abs(value) == VAST:
+        return number(value * np.inf)
     return f"{value:.9g}".replace("nan", "NaN").replace("inf", "Inf")
 
 
@@ -125,7 +126,7 @@ def _value(value: float, stored: Array | None = None) -> Value:
 def _result_name(failure: CaseResult) -> str:
     finding = failure.finding
     return failure.case.op.result_name(
-        finding.result, len(finding.made.outcome.results) if finding.made else 1
+        finding.result, len(finding.call.outcome.results) if finding.call else 1
     )
 
 
@@ -141,29 +142,34 @@ def _sentence(finding: Finding, name: str) -> str:
         wanted = f"exactly {expected}" if finding.bound == 0 else f"{expected} +/- {finding.bound:.2g}"
         if observed == expected:
             wanted = "the input's own bits"
-        elif not np.isfinite(finding.expected):
+        elif not abs(finding.expected) < VAST:
             wanted = expected
         sentence = f"{name}{list(finding.cell) or ''} is {observed}, expected {wanted}"
     return f"{sentence}, {finding.when}." if finding.when else f"{sentence}."
 
 
 def _inputs_at(failure: CaseResult) -> str:
-    """Small inputs whole, and of the others the value at the failing cell, where they have its shape."""
+    """Small inputs whole. Of the others, where a NaN or an Inf was put, or the value at the failing cell."""
     finding, parts = failure.finding, []
-    if not finding.made:
+    if not finding.call:
         return ""
-    shapes = [result.shape for result in finding.made.outcome.results]
-    for operand, arg in zip(failure.case.op.operands, finding.made.attempt.args, strict=True):
+    shapes = [result.shape for result in finding.call.outcome.results]
+    for operand, arg in zip(failure.case.op.operands, finding.call.attempt.args, strict=True):
         if not isinstance(arg, np.ndarray):
             parts.append(f"{operand.name} = {arg!r}")
         elif arg.size <= _MOST_VALUES:
             parts.append(f"{operand.name} = [{', '.join(number(float(value)) for value in arg.flat)}]")
+        elif is_real(arg) and len(specials := np.argwhere(~np.isfinite(wide(arg)))):
+            more = f", and {len(specials) - 1:,} more" if len(specials) > 1 else ""
+            parts.append(
+                f"{operand.name}{specials[0].tolist()} = {number(float(arg[tuple(specials[0])]))}{more}"
+            )
         elif finding.observed is not None and arg.shape == shapes[finding.result]:
             parts.append(f"{operand.name}{list(finding.cell)} = {number(float(arg[finding.cell]))}")
     return "; ".join(parts)
 
 
-def witness_of(case: str, finding: Finding, result_name: str) -> Witness:
+def _witness_of(case: str, finding: Finding, result_name: str) -> Witness:
     observed = finding.observed
     return Witness(
         case=case,
@@ -173,12 +179,13 @@ def witness_of(case: str, finding: Finding, result_name: str) -> Witness:
         observed=None if observed is None else _value(float(observed), observed),
         expected=None if observed is None else _value(finding.expected),
         bound="" if observed is None else number(finding.bound),
+        shape=shape_of(finding.miss) if finding.miss else None,
     )
 
 
 def witness(failure: CaseResult, boundary: str = "", shrunk_from: str = "", after_case: str = "") -> Witness:
     return replace(
-        witness_of(failure.case.id, failure.finding, _result_name(failure)),
+        _witness_of(failure.case.id, failure.finding, _result_name(failure)),
         calls_before=failure.calls_before,
         boundary=boundary,
         shrunk_from=shrunk_from,

@@ -1,104 +1,79 @@
-"""Reads from outside how many significant bits a kernel keeps."""
+"""Calls a kernel again, to read from outside how many significant bits it keeps."""
 
 from bisect import bisect_left
 from dataclasses import replace
-from itertools import count
-from typing import Any
 
 import numpy as np
 
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.expression import parse
 from basalt_cert.contract.fitting import fitted, limits_of
-from basalt_cert.contract.model import BOUND_VARIABLES
 from basalt_cert.contract.probes import probe_for
-from basalt_cert.judge.bounds import Expectation, NoExpectation, Standard
+from basalt_cert.diagnose.rivals import Seen
 from basalt_cert.judge.cases import call_of
-from basalt_cert.judge.relations import Attempt
-from basalt_cert.judge.sampling import SAMPLED_FROM
-from basalt_cert.numerics.declarations import Arithmetic, Behaviour
-from basalt_cert.numerics.formats import FLOAT32, Array, is_real, name_of
+from basalt_cert.numerics.declarations import Behaviour
+from basalt_cert.numerics.formats import BFLOAT16, FLOAT32
 from basalt_cert.ops.drafts import ACCUMULATOR_BITS
-from basalt_cert.ops.expected import Expected
 from basalt_cert.ops.model import Args, Trait
-from basalt_cert.stacks.calibration.derived import cut
-from basalt_cert.worker.protocol import Outcome
+from basalt_cert.trials.cases import is_large, usual_standard
+from basalt_cert.trials.trial import Attempt
 from basalt_cert.worker.remote import RemoteStack
 
 _FEWEST_BITS = 6  # The accumulator probe's own total needs that many.
-_MANY_VALUES = 16  # Fewer results may be round numbers by chance.
+_TERMS_ARE_LOST = 0.05  # A narrow sum is at least this far off on the first probe that is too wide for it.
 
 
-def is_within(standard: Standard, args: Args, outcome: Outcome, are_padded: bool = False) -> bool:
-    """Whether the outcome is a right one for those inputs. Of padded ones, only the first results count."""
-    try:
-        expected = standard.expect(args)
-    except (NoExpectation, ArithmeticError, IndexError, ValueError):
-        return False  # A suspect's inputs need not be valid ones.
-    results = [packed.array() for packed in outcome.results]
-    if are_padded and [result.ndim for result in results] == [each.value.ndim for each in expected]:
-        expected = tuple(_corner(each, result.shape) for each, result in zip(expected, results, strict=True))
-    return [result.shape for result in results] == [each.value.shape for each in expected] and all(
-        name_of(result.dtype) in each.dtypes
-        and standard.of(each.given(results), name_of(result.dtype)).ratios(result).max() <= 1
-        for result, each in zip(results, expected, strict=True)
+def called(case: Case, stack: RemoteStack, args: Args | None = None, schedule: str | None = None) -> Seen:
+    """The kernel's results for the case, or for other arguments in its layout. None if it raises."""
+    args = case.inputs() if args is None else args
+    outcome = stack.call(call_of(case, Attempt(args, schedule=schedule)))
+    return Seen(
+        usual_standard(case, stack.behaviour_in(case)), args, [each.array() for each in outcome.results]
     )
 
 
-def _corner(expected: Expected, shape: tuple[int, ...]) -> Expected:
-    corner = tuple(map(slice, shape))
-    arrays = {name: part for name, part in vars(expected).items() if isinstance(part, np.ndarray)}
-    cropped: dict[str, Any] = {
-        name: np.broadcast_to(part, expected.value.shape)[corner] for name, part in arrays.items()
-    }
-    return replace(expected, **cropped)
+def ordinary(case: Case) -> Case:
+    return case if case.filler.ordinary else replace(case, probe="normal", option="")
 
 
-def cut_results(result: Array, right: Expectation) -> str:
-    """What to say if the result is the right one, cut to fewer bits than its dtype has."""
-    if not is_real(result) or np.unique(result).size < _MANY_VALUES:
-        return ""
-    declared = right.format.bits
-    bits = next(n for n in count(1) if n == declared or np.array_equal(cut(result, n), result, True))
-    cutting = parse(f"roundoff + rounding + underflow + abs(reference) * 2**{1 - bits}", BOUND_VARIABLES)
-    explains = _FEWEST_BITS < bits < declared and replace(right, formula=cutting).ratios(result).max() <= 1
-    return f"The results keep {bits} significant bits; {declared} are declared." * bool(explains)
+def with_long_axis(case: Case, stack: RemoteStack, length: int) -> Case:
+    """At the nearest length that the op and the kernel take."""
+    op = case.op
+    sizes = {**case.sizes, op.summed or op.roles[0].get("K", ""): length}
+    return replace(case, sizes=fitted(op, sizes, limits_of(op, stack.domain(op.name))) or case.sizes)
 
 
-def holds(case: Case, stack: RemoteStack, behaviour: Behaviour) -> bool:
-    args = case.inputs()
-    outcome = stack.call(call_of(case, Attempt(args)))
-    return is_within(Standard(case.op, Arithmetic(case.input_format, behaviour)), args, outcome)
-
-
-def _most_bits(like: Case, stack: RemoteStack, probe: str, option: str, widths: range) -> float:
+def _most_bits(
+    like: Case, stack: RemoteStack, probe: str, option: str, widths: range, least_error: float = 0
+) -> float:
     """The widest probe that comes back right; NaN if none does, since width is then not the trouble."""
 
-    def is_wrong(bits: int) -> bool:
-        return not holds(
-            replace(like, probe=probe, option=f"{option}.{bits}".lstrip(".")), stack, Behaviour()
-        )
+    def at(bits: int) -> Seen:
+        case = replace(like, probe=probe, option=f"{option}.{bits}".lstrip("."))
+        return replace(called(case, stack), standard=usual_standard(case, Behaviour()))
 
-    survivors = bisect_left(widths, True, key=is_wrong)
+    survivors = bisect_left(widths, True, key=lambda bits: not at(bits).is_right())
+    if 0 < survivors < len(widths):
+        finding = at(widths[survivors]).finding()
+        if not (finding and finding.miss and finding.miss.relative_error >= least_error):
+            return np.nan
     return widths[survivors - 1] if survivors else np.nan
 
 
 def _options(like: Case, name: str) -> list[str]:
     probe = probe_for(like.op, name)
-    is_small = like.layout != "huge" and like.op.elements(like.sizes) < SAMPLED_FROM
+    is_small = like.layout != "huge" and not is_large(like) and not like.op.is_heavy
     return list(probe.options(like.op)) if probe and is_small else []
 
 
 def accumulator_bits(like: Case, stack: RemoteStack) -> float:
     """At the sizes and layout of `like`, since libraries switch paths by size."""
-    op, widths = like.op, range(_FEWEST_BITS, ACCUMULATOR_BITS + 1)
-    longer = {**like.sizes, op.summed: max(like.sizes.get(op.summed, 0), 8)}
-    case = replace(like, sizes=fitted(op, longer, limits_of(op, stack.domain(op.name))) or like.sizes)
+    widths = range(_FEWEST_BITS, ACCUMULATOR_BITS + 1)
+    case = with_long_axis(like, stack, 8) if like.sizes.get(like.op.summed, 8) < 8 else like
     found = [
-        _most_bits(case, stack, "exact.accumulator", each, widths)
+        _most_bits(case, stack, "exact.accumulator", each, widths, _TERMS_ARE_LOST)
         for each in _options(like, "exact.accumulator")
     ]
-    bits = min((each for each in found if not np.isnan(each)), default=np.nan)
+    bits = min((each for each in found if each >= BFLOAT16.bits), default=np.nan)
     return FLOAT32.bits if bits == ACCUMULATOR_BITS else bits
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from basalt_cert.contract.fitting import is_inside, limits_of
 from basalt_cert.contract.model import Contract
-from basalt_cert.judge.cases import CaseResult, Ending, run_case
-from basalt_cert.judge.sampling import SAMPLED_FROM
+from basalt_cert.judge.cases import CaseResult, run_case
+from basalt_cert.judge.verdict import Ending, Judgement
+from basalt_cert.trials.cases import is_large
 from basalt_cert.worker.remote import RemoteStack
 
 _FIXED_COST = 1 << 13  # of a case, in elements
@@ -21,7 +22,7 @@ class Shrunk:
 def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, budget: int) -> Shrunk:
     """`budget` counts elements and not seconds, so that the witness is the same on a slow machine."""
     op, best = failure.case.op, failure
-    if failure.case.layout == "huge" or op.elements(failure.case.sizes) >= SAMPLED_FROM:
+    if failure.case.layout == "huge" or is_large(failure.case) or op.is_heavy:
         return Shrunk(failure)
     limits = limits_of(op, stack.domain(op.name))
 
@@ -34,7 +35,7 @@ def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, budget: 
             sizes=op.fit({**best.case.sizes, axis: limits[axis].sizes[place - 1]}, limits),
         )
         if not (is_inside(case.sizes, limits) and op.suits(case.sizes, case.parameters)):
-            return CaseResult(case, Ending.WITHHELD)
+            return Judgement(case, Ending.WITHHELD)
         result = run_case(contract, case, stack)
         cost = (_FIXED_COST + op.elements(case.sizes)) * max(len(result.calls) // 4, 1)
         budget = 0 if result.error else budget - cost * (16 if stack.info.compiles_each_shape else 1)

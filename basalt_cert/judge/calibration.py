@@ -16,10 +16,10 @@ from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.files import read_text, text_digest
-from basalt_cert.judge.bounds import Standard
-from basalt_cert.judge.cases import Ending, run_case
+from basalt_cert.judge.cases import CaseRunner, run_case
 from basalt_cert.judge.results import Calibration, CalibrationKernel, Role, Verdict, worst
 from basalt_cert.judge.tally import tally_cases
+from basalt_cert.judge.verdict import Ending
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import FLOAT32, wide
 from basalt_cert.ops.catalogue import Catalogue
@@ -27,6 +27,9 @@ from basalt_cert.ops.model import Op
 from basalt_cert.stacks.calibration.stack import host_stack
 from basalt_cert.stacks.model import FILE, StackSpec
 from basalt_cert.stacks.portable import BACKENDS
+from basalt_cert.trials.cases import is_large
+from basalt_cert.trials.limits import Standard
+from basalt_cert.trials.store import Store
 from basalt_cert.worker.process import InProcess, Server
 from basalt_cert.worker.protocol import Call
 from basalt_cert.worker.remote import CALL_SECONDS, RemoteStack
@@ -57,8 +60,14 @@ class Calibrator:
     """`worker` runs the kernels of a device, and those that a contract brings as files."""
 
     def __init__(
-        self, worker: Server, catalogue: Catalogue, choices: Choices, seconds: float = CALL_SECONDS
+        self,
+        worker: Server,
+        catalogue: Catalogue,
+        choices: Choices,
+        seconds: float = CALL_SECONDS,
+        store: Store | None = None,
     ) -> None:
+        self._store = store
         self._worker, self._catalogue, self._choices, self._seconds = worker, catalogue, choices, seconds
         self._host, self._kept = host_device(), dict[object, RemoteStack]()
         self._here = InProcess(Kernels(lambda spec, *_: host_stack(spec, catalogue)).answer)
@@ -107,7 +116,7 @@ class Calibrator:
         """Whether Good on the host meets this case. If it does not, the case may accuse nobody."""
         case = replace(case, layout="dense") if case.layout == "huge" else case
         good = self._good(contract, self._host, [(case.op, case.dtype)])
-        return run_case(contract, case, good).ending == Ending.HELD
+        return run_case(contract, case, good, self._choices.seed).ending == Ending.HELD
 
     def is_fair(self, contract: Contract, case: Case) -> bool:
         """A user's reference runs on a library, whose own defect it may have. No kernel need be better."""
@@ -127,9 +136,7 @@ class Calibrator:
 
     def _own(self, contract: Contract, name: str, device: Device) -> RemoteStack:
         try:
-            return self._stack(
-                StackSpec(FILE, path=str((contract.path.parent / name).absolute()), ops=("*",)), device
-            )
+            return self._stack(StackSpec(FILE, path=str((contract.path.parent / name).absolute())), device)
         except DeviceError as error:
             raise InputError(f"{contract.path}: calibration: {name} does not load: {error}") from error
 
@@ -197,11 +204,14 @@ class Calibrator:
     ) -> CalibrationKernel:
         smoke = worst(smoke_test(stack, *pair) for pair in pairs)
         verdicts: list[Verdict] = []
+        runner = CaseRunner(contract, stack, store=self._store)
         for op, dtype in pairs:
             cases = cases_of(contract, op, dtype, Choices(level, self._choices.seed))
+            cases = [case for case in cases if not is_large(case) or contract.screens]
             cases += [case for case in also if (case.op, case.dtype) == (op, dtype)]
-            tally = tally_cases(contract, cases, stack, True, is_fair=partial(self.is_fair, contract))
-            verdicts.append(tally.verdict)
+            tally = tally_cases(runner, cases, True, partial(self.is_fair, contract))
+            is_vacuous = tally.verdict == "unsupported" and not tally.counts[Ending.DECLINED]
+            verdicts.append("uncalibrated" if is_vacuous else tally.verdict)
             if tally.failure:
                 break
         return CalibrationKernel(

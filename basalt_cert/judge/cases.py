@@ -1,59 +1,43 @@
-"""Runs cases in batches, and judges one batch while the device works on the next."""
+"""Takes a contract's cases through trial, worker and judge. A batch is judged while the next one runs."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import StrEnum, auto
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.model import MAX_ELEMENTS, Contract
 from basalt_cert.errors import DeviceError
-from basalt_cert.judge.bounds import NoExpectation
-from basalt_cert.judge.claims import Assessment, Assessor, Fault, Finding, Made
-from basalt_cert.judge.relations import COMPARE_BITS, RELATIONS, Attempt, Trial
+from basalt_cert.judge.findings import CompletedCall
+from basalt_cert.judge.values import good_enough
+from basalt_cert.judge.verdict import Ending, Judgement, judge
 from basalt_cert.numerics.formats import Array, wide
 from basalt_cert.ops.model import Args, Trait
 from basalt_cert.ops.signature import Kind
 from basalt_cert.processes import memory_to_spare
+from basalt_cert.trials.cases import standard_of, trial_of
+from basalt_cert.trials.relations import Offer
+from basalt_cert.trials.store import Store
+from basalt_cert.trials.trial import Attempt, Trial
 from basalt_cert.worker.guarded_buffer import HUGE_ELEMENTS
 from basalt_cert.worker.protocol import Call, Outcome, Padding, Status
 from basalt_cert.worker.remote import RemoteStack
 
-_BATCH_CALLS, _BATCH_ELEMENTS = 48, 1 << 17
+CaseResult: TypeAlias = Judgement[Case]
 NO_ROOM = "this machine has too little memory"
+FIXED_SHAPES = "it takes only the problem's shapes"
+_BATCH_CALLS, _BATCH_ELEMENTS = 48, 1 << 17
 _BYTES_AN_ELEMENT = 64  # of a case: three arrays, each drawn, sent and laid out
-
-
-class Ending(StrEnum):
-    HELD = auto()
-    FAILED = auto()
-    RAISED = auto()
-    CRASHED = auto()  # or hung, or would not build; no later case is run
-    DECLINED = auto()
-    ABSENT = auto()  # the backward pass cannot be derived
-    VACUOUS = auto()  # zeros would pass it
-    EXCUSED = auto()  # zeros would pass it, but only through the stack's declarations
-    WITHHELD = auto()  # it could stray on a GPU, or needs what this machine lacks
-
-
-@dataclass(frozen=True)
-class CaseResult:
-    case: Case
-    ending: Ending
-    assessment: Assessment = field(default_factory=Assessment)
-    calls: tuple[Made, ...] = ()
-    sharp: bool = False  # zeros would have failed it; otherwise it tested only bits or side effects
-    relied_on: tuple[str, ...] = ()
-    calls_before: int = 0
-    reason: str = ""  # for declining or withholding
-    error: DeviceError | None = None
-
-    @property
-    def finding(self) -> Finding:
-        assert self.assessment.finding
-        return self.assessment.finding
+_MOST_MEASURED = 6  # cases of a check, in which faults are planted to find its resolution
+_UNMADE = {
+    Status.NO_ROOM: Ending.WITHHELD,
+    Status.FIXED: Ending.WITHHELD,
+    Status.ABSENT: Ending.ABSENT,
+    Status.DECLINED: Ending.DECLINED,
+}
 
 
 @dataclass
@@ -61,115 +45,151 @@ class _Pending:
     """A case on its way through the worker."""
 
     case: Case
+    trial: Trial = field(default_factory=Trial)
     settled: CaseResult | None = None  # if that is known without a call, or a call crashed
-    strict: Assessor | None = None
-    sharp: bool = False
-    attempts: list[Attempt] = field(default_factory=list)
+    key: str = ""  # under which its trial is still to be stored
     outcomes: list[Outcome] = field(default_factory=list)
     calls_before: int = 0
 
 
-def run_cases(
-    contract: Contract, cases: Iterable[Case], stack: RemoteStack, stray: bool = False
-) -> Generator[CaseResult, None, None]:
-    """With `stray`, even a GPU gets the probes that may leave our memory."""
-    batches = _batches(contract, cases, stack, stray)
-    sent, is_spoiled = _submit(contract, next(batches, []), stack), False
-    waits = contract.terms.postcondition.relation == "fused"  # Its steps need the worker in between.
-    try:
-        while sent:
-            following = next(batches, [])
-            answered, sent = _collect(sent, stack), []
-            has_crashed = answered[-1].settled and answered[-1].settled.error
-            # Each bad index that spoils the device costs a new worker, so one is enough.
-            is_spoiled |= any(outcome.spoiled for each in answered for outcome in each.outcomes)
-            following = [_spared(each) if is_spoiled else each for each in following if not has_crashed]
-            if not waits:
-                sent = _submit(contract, following, stack)
-            for pending in answered:
-                yield pending.settled or _judged(contract, pending, stack)
-            if waits:
-                sent = _submit(contract, following, stack)
-    finally:
-        _collect(sent, stack)
+@dataclass
+class CaseRunner:
+    contract: Contract
+    stack: RemoteStack
+    stray: bool = False  # Even a GPU gets the probes that may leave our memory.
+    seed: int = 0  # of the samples of large calls
+    measures: bool = False  # It finds the resolution, on as many ordinary cases as it takes.
+    store: Store | None = None
+    _measured: int = 0
+
+    def run(self, cases: Iterable[Case]) -> Generator[CaseResult, None, None]:
+        batches = self._batches(cases)
+        sent, is_spoiled = self._submit(next(batches, [])), False
+        waits = self.contract.terms.postcondition.relation == "fused"  # Its steps need the worker in between.
+        try:
+            while sent:
+                following = next(batches, [])
+                answered, sent = self._collect(sent), []
+                if answered[-1].settled and answered[-1].settled.error:
+                    following = []
+                # Each bad index that spoils the device costs a new worker, so one is enough.
+                is_spoiled |= any(outcome.spoiled for each in answered for outcome in each.outcomes)
+                following = list(map(_without_bad_index, following)) if is_spoiled else following
+                if not waits:
+                    sent = self._submit(following)
+                for pending in answered:
+                    yield pending.settled or self._judged(pending)
+                if self.store:
+                    self.store.keep((each.key, each.trial) for each in answered if each.key)
+                if waits:
+                    sent = self._submit(following)
+        finally:
+            self._collect(sent)
+
+    def _batches(self, cases: Iterable[Case]) -> Iterator[list[_Pending]]:
+        """The first are small, so that little is wasted where only the first failure is wanted."""
+        batch: list[_Pending] = []
+        calls = elements = 0
+        most = _BATCH_CALLS if self.measures else 2
+        for case in cases:
+            batch.append(pending := self._prepared(case))
+            calls, elements = calls + len(pending.trial.attempts), elements + case.op.elements(case.sizes)
+            may_spoil = case.filler.bad_index and not self.stack.info.on_host
+            if calls >= most or elements >= _BATCH_ELEMENTS or may_spoil:
+                yield batch
+                batch, calls, elements, most = [], 0, 0, min(2 * most, _BATCH_CALLS)
+        if batch:
+            yield batch
+
+    def _prepared(self, case: Case) -> _Pending:
+        if reason := self._why_withheld(case):
+            return _Pending(case, settled=Judgement(case, Ending.WITHHELD, reason=reason))
+        offer = Offer()
+        if self.contract.terms.postcondition.relation in ("scheduled", "ranks_agree"):
+            offer = Offer(self.stack.info.schedules.get(case.op.name, ()), self.stack.domain(case.op.name))
+        store = self.store if case.seed is None and not case.op.is_users else None
+        key = f"{self.contract.digest[:16]} {case.id} {offer.schedules} {offer.domain}"
+        if store and (trial := store.get(key)):
+            key = ""
+        else:
+            trial = trial_of(self.contract, case, offer)
+            key = key if store and store.takes(trial) else ""
+        return _Pending(case, trial, None if trial.attempts else Judgement(case, Ending.VACUOUS), key)
+
+    def _why_withheld(self, case: Case) -> str:
+        stack = self.stack
+        if case.filler.strays and not self.stray and stack.device.kind != "cpu":
+            return "it could stray on a GPU"
+        if case.filler.bad_index > stack.info.index_bits:
+            return "its index is wider than the stack's"
+        if case.op.has(Trait.COLLECTIVE) and case.sizes[case.op.summed] > stack.info.ranks:
+            return "this machine has too few ranks"
+        return (
+            NO_ROOM
+            if case.op.elements(case.sizes) > MAX_ELEMENTS and bytes_for(case) > memory_to_spare()
+            else ""
+        )
+
+    def _submit(self, batch: list[_Pending]) -> list[_Pending]:
+        inspect = bool(self.contract.terms.postcondition.untouched)
+        if calls := [
+            call_of(each.case, attempt, inspect) for each in batch for attempt in each.trial.attempts
+        ]:
+            self.stack.submit(calls)
+        return batch
+
+    def _collect(self, batch: list[_Pending]) -> list[_Pending]:
+        """The batch with its outcomes, up to the case at which the worker was lost."""
+        for place, pending in enumerate(batch):
+            pending.calls_before = self.stack.calls[pending.case.op.name]
+            try:
+                pending.outcomes = [self.stack.outcome() for _ in pending.trial.attempts]
+            except DeviceError as error:
+                pending.settled = Judgement(pending.case, Ending.CRASHED, error=error)
+                return batch[: place + 1]
+        return batch
+
+    def _judged(self, pending: _Pending) -> CaseResult:
+        case, outcomes = pending.case, pending.outcomes
+        refusal = next((outcome for outcome in outcomes if outcome.status in _UNMADE), None)
+        if refusal is outcomes[0]:
+            return _refused(case, outcomes[0])
+        pairs = zip(pending.trial.attempts, outcomes, strict=True)
+        calls = [
+            CompletedCall(attempt, outcome) for attempt, outcome in pairs if outcome.status not in _UNMADE
+        ]
+        if self.contract.terms.postcondition.relation == "fused":
+            calls[0] = replace(calls[0], by_steps=_by_steps(case, calls[0], self.stack))
+        standard_under, behaviour = partial(standard_of, self.contract, case), self.stack.behaviour_in(case)
+        measure = self.measures and case.filler.ordinary and self._measured < _MOST_MEASURED
+        result = judge(case, pending.trial, calls, standard_under, behaviour, self.seed, measure)
+        if found := result.assessment.resolutions:
+            is_enough = max(found) <= good_enough(standard_under(behaviour))
+            self._measured += _MOST_MEASURED if is_enough else 1
+        if refusal and not result.assessment.finding:
+            return _refused(case, refusal)
+        return replace(result, calls_before=pending.calls_before) if result.assessment.finding else result
 
 
-def run_case(contract: Contract, case: Case, stack: RemoteStack) -> CaseResult:
-    [result] = run_cases(contract, [case], stack, stray=True)
+def run_case(contract: Contract, case: Case, stack: RemoteStack, seed: int = 0) -> CaseResult:
+    [result] = CaseRunner(contract, stack, stray=True, seed=seed).run([case])
     return result
 
 
-def _batches(
-    contract: Contract, cases: Iterable[Case], stack: RemoteStack, stray: bool
-) -> Iterator[list[_Pending]]:
-    """The first are small, so that little is wasted where only the first failure is wanted."""
-    batch: list[_Pending] = []
-    calls = elements = 0
-    most = 2
-    for case in cases:
-        batch.append(pending := _prepared(contract, case, stack, stray))
-        calls, elements = calls + len(pending.attempts), elements + case.op.elements(case.sizes)
-        if calls >= most or elements >= _BATCH_ELEMENTS or (case.filler.bad_index and not stack.info.on_host):
-            yield batch
-            batch, calls, elements, most = [], 0, 0, min(2 * most, _BATCH_CALLS)
-    if batch:
-        yield batch
+def bytes_for(case: Case) -> int:
+    return _BYTES_AN_ELEMENT * case.op.elements(case.sizes)
 
 
-def _why_withheld(case: Case, stack: RemoteStack, stray: bool) -> str:
-    if case.filler.strays and not stray and stack.device.kind != "cpu":
-        return "it could stray on a GPU"
-    if case.filler.bad_index > stack.info.index_bits:
-        return "its index is wider than the stack's"
-    if case.op.has(Trait.COLLECTIVE) and case.sizes[case.op.summed] > stack.info.ranks:
-        return "this machine has too few ranks"
-    elements = case.op.elements(case.sizes)
-    return NO_ROOM if elements > MAX_ELEMENTS and _BYTES_AN_ELEMENT * elements > memory_to_spare() else ""
+def _refused(case: Case, refusal: Outcome) -> CaseResult:
+    reasons = {Status.NO_ROOM: NO_ROOM, Status.FIXED: FIXED_SHAPES}
+    return Judgement(case, _UNMADE[refusal.status], reason=reasons.get(refusal.status, refusal.text))
 
 
-def _spared(pending: _Pending) -> _Pending:
+def _without_bad_index(pending: _Pending) -> _Pending:
+    if not pending.case.filler.bad_index:
+        return pending
     reason = "an earlier bad index already left the device unusable"
-    withheld = _Pending(pending.case, CaseResult(pending.case, Ending.WITHHELD, reason=reason))
-    return withheld if pending.case.filler.bad_index else pending
-
-
-@np.errstate(all="ignore")
-def _prepared(contract: Contract, case: Case, stack: RemoteStack, stray: bool) -> _Pending:
-    if reason := _why_withheld(case, stack, stray):
-        return _Pending(case, CaseResult(case, Ending.WITHHELD, reason=reason))
-    # Whether a case is worth running never depends on the stack, so that all stacks get the same ones.
-    strict, post = (
-        Assessor(contract, case, stack.behaviour_in(case).strict()),
-        contract.terms.postcondition,
-    )
-    vacuous = _Pending(case, CaseResult(case, Ending.VACUOUS))
-    try:
-        args = _inputs(case)
-        expected = tuple(each.expected for each in strict.expectations(args))
-    except NoExpectation:
-        return vacuous
-    if contract.terms.oracle.kind == "exact" and any(each.roundoff.any() for each in expected):
-        return vacuous
-    sharp = not strict.lets_zeros_through(args)
-    if not (sharp or post.untouched or post.relation in COMPARE_BITS):
-        return vacuous
-    return _Pending(
-        case,
-        None,
-        strict,
-        sharp,
-        list(RELATIONS[post.relation](Trial(contract, case, args, expected, stack))),
-    )
-
-
-def _inputs(case: Case) -> Args:
-    try:
-        return case.inputs()
-    except Exception as error:
-        # The shapes of the gradients come from a run of the user's reference.
-        if case.op.is_users and case.op.forward:
-            raise NoExpectation from error
-        raise
+    return _Pending(pending.case, settled=Judgement(pending.case, Ending.WITHHELD, reason=reason))
 
 
 def call_of(case: Case, attempt: Attempt, inspect: bool = False) -> Call:
@@ -201,80 +221,12 @@ def _padding(case: Case, args: Args) -> Padding:
     return Padding(HUGE_ELEMENTS // per_slice + 1, axes, tuple(indices))
 
 
-def _submit(contract: Contract, batch: list[_Pending], stack: RemoteStack) -> list[_Pending]:
-    inspect = bool(contract.terms.postcondition.untouched)
-    if calls := [call_of(each.case, attempt, inspect) for each in batch for attempt in each.attempts]:
-        stack.submit(calls)
-    return batch
-
-
-def _collect(batch: list[_Pending], stack: RemoteStack) -> list[_Pending]:
-    """The batch with its outcomes, up to the case at which the worker was lost."""
-    for place, pending in enumerate(batch):
-        pending.calls_before = stack.calls[pending.case.op.name]
-        try:
-            pending.outcomes = [stack.outcome() for _ in pending.attempts]
-        except DeviceError as error:
-            pending.settled = CaseResult(pending.case, Ending.CRASHED, error=error)
-            return batch[: place + 1]
-    return batch
-
-
-@np.errstate(all="ignore")
-def _judged(contract: Contract, pending: _Pending, stack: RemoteStack) -> CaseResult:
-    case, strict = pending.case, pending.strict
-    assert strict
-    unmade = {Status.NO_ROOM: Ending.WITHHELD, Status.ABSENT: Ending.ABSENT, Status.DECLINED: Ending.DECLINED}
-    unmade[Status.FIXED] = Ending.WITHHELD
-    refusal = next((outcome for outcome in pending.outcomes if outcome.status in unmade), None)
-    calls = [
-        Made(*pair)
-        for pair in zip(pending.attempts, pending.outcomes, strict=True)
-        if pair[1].status not in unmade
-    ]
-    if pending.outcomes[0].status in unmade:
-        calls = []
-    elif contract.terms.postcondition.relation == "fused":
-        calls[0] = replace(calls[0], by_steps=_by_steps(case, calls[0], stack))
-
-    assessment, behaviour = strict.assess(calls), stack.behaviour_in(case)
-    relied_on: tuple[str, ...] = ()
-    if assessment.finding and behaviour.weaker():
-        assessment = Assessor(contract, case, behaviour).assess(calls)
-        if not assessment.finding:
-            relied_on = _needed(contract, case, stack, calls)
-            # A flushed zero is the right answer, but no other declaration makes zeros so.
-            blunted = Assessor(contract, case, replace(behaviour, subnormals="preserve"))
-            if pending.sharp and blunted.lets_zeros_through(calls[0].attempt.args):
-                return CaseResult(case, Ending.EXCUSED, relied_on=relied_on)
-    if refusal and not assessment.finding:
-        return CaseResult(
-            case, unmade[refusal.status], reason=NO_ROOM if refusal.status == Status.NO_ROOM else refusal.text
-        )
-    finding = assessment.finding
-    ending = Ending.HELD if not finding else Ending.RAISED if finding.fault == Fault.RAISED else Ending.FAILED
-    return CaseResult(case, ending, assessment, tuple(calls), pending.sharp, relied_on, pending.calls_before)
-
-
-def _needed(contract: Contract, case: Case, stack: RemoteStack, calls: list[Made]) -> tuple[str, ...]:
-    """The weaker declarations without which the calls fail; all of them if any one would do."""
-    behaviour = stack.behaviour_in(case)
-    strict, weaker = behaviour.strict(), behaviour.weaker()
-
-    def fails_without(key: str) -> bool:
-        return bool(
-            Assessor(contract, case, replace(behaviour, **{key: getattr(strict, key)})).assess(calls).finding
-        )
-
-    needed = (list(filter(fails_without, weaker)) if len(weaker) > 1 else []) or weaker
-    return tuple(f"{key} = {getattr(behaviour, key)}" for key in needed)
-
-
 class _StepFailed(Exception):
     """A step gave no usable result. That is for the step's own checks to report."""
 
 
-def _by_steps(case: Case, whole: Made, stack: RemoteStack) -> Array | None:
+@np.errstate(all="ignore")
+def _by_steps(case: Case, whole: CompletedCall, stack: RemoteStack) -> Array | None:
     """A step that is declared to be rougher than the fused op may honestly differ from it."""
     steps, declared = case.op.steps, stack.behaviour_in(case)
 

@@ -1,5 +1,6 @@
 """What judging gives, as it stands in a certificate. Add fields with defaults, and never change one."""
 
+import math
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
@@ -8,7 +9,9 @@ from msgspec import Struct, field
 Verdict: TypeAlias = Literal["pass", "fail", "error", "uncalibrated", "unsupported", "not_run"]
 Role: TypeAlias = Literal["baseline", "bad", "good"]
 Traits: TypeAlias = dict[str, float | int | str]
+Figure: TypeAlias = float | Literal["inf"]  # JSON has no infinity.
 
+COARSEST_RESOLUTION = 0.1  # An op that was judged less sharply has no conclusion.
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "uncalibrated", "pass", "not_run", "unsupported")
 JUDGED: tuple[Verdict, ...] = ("pass", "fail", "error")
 WRONG: tuple[Verdict, ...] = ("fail", "error")
@@ -16,6 +19,10 @@ WRONG: tuple[Verdict, ...] = ("fail", "error")
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=WORST_FIRST.index, default="not_run")
+
+
+def rounded(figure: float, digits: int) -> Figure:
+    return float(f"{figure:.{digits}g}") if math.isfinite(figure) else "inf"
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -32,6 +39,17 @@ class Value(Sparse, frozen=True):
     bits: str = ""
 
 
+class Shape(Sparse, frozen=True, kw_only=True):
+    """What wrong values look like."""
+
+    looks_like: Literal["gain", "offset", "noise", "region", "special"]
+    error: Figure  # beside the size of the result
+    explained: Figure  # the share that rounding explains
+    size: str  # those two, in words
+    where: str = ""  # the rows or columns that are wrong, unless they are all over
+    picture: tuple[str, ...] = ()  # rows of digits: how many ninths of that patch of cells are wrong
+
+
 class Witness(Sparse, frozen=True, kw_only=True):
     case: str
     fault: str
@@ -46,15 +64,15 @@ class Witness(Sparse, frozen=True, kw_only=True):
     calls_before: int = 0  # for faults that need a warm process
     inputs: str = ""  # at the failing cell
     traceback: str = ""
+    shape: Shape | None = None
 
 
-class FirstEdition(Sparse, frozen=True, kw_only=True):
-    """A check that has gained cases, on those alone that its contract's first version had."""
+class FailedCase(Struct, frozen=True, array_like=True):
+    """A fixed case that failed, so that a later run can tell this defect from a new one in the same check."""
 
-    verdict: Verdict
-    cases_digest: str
-    fixed_inputs_digest: str = ""
-    fixed_outputs_digest: str = ""
+    digest: str  # of its ID
+    error: Figure  # the largest, over the largest true value
+    is_marginal: bool  # A kernel whose results vary may hold it in another run.
 
 
 class Check(Sparse, frozen=True, kw_only=True):
@@ -68,7 +86,7 @@ class Check(Sparse, frozen=True, kw_only=True):
     vacuous: int = 0  # left out, since zeros would have passed them
     withheld: int = 0  # left out: they could stray on a GPU, or need more than the machine has
     relied_on: tuple[str, ...] = ()  # the weaker declarations without which it would have failed
-    worst_ratio: float | Literal["inf"] | None = None  # residual over bound
+    worst_ratio: Figure | None = None  # residual over bound
     inputs_digest: str = ""
     outputs_digest: str = ""
     fixed_inputs_digest: str = ""
@@ -80,7 +98,12 @@ class Check(Sparse, frozen=True, kw_only=True):
     excused: int = 0  # of the vacuous cases, those that only a declaration made so
     untested: tuple[str, ...] = ()  # what the contract asks about and this stack cannot be asked
     cases_digest: str = ""  # of its fixed cases and of how they are judged
-    first_edition: FirstEdition | None = None
+    # The smallest relative error, in every cell alike, that would have failed it on ordinary inputs.
+    resolution: float | None = None
+    ordinary: int = 0  # how many of its planned cases have ordinary inputs
+    sampled: int = 0  # large cases, which were screened whole and judged on a sample
+    assumed: tuple[str, ...] = ()  # primitives with no error rule, taken to be accurate to a few roundings
+    failed_cases: tuple[FailedCase, ...] = ()
 
 
 class CalibrationKernel(Sparse, frozen=True, kw_only=True):
@@ -101,3 +124,12 @@ class Calibration(Record, frozen=True):
     calibrated: bool = False
     note: str = ""
     kernels: tuple[CalibrationKernel, ...] = ()
+
+
+def resolutions(checks: Iterable[Check]) -> dict[tuple[str, str], float]:
+    """By op and dtype, the finest among its checks: a fault is caught if any one of them fails."""
+    found: dict[tuple[str, str], float] = {}
+    for check in checks:
+        if check.resolution and check.verdict == "pass":
+            found[check.op, check.dtype] = min(check.resolution, found.get((check.op, check.dtype), math.inf))
+    return found

@@ -1,51 +1,64 @@
-"""Adds up the cases of one check."""
+"""Adds up the trials of one check, whatever their source."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Generic
 
 import numpy as np
 
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.model import Contract
 from basalt_cert.errors import OutOfMemoryError
-from basalt_cert.judge.cases import NO_ROOM, CaseResult, Ending, run_cases
-from basalt_cert.judge.claims import Assessment, Fault, Finding, Made
-from basalt_cert.judge.results import Verdict
-from basalt_cert.worker.remote import RemoteStack
+from basalt_cert.files import text_digest
+from basalt_cert.judge.cases import NO_ROOM, CaseRunner
+from basalt_cert.judge.claims import Assessment
+from basalt_cert.judge.findings import Fault, Finding
+from basalt_cert.judge.results import Check, FailedCase, Verdict, rounded
+from basalt_cert.judge.verdict import Ending, Judgement, Source
+from basalt_cert.privacy import scrub
+from basalt_cert.worker.protocol import Outcome
 
 MAX_WITNESSES = 3  # of failures that look different, in one check
+_MARGINAL = 3  # times its limit, below which a result that varies may fail in one run and hold in the next
 
 
 @dataclass
-class Tally:
+class Tally(Generic[Source]):
     counts: Counter[Ending] = field(default_factory=Counter)
-    firsts: dict[Ending, CaseResult] = field(default_factory=dict)
-    failures: dict[object, CaseResult] = field(default_factory=dict)  # the first of each look
+    firsts: dict[Ending, Judgement[Source]] = field(default_factory=dict)
+    failures: dict[object, Judgement[Source]] = field(default_factory=dict)  # the first of each look
+    failed_cases: list[FailedCase] = field(default_factory=list)
     sharp: int = 0
-    lacks_room: bool = False
+    sampled: int = 0
+    lacks_room: Source | None = None  # the first case that did
     after_case: str = ""
     worst_ratio: float = 0.0
+    resolutions: dict[int, float] = field(default_factory=dict)  # the finest so far, by result
     relied_on: set[str] = field(default_factory=set)
+    unruled: set[str] = field(default_factory=set)
     recorded: dict[str, set[str]] = field(default_factory=dict)
     answers: dict[str, tuple[frozenset[str], str]] = field(default_factory=dict)  # and the case that set them
-    digests: dict[str, Any] = field(default_factory=dict)
-    first_edition: "Tally | None" = None  # the same, on the cases of its contract's first version
+    digests: dict[str, "hashlib._Hash"] = field(default_factory=dict)
 
     @property
     def judged(self) -> int:
         return self.counts[Ending.HELD] + self.counts[Ending.FAILED]
 
     @property
-    def failure(self) -> CaseResult | None:
+    def failure(self) -> Judgement[Source] | None:
         return self.firsts.get(Ending.FAILED)
 
     @property
-    def error(self) -> CaseResult | None:
+    def error(self) -> Judgement[Source] | None:
         return self.firsts.get(Ending.CRASHED) or self.firsts.get(Ending.RAISED)
+
+    @property
+    def resolution(self) -> float | None:
+        """Of the coarsest result. One that has been all zeros has none."""
+        return max(self.resolutions.values(), default=None)
 
     @property
     def verdict(self) -> Verdict:
@@ -57,10 +70,46 @@ class Tally:
             return "unsupported"
         if self.lacks_room:
             return "not_run"
-        if self.sharp:
-            return "pass"
-        left_out = self.counts[Ending.EXCUSED] or (self.counts[Ending.WITHHELD] and not self.judged)
-        return "unsupported" if left_out else "uncalibrated"
+        return "pass" if self.sharp else "unsupported"
+
+    def add(self, result: Judgement[Source]) -> None:
+        result = self._consistent(result)
+        found = result.assessment
+        self.counts[result.ending] += 1
+        self.firsts.setdefault(result.ending, result)
+        self.sharp += result.is_sharp
+        self.sampled += result.trial.is_large
+        if result.reason == NO_ROOM:
+            self.lacks_room = self.lacks_room or result.case
+        self.worst_ratio = max(self.worst_ratio, found.worst_ratio)
+        for place, resolution in enumerate(found.resolutions):
+            if resolution:
+                self.resolutions[place] = min(resolution, self.resolutions.get(place, math.inf))
+        self.relied_on.update(result.relied_on)
+        self.unruled.update(filter(None, [found.unruled]))
+        for topic, answer in found.recorded.items():
+            self.recorded.setdefault(topic, set()).add(answer)
+        if result.ending == Ending.FAILED and len(self.failures) < MAX_WITNESSES:
+            self.failures.setdefault(_look(result.finding), result)
+        if found.finding and result.case.seed is None:
+            self.failed_cases.append(_failed_case(result.case.id, found.finding, found.worst_ratio))
+        if result.calls:
+            digests = {"inputs": result.trial.digest, "outputs": _digest_of(result.calls[0].outcome)}
+            for prefix in ("", "fixed_") if result.case.seed is None else ("",):
+                for name, digest in digests.items():
+                    self.digests.setdefault(prefix + name, hashlib.sha256()).update(digest)
+
+    def _consistent(self, result: Judgement[Source]) -> Judgement[Source]:
+        """Where several answers are legal, a stack must keep to one."""
+        for topic, fitting in result.assessment.answers.items():
+            before, case = self.answers.get(topic, (fitting, ""))
+            if not fitting & before:
+                self.after_case = self.after_case if self.failure else case
+                text = f"The answer for {topic} is {min(fitting)!r} here, but was {min(before)!r} before."
+                finding = Finding(Fault.INCONSISTENT, text, call=result.assessment.answered)
+                return replace(result, ending=Ending.FAILED, assessment=Assessment(finding))
+            self.answers[topic] = fitting & before, case if case and before <= fitting else result.case.id
+        return result
 
     def observed(self) -> dict[str, str]:
         agreed = {topic: " or ".join(sorted(names)) for topic, (names, _) in self.answers.items()}
@@ -69,39 +118,38 @@ class Tally:
             t: "different bits" if "different bits" in said else said for t, said in seen.items()
         }
 
-    def add(self, result: CaseResult) -> None:
-        result = self._consistent(result)
-        digests = _digests(result.calls[0]) if result.calls else {}
-        self._count(result, digests)
-        if self.first_edition and result.case.since == 1:
-            self.first_edition._count(result, digests)
+    def check(self, op: str, dtype: str) -> Check:
+        """Its verdict and its figures, with no words yet."""
+        counts, digests = self.counts, {name: digest.hexdigest() for name, digest in self.digests.items()}
+        return Check(
+            op=op,
+            dtype=dtype,
+            verdict=self.verdict,
+            diagnosis="",
+            cases=self.judged,
+            failed=counts[Ending.FAILED],
+            declined=counts[Ending.DECLINED] + counts[Ending.ABSENT],
+            vacuous=counts[Ending.VACUOUS] + counts[Ending.VACUOUS_AS_DECLARED],
+            excused=counts[Ending.VACUOUS_AS_DECLARED],
+            withheld=counts[Ending.WITHHELD],
+            sampled=self.sampled,
+            relied_on=tuple(sorted(self.relied_on)),
+            assumed=tuple(map(scrub, sorted(self.unruled))),
+            worst_ratio=rounded(self.worst_ratio, 4) if self.judged else None,
+            resolution=None if self.failure else self.resolution,
+            observed=self.observed(),
+            failed_cases=tuple(self.failed_cases),
+            inputs_digest=digests.get("inputs", ""),
+            outputs_digest=digests.get("outputs", ""),
+            fixed_inputs_digest=digests.get("fixed_inputs", ""),
+            fixed_outputs_digest=digests.get("fixed_outputs", ""),
+        )
 
-    def _count(self, result: CaseResult, digests: dict[str, bytes]) -> None:
-        self.counts[result.ending] += 1
-        self.firsts.setdefault(result.ending, result)
-        self.sharp += result.sharp
-        self.lacks_room |= result.reason == NO_ROOM
-        self.worst_ratio = max(self.worst_ratio, result.assessment.worst_ratio)
-        self.relied_on.update(result.relied_on)
-        for topic, answer in result.assessment.recorded.items():
-            self.recorded.setdefault(topic, set()).add(answer)
-        if result.ending == Ending.FAILED and len(self.failures) < MAX_WITNESSES:
-            self.failures.setdefault(_look(result.finding), result)
-        for prefix in ("", "fixed_") if result.case.seed is None else ("",):
-            for name, digest in digests.items():
-                self.digests.setdefault(f"{prefix}{name}_digest", hashlib.sha256()).update(digest)
 
-    def _consistent(self, result: CaseResult) -> CaseResult:
-        """Where several answers are legal, a stack must keep to one."""
-        for topic, fitting in result.assessment.answers.items():
-            before, case = self.answers.get(topic, (fitting, ""))
-            if not fitting & before:
-                self.after_case = self.after_case if self.failure else case
-                text = f"The answer for {topic} is {min(fitting)!r} here, but was {min(before)!r} before."
-                finding = Finding(Fault.INCONSISTENT, text, made=result.assessment.answered)
-                return replace(result, ending=Ending.FAILED, assessment=Assessment(finding))
-            self.answers[topic] = fitting & before, case if case and before <= fitting else result.case.id
-        return result
+def _failed_case(case: str, finding: Finding, ratio: float) -> FailedCase:
+    is_marginal = finding.fault == Fault.BITS or (bool(finding.miss) and ratio < _MARGINAL)
+    error = finding.miss.relative_error if finding.miss else 0.0 if is_marginal else math.inf
+    return FailedCase(text_digest(case)[:8], rounded(error, 2), is_marginal)
 
 
 def _look(finding: Finding) -> object:
@@ -110,34 +158,30 @@ def _look(finding: Finding) -> object:
     return finding.fault, *((bool(np.isnan(value)), bool(np.isinf(value))) for value in values)
 
 
-def _digests(first: Made) -> dict[str, bytes]:
-    inputs, outputs = hashlib.sha256(), hashlib.sha256()
-    for arg in first.attempt.args:
-        inputs.update(arg.tobytes() if isinstance(arg, np.ndarray) else repr(arg).encode())
-    for packed in first.outcome.results:
-        values = packed.array().astype(np.float32, copy=False)
+def _digest_of(outcome: Outcome) -> bytes:
+    digest = hashlib.sha256(b"" if outcome.results else outcome.status.encode())
+    for packed in outcome.results:
+        values = packed.array().astype(np.float64 if packed.dtype == "float64" else np.float32, copy=False)
         # One NaN for all: payloads are not judged, so they must not part two digests.
         is_nan = np.isnan(values)
-        outputs.update((np.where(is_nan, np.float32(np.nan), values) if is_nan.any() else values).tobytes())
-    if not first.outcome.results:
-        outputs.update(first.outcome.status.encode())
-    return {"inputs": inputs.digest(), "outputs": outputs.digest()}
+        digest.update(
+            (np.where(is_nan, values.dtype.type(np.nan), values) if is_nan.any() else values).tobytes()
+        )
+    return digest.digest()
 
 
 def tally_cases(
-    contract: Contract,
+    runner: CaseRunner,
     cases: Iterable[Case],
-    stack: RemoteStack,
     stop_early: bool = False,
-    stray: bool = False,
     is_fair: Callable[[Case], bool] = lambda case: True,
-) -> Tally:
+) -> Tally[Case]:
     """A failure on a case that is not fair is left out. That is asked until one has been found that is."""
-    tally = Tally(first_edition=None if stop_early else Tally())
-    with closing(run_cases(contract, cases, stack, stray)) as results:
+    tally = Tally[Case]()
+    with closing(runner.run(cases)) as results:
         for result in results:
             is_unfair = result.ending == Ending.FAILED and not (tally.failure or is_fair(result.case))
-            tally.add(CaseResult(result.case, Ending.VACUOUS) if is_unfair else result)
+            tally.add(Judgement(result.case, Ending.VACUOUS) if is_unfair else result)
             if result.ending == Ending.ABSENT or (stop_early and (tally.failure or tally.error)):
                 break
     return tally

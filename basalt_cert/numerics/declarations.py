@@ -41,11 +41,13 @@ class Behaviour:
     overwrites: str = ""  # the inputs that it may write to, with commas between
     result_precision: str = "float32"
 
+    @cached_property
     def weaker(self) -> list[str]:
         """The keys whose values are weaker than the default."""
-        strict = self.strict()
+        strict = self.strict
         return [key.name for key in fields(self) if getattr(self, key.name) != getattr(strict, key.name)]
 
+    @cached_property
     def strict(self) -> "Behaviour":
         """The same, less every declaration that is weaker than the default."""
         return Behaviour(
@@ -99,14 +101,26 @@ class Arithmetic:
     behaviour: Behaviour = Behaviour()
 
     @cached_property
+    def working(self) -> Format:
+        """The widest format that a kernel is asked to compute in."""
+        return max(self.inputs, FLOAT32, key=lambda f: f.bits)
+
+    @cached_property
     def accumulator(self) -> Format:
-        # A float64 oracle cannot hold a float64 accumulator to its word, so float32 is the most we ask.
-        return min(FORMATS[self.behaviour.accumulator], FLOAT32, key=lambda f: f.bits)
+        return self._declared(self.behaviour.accumulator)
+
+    @cached_property
+    def results(self) -> Format:
+        return self._declared(self.behaviour.result_precision)
+
+    def _declared(self, name: str) -> Format:
+        """The default of each declaration, float32, stands for no narrowing at all."""
+        return FORMATS[name] if FORMATS[name].bits < FLOAT32.bits else self.working
 
     @cached_property
     def operands(self) -> Format:
         """The precision at which inputs enter the arithmetic."""
-        return min(self.inputs, FORMATS[self.behaviour.input_precision], key=lambda f: f.bits)
+        return min(self.inputs, self._declared(self.behaviour.input_precision), key=lambda f: f.bits)
 
     @cached_property
     def flushes(self) -> bool:
@@ -129,11 +143,11 @@ class Arithmetic:
 
     def summing(self, additions: float) -> float:
         """Relative error of that many additions. Matrix units truncate, so narrow inputs are charged 2u."""
-        return gamma(additions, self.accumulator.u * (1 if self.operands == FLOAT32 else 2))
+        return gamma(additions, self.accumulator.u * (1 if self.operands == self.working else 2))
 
     def function(self, ulps_float32: int, ulps_half: int) -> float:
         """Relative error of a math function, from OpenCL's limits for float and for half."""
-        return 2 * self.inputs.u * (ulps_float32 if self.inputs == FLOAT32 else ulps_half)
+        return 2 * self.inputs.u * (ulps_float32 if self.inputs == self.working else ulps_half)
 
     def slack(self, x: Array) -> Array:
         """How far the declarations let each input move before it is used."""

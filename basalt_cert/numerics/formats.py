@@ -13,6 +13,7 @@ from basalt_cert.errors import InputError, unknown
 
 Array: TypeAlias = NDArray[Any]
 
+VAST = 2.0**500  # stands for any finite number too large for float64
 _EXPONENT_BITS = 0x7FF << 52
 _COARSEST_GRAIN = (1023 + 200) << 52  # the bits of 2^200
 
@@ -67,11 +68,13 @@ class Format:
 
     def store(self, x: Array) -> Array:
         # Through float32 on purpose: libraries differ on whether they round a double once or twice.
-        return np.asarray(x, np.float32).astype(self.dtype, copy=False)
+        return np.asarray(x, np.float32 if self.bits <= 24 else np.float64).astype(self.dtype, copy=False)
 
 
-FLOAT64 = Format("float64", 53, -1022, float(np.finfo(np.float64).max))
 FLOAT32 = Format("float32", 24, -126, (2 - 2.0**-23) * 2.0**127)
+# The oracle is itself float64. So it may err as much as the kernel, which costs one bit, and it needs room
+# above and below, which leaves float32's range.
+FLOAT64 = Format("float64", 52, FLOAT32.min_exponent, FLOAT32.largest)
 TF32 = Format("tf32", 11, -126, (2 - 2.0**-10) * 2.0**127)
 FLOAT16 = Format("float16", 11, -14, 65504.0)
 BFLOAT16 = Format("bfloat16", 8, -126, (2 - 2.0**-7) * 2.0**127)
@@ -80,6 +83,7 @@ E5M2 = Format("float8_e5m2", 3, -14, 57344.0)
 
 FORMATS = {f.name: f for f in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16, E4M3, E5M2)}
 DTYPES = (FLOAT32.name, FLOAT16.name, BFLOAT16.name)
+OPTIONAL_DTYPES = (FLOAT64.name,)  # tested only where they are asked for
 FP8_DTYPES = (E4M3.name, E5M2.name)
 
 _SPELLINGS = {
@@ -93,7 +97,7 @@ _SPELLINGS = {
 }
 
 
-def format_name(spelling: str, among: tuple[str, ...] = DTYPES + FP8_DTYPES) -> str:
+def format_name(spelling: str, among: tuple[str, ...] = DTYPES + OPTIONAL_DTYPES + FP8_DTYPES) -> str:
     """The proper name for any usual spelling of a format."""
     plain = spelling.strip().lower().rpartition(".")[2]
     name = _SPELLINGS.get(plain, plain)

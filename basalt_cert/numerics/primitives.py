@@ -13,17 +13,23 @@ import numpy as np
 from basalt_cert.numerics.bounded import functions, moments, stable, sums, windows
 from basalt_cert.numerics.bounded.tracked import Tracked, tracked
 from basalt_cert.numerics.bounded.value import Bounded, stored
+from basalt_cert.numerics.spread.arrays import Replayed, compound
 
 Function = Callable[..., Any]
 _TOO_LONG_FOR_A_LOOP = 1 << 26  # multiplications
 
 
-def bounded_by(rule: Function) -> Callable[[Function], Function]:
-    """Make a function of plain arrays a primitive: on error-carrying ones, `rule` takes its place."""
+def bounded_by(rule: Function, cancels: bool = False) -> Callable[[Function], Function]:
+    """Make a function of plain arrays a primitive: on error-carrying ones, `rule` takes its place.
+
+    A replay takes its steps as they stand, unless it `cancels` in the formula that kernels usually have.
+    """
 
     def primitive(plain: Function) -> Function:
         @wraps(plain)
         def dispatch(*args: Any) -> Any:
+            if cancels and isinstance(args[0], Replayed):
+                return compound(plain, args[0])
             if not isinstance(args[0], Tracked):
                 return plain(*args)
             return tracked(rule(*(arg.bounded if isinstance(arg, Tracked) else arg for arg in args)))
@@ -36,6 +42,8 @@ def bounded_by(rule: Function) -> Callable[[Function], Function]:
 @bounded_by(lambda a, b: sums.matmul(a, b, a.dtype))
 def dot(a: Any, b: Any) -> Any:
     """`a @ b` by NumPy's own loop, so that Good does not rest on a BLAS that is under test."""
+    if isinstance(a, Replayed):
+        return a @ b
     if a.size * b.shape[-1] > _TOO_LONG_FOR_A_LOOP:
         return sums.product(a, b)
     return np.einsum("...ik,...kj->...ij", a, b)
@@ -52,12 +60,12 @@ def rsqrt(x: Any) -> Any:
     return 1 / np.sqrt(x)
 
 
-@bounded_by(stable.gelu)
+@bounded_by(stable.gelu, cancels=True)
 def gelu(x: Any) -> Any:
     return x * functions.erfc(x * x.dtype.type(-(0.5**0.5))).astype(x.dtype) / 2
 
 
-@bounded_by(stable.gelu_tanh)
+@bounded_by(stable.gelu_tanh, cancels=True)
 def gelu_tanh(x: Any) -> Any:
     return x * sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3))
 

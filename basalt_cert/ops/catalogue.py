@@ -18,7 +18,7 @@ Catalogue: TypeAlias = Mapping[str, Op]
 def shipped_ops() -> Catalogue:
     modules = (import_module(f"basalt_cert.ops.shipped.{family}") for family in FAMILIES)
     ops = [value for module in modules for value in vars(module).values() if isinstance(value, Op)]
-    return {op.name: op for op in sorted(ops, key=lambda op: (bool(op.forward), op.since))}
+    return {op.name: op for op in sorted(ops, key=lambda op: bool(op.forward))}
 
 
 def with_ops(catalogue: Catalogue, more: Iterable[Op]) -> Catalogue:

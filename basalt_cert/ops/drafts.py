@@ -65,6 +65,7 @@ Filler: TypeAlias = Callable[[Draft], Values]
 class Probe:
     fill: Filler  # operands that it leaves out get ordinary values
     options: Callable[[Op], Sequence[str]] = lambda op: ("",)  # one case each, named `probe:option`
+    ordinary: bool = False  # its values are random and independent, and so are their rounding errors
     subnormal: bool = False
     bad_index: int = 0  # how many bits its index, which is out of range, needs
     strays: bool = False  # a kernel that checks no index would leave the memory that kcert allocated

@@ -7,13 +7,28 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.errors import InputError
-from basalt_cert.numerics.bounded.namespaces import tracking_new_arrays
-from basalt_cert.numerics.bounded.tracked import Tracked, as_bounded
-from basalt_cert.numerics.bounded.value import Bounded, Trace, stored, tracing
+from basalt_cert.numerics.bounded.value import Bounded, tracing
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import BFLOAT16, FLOAT32, FORMATS, Array, finite, is_real, storage, wide
+from basalt_cert.numerics.spread.limits import deviation
+from basalt_cert.numerics.spread.rounding import row_size
 from basalt_cert.ops.model import Args, Op, Trait
+from basalt_cert.ops.references import Replays, replays, run_plain, several, traced
 
+_REWRITE_ROUNDINGS = 1024  # of the working format; an eighth of one rounding to 11 bits
+_TIMES_THE_SPREAD = 48
+_NOT_ARITHMETIC = (
+    "index",
+    "move",
+    "cast",
+    "where",
+    "extreme",
+    "compare",
+    "classify",
+    "max",
+    "sort",
+    "argsort",
+)
 _POW_ULPS = 16  # OpenCL's limit
 
 
@@ -28,7 +43,7 @@ class Expected:
     terms: int = 1
     nan_ok: Array | bool = False  # cells where some honest formulas give NaN and others the limit
     unjudged: Array | bool = False
-    bits: Array | None = None  # for ops that only move data
+    bits: Array | None = None  # for ops that only move data, and for vast whole numbers
     question: "Question | None" = None
     # Where many answers are right, as with a tie: from all of a kernel's results, the nearest right one.
     nearest: Callable[[Sequence[Array]], Array] | None = None
@@ -52,6 +67,7 @@ Results = tuple[Expected, ...]
 def expected_of(x: Bounded) -> Expected:
     roundoff = x.errors
     unknown = x.error is not None and np.isinf(x.error)
+    is_past_float64 = x.dtype == "int64" and x.size.max(initial=0) >= 2.0**53
     return Expected(
         x.value.astype(np.float64, copy=False),
         (x.dtype,),
@@ -60,6 +76,7 @@ def expected_of(x: Bounded) -> Expected:
         x.terms,
         False if x.nan_ok is None else x.nan_ok,
         unknown if np.any(unknown) else False,
+        x.value if is_past_float64 and not roundoff.any() else None,
     )
 
 
@@ -71,64 +88,57 @@ def any_right_answer(
     return Expected(value, dtypes, np.zeros(value.shape), np.abs(finite(value)), nearest=nearest)
 
 
-def _several(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, tuple | list) else [result]
-
-
-def run_bounded(op: Op, args: Args) -> list[Bounded]:
-    """The reference on error-carrying values. It must run inside `tracing`."""
-    if op.arrays == "torch":
-        from basalt_cert.ops import torch_references
-
-        return torch_references.run_bounded(op, args)
-    given = [Tracked(stored(arg)) if isinstance(arg, np.ndarray) else arg for arg in args]
-    if not op.is_users:
-        return [part.bounded for part in _several(op.reference(*given))]
-    with tracking_new_arrays(op.reference):
-        results = _several(op.reference(*given))
-    for result in results:
-        if not isinstance(result, Tracked | np.ndarray | np.generic):
-            raise InputError(f"returns a {type(result).__name__}, not an array or a tuple of arrays")
-    return [as_bounded(result) for result in results]
-
-
-@np.errstate(all="ignore")
-def run_plain(op: Op, args: Args, real: str = FLOAT32.name) -> list[Array]:
-    """The reference as written, with its real inputs widened."""
-    widened = tuple(
-        arg.astype(real) if is_real(arg) else np.array(arg) if isinstance(arg, np.ndarray) else arg
-        for arg in args
-    )
-    if op.arrays == "torch":
-        from basalt_cert.ops import torch_references
-
-        return torch_references.run_plain(op, widened)
-    return [np.asarray(part) for part in _several(op.reference(*widened))]
-
-
-def traced(op: Op, how: Arithmetic, args: Args, turn: int = 0) -> tuple[list[Bounded], Trace]:
-    with tracing(how) as trace:
-        trace.turn = turn
-        return run_bounded(op, args), trace
-
-
 def expect(op: Op, how: Arithmetic, args: Args) -> Results:
-    with tracing(how):
-        if op.expect:
-            return tuple(_several(op.expect(*args)))
-        parts = run_bounded(op, args)
-        results = tuple(replace(expected_of(part), dtypes=_dtypes(op, how, part)) for part in parts)
+    """By the error rules. Raises `NoRule` where the reference has a primitive that lacks one."""
+    if op.expect:
+        with tracing(how):
+            return tuple(several(op.expect(*args)))
+    parts, trace = traced(op, how, args)
+    results = tuple(replace(expected_of(part), dtypes=_dtypes(op, how, part.dtype)) for part in parts)
     if op.has(Trait.MOVES):
         return (replace(results[0], bits=op.reference(*args)),)
+    if sum(name not in _NOT_ARITHMETIC for name, _ in trace.steps) > 1:
+        results = tuple(_with_room_for_rewrites(each, how) for each in results)
     return _with_rounded_parameters(op, how, args, results)
 
 
-def _dtypes(op: Op, how: Arithmetic, part: Bounded) -> tuple[str, ...]:
+def _with_room_for_rewrites(expected: Expected, how: Arithmetic) -> Expected:
+    """The rules follow the reference's own steps, and a kernel may take others. What is exact stays so."""
+    if expected.dtypes[0] not in FORMATS:
+        return expected
+    room = _REWRITE_ROUNDINGS * how.working.u * expected.magnitude
+    return replace(expected, roundoff=expected.roundoff + room * (expected.roundoff > 0))
+
+
+@np.errstate(all="ignore")
+def expect_by_replays(op: Op, how: Arithmetic, args: Args, found: Replays) -> Results:
+    """Where the rules would say nothing, or take too long: many times the spread of the replays."""
+    has_infinity = any(is_real(arg) and np.isinf(arg).any() for arg in args)
+    has_nan = any(is_real(arg) and np.isnan(arg).any() for arg in args)
+    results = []
+    for truth, dtype, rounded in zip(found.truth, found.dtypes, found.rounded, strict=True):
+        if np.iscomplexobj(truth):
+            raise InputError("returns complex numbers; return their real and imaginary parts")
+        value = wide(truth)
+        spread, size = deviation(value, [wide(each) for each in rounded]), np.abs(finite(value))
+        # A NaN or an Inf is demanded only where every replay has it, and no formula could do without it.
+        is_special = ~np.isfinite(value)
+        agreed = np.all([(each == value) | (np.isnan(each) & np.isnan(value)) for each in rounded], axis=0)
+        is_demanded = is_special & agreed & (np.isinf(value) | (has_nan and not has_infinity))
+        roundoff = _TIMES_THE_SPREAD * finite(spread)
+        if dtype in FORMATS:
+            roundoff += _REWRITE_ROUNDINGS * how.working.u * np.maximum(size, row_size(value) / 16)
+        unjudged = ~is_demanded & ~np.isfinite(spread + value)
+        results.append(Expected(value, _dtypes(op, how, dtype), roundoff, size, unjudged=unjudged))
+    return tuple(results)
+
+
+def _dtypes(op: Op, how: Arithmetic, held: str) -> tuple[str, ...]:
     """A reference may compute in float64, and NumPy widens bfloat16 unasked. Neither binds the kernel."""
-    widened = op.arrays == "numpy" and (how.inputs, part.dtype) == (BFLOAT16, FLOAT32.name)
-    if widened or part.dtype == "float64":
-        return (how.inputs.name, part.dtype) if op.is_users else (how.inputs.name,)
-    return (part.dtype,)
+    widened = op.arrays == "numpy" and (how.inputs, held) == (BFLOAT16, FLOAT32.name)
+    if widened or held == "float64":
+        return (how.inputs.name, held) if op.is_users else (how.inputs.name,)
+    return (held,)
 
 
 class _PoweredInFloat32(float):
@@ -140,7 +150,12 @@ def _with_rounded_parameters(op: Op, how: Arithmetic, args: Args, results: Resul
     """Python works out 1 - 0.999**step in double precision, but a kernel may do so in float32."""
     has_exponent = any(type(arg) is int for arg in args)
     for place, arg in enumerate(args):
-        if type(arg) is float and 0.5 < abs(arg) < 1.5 and float(np.float32(arg)) != arg:
+        if (
+            how.working == FLOAT32
+            and type(arg) is float
+            and 0.5 < abs(arg) < 1.5
+            and float(np.float32(arg)) != arg
+        ):
             for nudged in (arg * (1 - 2 * FLOAT32.u), *[_PoweredInFloat32(arg)] * has_exponent):
                 others = _true_values(op, how, (*args[:place], nudged, *args[place + 1 :]))
                 results = tuple(
@@ -157,19 +172,23 @@ def _true_values(op: Op, how: Arithmetic, args: Args) -> list[Array]:
     return run_plain(op, args, "float64")
 
 
+def result_dtypes(op: Op, how: Arithmetic, args: Args) -> list[str]:
+    if op.by_replays:
+        return [_dtypes(op, how, held)[0] for held in replays(op, how, args, 0).dtypes]
+    return [each.dtypes[0] for each in expect(op, how, args)]
+
+
 def good_kernel(op: Op) -> Callable[..., Any]:
-    """Good: the reference as written, in float32, with each result rounded once."""
+    """Good: the reference as written, in the working format, with each result rounded once."""
     dtypes: dict[object, list[str]] = {}
 
     def good(*args: Any) -> Any:
-        results = [op.reference(*args)] if op.has(Trait.MOVES) else run_plain(op, args)
+        tested = (a for o, a in zip(op.operands, args, strict=True) if is_real(a) and not o.dtype)
+        how = Arithmetic(next((FORMATS[each.dtype.name] for each in tested), FLOAT32))
+        results = [op.reference(*args)] if op.has(Trait.MOVES) else run_plain(op, args, how.working.name)
         key = tuple(getattr(arg, "dtype", type(arg) if type(arg) in (int, float) else arg) for arg in args)
         if key not in dtypes:
-            tested = next(
-                (a for o, a in zip(op.operands, args, strict=True) if is_real(a) and not o.dtype), None
-            )
-            how = Arithmetic(FORMATS[tested.dtype.name] if tested is not None else FLOAT32)
-            dtypes[key] = [each.dtypes[0] for each in expect(op, how, args)]
+            dtypes[key] = result_dtypes(op, how, args)
         parts = [_rounded(part, dtype) for part, dtype in zip(results, dtypes[key], strict=True)]
         return tuple(parts) if len(parts) > 1 else parts[0]
 
@@ -177,8 +196,4 @@ def good_kernel(op: Op) -> Callable[..., Any]:
 
 
 def _rounded(values: Array, dtype: str) -> Array:
-    through = wide(values) if dtype == "float64" else values
-    return np.array(
-        through.astype(np.float32) if through.dtype == np.float64 != storage(dtype) else through,
-        storage(dtype),
-    )
+    return np.array(FORMATS[dtype].store(values) if dtype in FORMATS else values, storage(dtype))

@@ -9,19 +9,21 @@ from functools import partial
 import numpy as np
 
 from basalt_cert.errors import InputError
-from basalt_cert.numerics.bounded.value import NoRule, Trace, Undecided
+from basalt_cert.numerics.bounded.value import IsRandom, NoRule, Trace, Undecided
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import FLOAT32, Array, is_real, wide
 from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.drafts import Draft, Probe, build_inputs
-from basalt_cert.ops.expected import expect, run_plain, traced
+from basalt_cert.ops.expected import Expected, expect, expect_by_replays
 from basalt_cert.ops.model import ROLES, Args, Op, Trait, Variant
+from basalt_cert.ops.references import replays, run_plain, traced
 from basalt_cert.ops.signature import Kind, axes_of
 
 MAX_LOOPED = 130  # an axis that the reference walks in a Python loop; just past a block of 128
 _MAX_SAMPLE = 1 << 22  # elements
 _STARTS = (8, 32, 128, 256, 1024)
+_MOST_STEPS, _HEAVY_WORK = 150, 1 << 23  # of a reference: its roundings, and the cells in them
 _HOW = Arithmetic(FLOAT32)
 
 
@@ -75,15 +77,49 @@ def _learnt_limits(op: Op, base: Sizes, axis: str) -> Allowed:
 
 def _trace_at(op: Op, sizes: Sizes) -> Trace | None:
     try:
-        return traced(op, _HOW, sample(op, sizes))[1]
+        if not op.by_replays:
+            return traced(op, _HOW, sample(op, sizes))[1]
+        steps = replays(op, _HOW, sample(op, sizes), 1).steps
     except (NoRule, InputError):
         raise
     except Exception:
         return None
+    sums = [("sum", terms) for _, terms in steps if terms > 1]
+    return Trace(_HOW, [("sum" if terms > 1 else "step", cells) for cells, terms in steps], sums)
+
+
+def with_way_to_judge(op: Op, sizes: Sizes) -> Op:
+    """By the error rules, unless they lack a primitive, take too long, or allow nearly anything."""
+    args, how = sample(op, sizes), Arithmetic(op.input_format(op.dtypes[0]))
+    unreplayable, steps = None, list[tuple[int, int]]()
+    try:
+        steps = replays(op, how, args, 1).steps
+    except IsRandom:
+        raise
+    except NoRule as missing:
+        unreplayable = missing
+    is_heavy = sum(cells * (1 + terms // 64) for cells, terms in steps) > _HEAVY_WORK
+    if is_heavy or len(steps) > _MOST_STEPS or op.by_replays:
+        return replace(op, by_replays=True, is_heavy=is_heavy)
+    try:
+        results = expect(op, how, args)
+    except Undecided:
+        return op
+    except IsRandom:
+        raise
+    except NoRule as missing:
+        if unreplayable:
+            raise unreplayable from None
+        return replace(op, by_replays=True, unruled=str(missing))
+    is_blunt = any(
+        np.median(each.roundoff + each.unjudged) > np.abs(each.value).mean() / 100 for each in results
+    )
+    return replace(op, by_replays=is_blunt and how.inputs == FLOAT32 and not unreplayable)
 
 
 def _require_sound(op: Op, base: Sizes) -> None:
-    """The reference is not random, every primitive has a rule, and the rules give what a plain run gives."""
+    """The reference is not random, and what kcert makes of it is what a plain run gives."""
+    how = Arithmetic(op.input_format(op.dtypes[0]))
     for variant in op.variants(op.dtypes[0]).values():
         args = sample(op, base, variant)
         plain = run_plain(op, args)
@@ -91,20 +127,24 @@ def _require_sound(op: Op, base: Sizes) -> None:
             np.array_equal(wide(a), wide(b), True) for a, b in zip(plain, run_plain(op, args), strict=True)
         ):
             raise InputError("is random: two calls with the same inputs give different results")
-        with suppress(Undecided):
-            _require_one_answer(op, args)
-            for values, each in zip(
-                plain, expect(op, Arithmetic(op.input_format(op.dtypes[0])), args), strict=True
-            ):
-                with np.errstate(all="ignore"):
-                    apart = (
-                        np.abs(wide(values) - each.value) > 4 * each.roundoff + 2**-6 * each.magnitude + 1e-6
-                    )
-                if values.shape != each.value.shape or (apart & ~np.asarray(each.unjudged)).any():
-                    raise InputError(
-                        "gives another result on error-carrying arrays than on plain ones; "
-                        "it may write through a view, or keep state between calls"
-                    )
+        with suppress(Undecided, NoRule), np.errstate(all="ignore"):
+            if op.by_replays:
+                results = expect_by_replays(op, how, args, replays(op, how, args, 2))
+            else:
+                _require_one_answer(op, args)
+                results = expect(op, how, args)
+            if not all(map(_is_near, plain, results)):
+                raise InputError(
+                    "gives another result on error-carrying arrays than on plain ones; "
+                    "it may write through a view, or keep state between calls"
+                )
+
+
+def _is_near(values: Array, expected: Expected) -> bool:
+    if values.shape != expected.value.shape:
+        return False
+    apart = np.abs(wide(values) - expected.value) > 4 * expected.roundoff + 2**-6 * expected.magnitude + 1e-6
+    return not (apart & ~np.asarray(expected.unjudged)).any()
 
 
 def _require_one_answer(op: Op, args: Args) -> None:
@@ -200,6 +240,7 @@ def inferred(op: Op) -> Op:
     """`op` has a signature and a reference, and nothing else yet. Errors of the reference pass through."""
     op = replace(op, friendly=dict.fromkeys(axes_of(op.operands), 1))
     base = _first_sizes(op)
+    op = with_way_to_judge(op, base)
     _require_sound(op, base)
     op = replace(op, allowed={axis: _learnt_limits(op, base, axis) for axis in base})
     return _with_properties(op, base)
@@ -208,6 +249,7 @@ def inferred(op: Op) -> Op:
 def inferred_at(op: Op, sizes: Sizes) -> Op:
     """For an op that comes with sizes of its own. No axis is a batch, since a kernel may fix them all."""
     op = replace(op, friendly=sizes, allowed={axis: Allowed(max=2 * size) for axis, size in sizes.items()})
+    op = with_way_to_judge(op, sizes)
     _require_sound(op, sizes)
     return replace(_with_properties(op, sizes), friendly=sizes, summed="", batch="")
 
@@ -217,7 +259,7 @@ def _with_properties(op: Op, base: Sizes) -> Op:
     traces = {axis: _trace_at(op, op.fit({**base, axis: 2 * size}, {})) for axis, size in base.items()}
     doubled = {axis: trace for axis, trace in traces.items() if trace and first.steps}
     looped = [axis for axis, trace in doubled.items() if len(trace.steps) > len(first.steps)]
-    batch = next(filter(partial(_is_batch, op, base), base), "")
+    batch = "" if op.problem else next(filter(partial(_is_batch, op, base), base), "")
     long_axes = [
         axis
         for axis in reversed(doubled)
@@ -235,11 +277,16 @@ def _with_properties(op: Op, base: Sizes) -> Op:
         Trait.SUMS: _length(first, ("sum",)) or set(looped) & set(long_axes),
         Trait.MULTIPLIES: "matmul" in names,
         Trait.FUSES: len(set(names) - {"index", "move", "cast"}) > 1
-        or {"softmax", "norm", "variance"} & set(names),
+        or {"softmax", "norm", "variance"} & set(names)
+        or op.by_replays,
         Trait.INDEXES: any(operand.kind == Kind.WHOLE and operand.limits for operand in op.operands),
     }
     roles = tuple(_roles(op, long_axes, batch)) or ({},)
-    degrees = {operand.name: _degree(op, base, operand.name) for operand in op.reals if not operand.limits}
+    degrees = {
+        operand.name: _degree(op, base, operand.name)
+        for operand in op.reals
+        if not (operand.limits or op.is_heavy)
+    }
     limits = {axis: Allowed(max=max(MAX_LOOPED, base[axis])) for axis in looped if not op.allowed[axis].only}
     op = replace(
         op, allowed={axis: limit & limits.get(axis, Allowed()) for axis, limit in op.allowed.items()}
@@ -254,4 +301,5 @@ def _with_properties(op: Op, base: Sizes) -> Op:
         batch=batch,
         homogeneous={name: degree for name, degree in degrees.items() if degree},
         footprint=_footprint(base, first, doubled),
+        by_replays=op.by_replays or bool(looped),
     )

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
-from basalt_cert.numerics.formats import DTYPES, FORMATS, Format
+from basalt_cert.numerics.formats import DTYPES, FORMATS, OPTIONAL_DTYPES, Format
 from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.covering import pairwise
 from basalt_cert.ops.signature import Kind, Operand
@@ -54,16 +54,21 @@ class Op:
     summed: str = ""  # an axis along which terms may be reordered
     batch: str = ""  # an axis along which results are independent
     homogeneous: Mapping[str, int] = field(default_factory=dict)  # degrees, by operand
-    dtypes: tuple[str, ...] = DTYPES
+    dtypes: tuple[str, ...] = DTYPES + OPTIONAL_DTYPES
     allowed: Mapping[str, Allowed] = field(default_factory=dict)  # by axis
     footprint: Callable[[Sizes], int] = lambda sizes: 0  # its largest intermediate or result
     forward: "Op | None" = None  # of a backward pass, whose last operands are that op's results' gradients
     differentiated: tuple[str, ...] = ()  # the operands whose gradients a backward pass returns
+    by_replays: bool = False  # the error rules would take too long on its reference, or lack a primitive
+    unruled: str = ""  # that primitive
+    holds_tensors: bool = False  # its reference may, so it does not run on inputs of just any dtype
+    is_heavy: bool = False  # one run of it takes so long that it gets few cases
     remark: str = ""  # for the user, on what cannot be tested of it
-    since: int = 2  # the edition of the catalogue that brought it; 0 for a user's op
+    is_users: bool = False  # what goes wrong in its reference is then reported as the user's to mend
     # Of a KernelBench problem: its file, and the shapes of its inputs, which every solution must take.
     problem: str = ""
     given_shapes: tuple[tuple[int, ...], ...] = ()
+    given_sizes: Sizes = field(default_factory=dict)  # where those are too large for most cases
     # What a shipped op may add.
     probes: Mapping[str, Any] = field(default_factory=dict)
     expect: Callable[..., Any] | None = None  # in place of a plain run of the reference on bounded values
@@ -84,10 +89,6 @@ class Op:
     def has(self, trait: Trait) -> bool:
         derived = {Trait.HOMOGENEOUS: self.homogeneous, Trait.BACKWARD: self.forward}
         return bool(derived.get(trait, trait in self.traits))
-
-    @property
-    def is_users(self) -> bool:
-        return self.since == 0
 
     @property
     def family(self) -> str:

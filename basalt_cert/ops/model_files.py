@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from basalt_cert.errors import InputError, describe
-from basalt_cert.user_files import UserFile, place_in
+from basalt_cert.user_files import UserFile, advice_for, place_in
 
 WEIGHTS = ("varied", "initial")
 _STATISTICS = ("running_mean", "running_var")
@@ -29,7 +29,9 @@ def blaming(file: UserFile, what: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"{place_in(file.path, error)}: {what} raised {describe(error)}") from error
+        raise InputError(
+            f"{place_in(file.path, error)}: {what} raised {describe(error)}{advice_for(error)}"
+        ) from error
 
 
 def built(problem: UserFile, solution: UserFile | None = None) -> Any:

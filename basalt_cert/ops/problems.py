@@ -11,7 +11,9 @@ import torch
 
 from basalt_cert.errors import InputError
 from basalt_cert.numerics.bounded.aten.calls import dtype_name
-from basalt_cert.ops.axes import Sizes
+from basalt_cert.numerics.bounded.aten.shadow import to_array
+from basalt_cert.ops.axes import Allowed, Sizes
+from basalt_cert.ops.drafts import Draft, Probe, Values
 from basalt_cert.ops.inference import inferred_at
 from basalt_cert.ops.model import Op
 from basalt_cert.ops.model_files import (
@@ -25,7 +27,7 @@ from basalt_cert.ops.model_files import (
 from basalt_cert.ops.users import Definition, blaming, from_signature
 from basalt_cert.user_files import UserFile
 
-MOST_ELEMENTS = 1 << 20  # in one input; a larger problem is judged at smaller sizes, if its model takes them
+MOST_ELEMENTS = 1 << 20  # in one input; a larger problem gets most cases at smaller sizes
 _SMALLER = 1 << 14  # The shapes are then not the problem's own anyway, so they may as well be quick.
 
 
@@ -51,8 +53,24 @@ def op_of(file: UserFile, name: str) -> Op:
         inputs = {f"x{place or ''}": _described(each, sizes) for place, each in enumerate(given)}
         op = from_signature(Definition(lambda *args: None, {**inputs, "weights": WEIGHTS}, "torch"), name)
         op = replace(op, reference=reference, own_variants=lambda dtype: {"": {"weights": "varied"}})
-        shapes = tuple(each.shape(_by_axis(sizes)) for each in op.operands if each.is_tensor)
-        return replace(inferred_at(op, _by_axis(sizes)), problem=str(file.path), given_shapes=shapes)
+        own = _by_axis({size: size for size in sizes})
+        shapes = tuple(each.shape(own) for each in op.operands if each.is_tensor)
+        op = replace(
+            op, problem=str(file.path), given_shapes=shapes, probes={"given": _as_given(file, list(inputs))}
+        )
+        op = inferred_at(op, _by_axis(sizes))
+    if own == op.friendly:
+        return op
+    return replace(op, given_sizes=own, allowed={axis: Allowed(max=2 * size) for axis, size in own.items()})
+
+
+def _as_given(file: UserFile, names: Sequence[str]) -> Probe:
+    def fill(draft: Draft) -> Values:
+        return {
+            name: to_array(x) for name, x in zip(names, inputs_of(file), strict=True) if torch.is_tensor(x)
+        }
+
+    return Probe(fill, ordinary=True)
 
 
 def _examples(file: UserFile) -> list[Any]:
@@ -92,11 +110,14 @@ def _sizes(given: Sequence[Any], model: Any) -> dict[int, int]:
     takes = _shape_test(given, model, is_large)
     listed = dict.fromkeys(size for each in tensors for size in each.shape if size > 1)
     sizes = {size: size for size in listed if takes({size: size // 2}) or takes({size: size * 2})}
-    for size in sorted(sizes, reverse=True) * 40 * is_large:
-        if max(math.prod(sizes.get(n, n) for n in each.shape) for each in tensors) <= _SMALLER:
+    while is_large and max(math.prod(sizes.get(n, n) for n in each.shape) for each in tensors) > _SMALLER:
+        longest_first = sorted(
+            (size for size in sizes if sizes[size] > 2), key=sizes.__getitem__, reverse=True
+        )
+        halved = (sizes | {size: sizes[size] // 2} for size in longest_first)
+        if not (smaller := next(filter(takes, halved), None)):
             break
-        if 2 * sizes[size] > max(sizes.values()) > 1 and takes(halved := sizes | {size: sizes[size] // 2}):
-            sizes = halved
+        sizes = smaller
     return sizes
 
 

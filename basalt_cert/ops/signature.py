@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from basalt_cert.errors import InputError, unknown
-from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, format_name
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, OPTIONAL_DTYPES, format_name
 from basalt_cert.ops.axes import Formula, Sizes, formula
 
 MAX_INPUTS, MAX_RANK, MAX_VALUES, MAX_LENGTH = 32, 8, 32, 1000
@@ -59,7 +59,7 @@ def operand(name: str, said: object) -> Operand:
     dtype, dims, low, high = match.groups()
     dtype = dtype.lower().rpartition(".")[2]
     if dtype and dtype not in WHOLE_DTYPES:
-        dtype = format_name(dtype, DTYPES + FP8_DTYPES + WHOLE_DTYPES)
+        dtype = format_name(dtype, DTYPES + OPTIONAL_DTYPES + FP8_DTYPES + WHOLE_DTYPES)
     sizes = tuple(map(formula, dims.rstrip(", ").split(","))) if dims.strip() else ()
     if len(sizes) > MAX_RANK:
         raise InputError(f"has more dimensions than the limit of {MAX_RANK}")

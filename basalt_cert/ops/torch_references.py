@@ -1,6 +1,7 @@
 """References that are written in PyTorch, and their gradients. Imported only when there is one."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import torch
 from basalt_cert.errors import InputError
 from basalt_cert.numerics.bounded.aten.shadow import shadowing, to_array, to_tensor
 from basalt_cert.numerics.bounded.value import Bounded, trace
-from basalt_cert.numerics.formats import Array
+from basalt_cert.numerics.formats import Array, is_real
+from basalt_cert.numerics.spread.rounding import Rounding
+from basalt_cert.numerics.spread.tapes import Tape, record
 from basalt_cert.ops.model import Args, Op
 
 
@@ -50,6 +53,29 @@ def run_bounded(op: Op, args: Args) -> list[Bounded]:
     with shadowing() as shadows:
         results = _call(op, given, open_ties)
     return [shadows.read(part) for part in results]
+
+
+@lru_cache(4)
+def _tapes(op: Op, form: tuple[object, ...]) -> list[Tape]:
+    """Holds the tape for arguments of that form, if there is one."""
+    return []
+
+
+def replay(op: Op, args: Args, rounding: Rounding) -> tuple[list[Array], list[str]]:
+    """One run in float64, and the dtypes of the results. A reference is recorded once for each shape."""
+    # Its steps may depend on whole numbers, such as offsets, and on any value that is no tensor.
+    form = tuple(
+        (arg.dtype, arg.shape, is_real(arg) or arg.tobytes()) if isinstance(arg, np.ndarray) else repr(arg)
+        for arg in args
+    )
+    kept, given = _tapes(op, form), _tensors(args)
+    inputs = list(filter(torch.is_tensor, given))
+    if kept:
+        return kept[0].replay(inputs, rounding), kept[0].dtypes
+    tape, results = record(lambda: _call(op, given), inputs, rounding)
+    if not tape.is_steered:
+        kept.append(tape)
+    return results, tape.dtypes
 
 
 def gradient_flow(op: Op, args: Args) -> tuple[list[str], list[tuple[tuple[int, ...], str]]]:

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from basalt_cert.errors import InputError, describe, unknown
-from basalt_cert.numerics.bounded.value import NoRule
-from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS
+from basalt_cert.numerics.bounded.value import IsRandom, NoRule
+from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, OPTIONAL_DTYPES
 from basalt_cert.ops.axes import allowed
 from basalt_cert.ops.drafts import Draft
-from basalt_cert.ops.expected import traced
-from basalt_cert.ops.inference import inferred, sample
+from basalt_cert.ops.inference import inferred, sample, with_way_to_judge
 from basalt_cert.ops.model import Op
+from basalt_cert.ops.references import ReferenceHung
 from basalt_cert.ops.signature import Kind, Operand, axes_of, parse_inputs
 from basalt_cert.user_files import run_file
 
@@ -90,6 +89,10 @@ def blaming(name: str, reference: Callable[..., Any]) -> Iterator[None]:
     """Whatever goes wrong inside is the reference's fault, and is reported with its file and line."""
     try:
         yield
+    except ReferenceHung as error:
+        raise InputError(f"{place_of(reference, error)}: {error}") from error
+    except IsRandom as error:
+        raise InputError(f"{place_of(reference, error)}: {name}: is random: it calls {error}") from error
     except NoRule as error:
         raise InputError(
             f"{place_of(reference, error)}: {name}: there is no error rule for {error}"
@@ -140,9 +143,10 @@ def from_signature(definition: Definition, name: str) -> Op:
         friendly={},
         roles=(),
         arrays=arrays,
-        dtypes=(narrowest.name,) if all(reals) else DTYPES,
+        dtypes=(narrowest.name,) if all(reals) else DTYPES + OPTIONAL_DTYPES,
         allowed={axis: allowed(said, axes) for axis, said in sizes.items()},
-        since=0,
+        is_users=True,
+        holds_tensors=arrays == "torch",
     )
 
 
@@ -197,5 +201,4 @@ def _backward(forward: Op) -> list[Op]:
         forward=forward,
         differentiated=tuple(reached),
     )
-    traced(backward, Arithmetic(FLOAT32), sample(backward, forward.friendly))
-    return [backward]
+    return [with_way_to_judge(backward, forward.friendly)]

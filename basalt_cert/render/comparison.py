@@ -24,7 +24,6 @@ OUTCOMES: dict[Outcome, str] = {
     "violation": "a violation",
     "lost_coverage": "coverage lost",
     "gained_coverage": "coverage gained",
-    "not_comparable": "not comparable",
     "unjudged": "judged in neither",
 }
 _SHOWN = 12  # checks of one kind; the JSON and the page have them all
@@ -46,6 +45,10 @@ def headline(comparison: Comparison) -> str:
     )
 
 
+def suite_note(comparison: Comparison) -> str:
+    return f"The suite has changed ({'; '.join(comparison.suite)}), so checks are compared by their verdicts."
+
+
 def _counted(changes: Sequence[str], comparison: Comparison) -> str:
     return f"{', '.join(changes)} in {words.plural(comparison.compared, 'compared check')}."
 
@@ -56,6 +59,7 @@ def violations(pair: Pair) -> dict[str, list[Compared]]:
         "newly_offered": "Newly offered, and wrong",
         "new_failure": "Wrong, and not judged in A",
         "repair": "Repairs",
+        "suite_changed": "The same subject, with another verdict since the suite has changed",
         None: "Wrong in both",
     }
     found = {
@@ -68,7 +72,7 @@ def violations(pair: Pair) -> dict[str, list[Compared]]:
 def named_groups(pair: Pair) -> dict[str, str]:
     """The checks that need naming but no diagnosis, under their outcome and its reason."""
     groups: defaultdict[str, list[Compared]] = defaultdict(list)
-    for outcome in ("different_bits", "not_comparable", "lost_coverage", "gained_coverage"):
+    for outcome in ("different_bits", "lost_coverage", "gained_coverage"):
         for check in (c for c in pair.checks if c.outcome == outcome):
             groups[
                 OUTCOMES[check.outcome].capitalize() + (f" ({check.reason})" if check.reason else "")
@@ -126,17 +130,17 @@ def print_gate(comparison: Comparison, stderr: bool) -> None:
     out.print()
     for pair in comparison.pairs:
         for heading, checks in violations(pair).items():
-            if checks[0].change in ("regression", "newly_offered", "new_failure"):
+            if checks[0].change in ("regression", "newly_offered", "new_failure", "suite_changed"):
                 _print_violations(out, f"{heading} in {pair.other}", checks)
-        _print_groups(
-            out, (g for g in named_groups(pair).items() if g[0].startswith(("Not comp", "Coverage lost")))
-        )
+        _print_groups(out, (g for g in named_groups(pair).items() if g[0].startswith("Coverage lost")))
     _print_headline(out, comparison, "Against the baseline: ")
 
 
 def _print_headline(out: Console, comparison: Comparison, lead: str = "") -> None:
     is_worse = comparison.regressions or comparison.newly_offered_failures
     style = "bold red" if is_worse else "bold green" if comparison.compared else "bold yellow"
+    if comparison.suite:
+        out.print(text(suite_note(comparison), "yellow"))
     out.print(text(lead + headline(comparison), style))
 
 

@@ -1,7 +1,8 @@
 """Certificates, reports and comparisons, each as one offline page."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,7 +10,7 @@ import jinja2
 
 from basalt_cert.certificate.model import ContractResult, Run
 from basalt_cert.certificate.store import Certificate, SignedReport
-from basalt_cert.judge.results import Check, Verdict, worst
+from basalt_cert.judge.results import Check, Verdict, resolutions, worst
 from basalt_cert.render import comparison, report, words
 from basalt_cert.render.audit import with_clean_cubins_as_one
 from basalt_cert.render.console import printable
@@ -83,6 +84,12 @@ def dots(contract: ContractResult) -> list[Dot]:
     ]
 
 
+def runs_in(line: str) -> Iterator[tuple[int, range]]:
+    """The stretches of one digit in a row of a picture."""
+    for found in re.finditer(r"([0-9])\1*", line):
+        yield int(found[1]), range(*found.span())
+
+
 def observations(run: Run) -> dict[tuple[str, str], list[str]]:
     """What was recorded and not judged: for each topic and answer, the ops that gave it."""
     seen: dict[tuple[str, str], dict[str, None]] = {}
@@ -114,6 +121,8 @@ def templates() -> jinja2.Environment:
         ticks=TICKS.items(),
         grid=grid,
         dots=dots,
+        runs_in=runs_in,
+        resolutions=resolutions,
         plot_position=plot_position,
         observations=observations,
         with_clean_cubins_as_one=with_clean_cubins_as_one,

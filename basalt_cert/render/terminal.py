@@ -8,7 +8,7 @@ from rich.text import Text
 
 from basalt_cert.certificate.model import ContractResult, ModelRun, Predicate, Run, Soak, VendorScore
 from basalt_cert.diagnose.defects import Defect
-from basalt_cert.judge.results import Calibration, Verdict, Witness
+from basalt_cert.judge.results import Calibration, Check, Verdict, Witness
 from basalt_cert.render import words
 from basalt_cert.render.audit import print_audits
 from basalt_cert.render.console import console, fitted, indented, row, say, table, text
@@ -37,6 +37,7 @@ def print_certificate(predicate: Predicate, path: str, limit: int | None = None)
         _print_defects(out, predicate, run, defects, path, limit)
         if not run.problem and (limit is None or not defects):
             _print_contracts(out, predicate, run)
+        _print_sharpness(out, [check for _, check in run.checks()])
         for note in words.run_notes(run):
             out.print(text(note, "yellow"))
     for soak in predicate.soaks:
@@ -70,7 +71,10 @@ def _print_defects(
             *title, text(words.defect_title(defect), "bold"), text(f" {', '.join(defect.contracts)}", "dim")
         )
         if check.witness:
-            for line in words.explanation("", check.witness) + check.witness.traceback.splitlines()[-3:]:
+            for line in (
+                words.explanation(check.diagnosis, check.witness)[1:]
+                + check.witness.traceback.splitlines()[-3:]
+            ):
                 out.print(indented(text(line), 3))
             say(
                 f"   {words.replay_command(path, predicate, run, f'{contract}/{check.op}/{check.dtype}')}",
@@ -79,6 +83,13 @@ def _print_defects(
     if hidden := len(defects[limit:]) if limit else 0:
         out.print()
         say(f"{hidden} more; `kcert show` and the page have them all.")
+
+
+def _print_sharpness(out: Console, checks: Sequence[Check]) -> None:
+    if sharpness := words.sharpness(checks):
+        out.print(text(sharpness))
+    for note in words.judging_notes(checks):
+        out.print(text(note, "dim"))
 
 
 def print_problem(verdict: Verdict, heading: str, diagnosis: str, witness: Witness | None) -> None:
@@ -137,8 +148,11 @@ def _print_model(out: Console, model: ModelRun, path: str, limit: int | None) ->
         assert check.witness
         out.print()
         out.print(text(f"{number}."), text(f"{check.op}, {check.dtype}: {check.diagnosis}", "bold"))
-        out.print(indented(text(f"{check.witness.detail} Wrong calls: {check.failed} of {check.cases}."), 3))
+        for line in words.explanation(check.diagnosis, check.witness)[1:]:
+            out.print(indented(text(line), 3))
+        out.print(indented(text(f"Wrong calls: {check.failed} of {check.cases}."), 3))
         say(f"   {words.replay_words(path, check.witness.case)}", "cyan")
+    _print_sharpness(out, model.checks)
     for note in words.model_notes(model):
         out.print(text(note, "yellow"))
     if model.at_shapes:

@@ -1,7 +1,11 @@
 """The wording that the terminal and the page share."""
 
 import shlex
-from collections.abc import Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from basalt_cert.certificate.model import (
     STAND_IN,
@@ -17,7 +21,7 @@ from basalt_cert.certificate.model import (
 )
 from basalt_cert.certificate.score import code_of
 from basalt_cert.diagnose.defects import Defect, defects_in
-from basalt_cert.judge.results import JUDGED, WRONG, Check, Traits, Verdict, Witness
+from basalt_cert.judge.results import JUDGED, WRONG, Check, Shape, Traits, Verdict, Witness, resolutions
 from basalt_cert.stacks.files.interpreters import TRITON_INTERPRETER
 
 LABELS: dict[Verdict, str] = {
@@ -121,9 +125,14 @@ def run_notes(run: Run) -> list[str]:
     """What was not judged, or was judged on easier terms."""
     checks = list(run.checks())
     notes = [f"{run.stack.name} did not load, which counts against nobody: {run.problem}"] * bool(run.problem)
+    notes += [f"No conclusion on {kernel}: {why}." for kernel, why in run.inconclusive.items()]
     notes += [f"{c.id}: {c.calibration.note}" for c in run.contracts if c.calibration.note]
     if left := [
-        (c, check) for c, check in checks if check.verdict in ("unsupported", "not_run") and check.diagnosis
+        (c, check)
+        for c, check in checks
+        if check.verdict in ("unsupported", "not_run")
+        and check.diagnosis
+        and f"{check.op}.{check.dtype}" not in run.inconclusive
     ]:
         contract, check = max(left, key=lambda pair: bool(pair[1].declined))
         example = f"{contract} {check.op} {check.dtype}: {check.diagnosis}"
@@ -140,6 +149,41 @@ def run_notes(run: Run) -> list[str]:
     if TRITON_INTERPRETER in run.stack.versions:
         notes += ["Triton's interpreter ran these kernels. That tests their logic, not their GPU code."]
     return notes + [COARSE] * run.coarse
+
+
+def share(fraction: float) -> str:
+    return f"{np.format_float_positional(100 * fraction, precision=2, fractional=False, trim='-')}%"
+
+
+def sharpness(checks: Iterable[Check]) -> str:
+    """For each dtype, the fault that would have been caught in every op that passed, and in most of them."""
+    by_dtype: defaultdict[str, list[float]] = defaultdict(list)
+    for (_, dtype), resolution in resolutions(checks).items():
+        by_dtype[dtype].append(resolution)
+    parts = []
+    for dtype, found in by_dtype.items():
+        typical = share(statistics.median_high(found))
+        more = "" if typical == share(max(found)) else f" ({typical} in half of the ops)"
+        parts.append(f"{share(max(found))} in {dtype}{more}")
+    if len(parts) == 1 and "(" not in parts[0]:
+        size, _, dtype = parts[0].partition(" in ")
+        return f"A fault of {size} would have been caught, in {dtype}."
+    return f"A fault of this size would have been caught: {', '.join(parts)}." if parts else ""
+
+
+def judging_notes(checks: Sequence[Check]) -> list[str]:
+    """How the checks were judged, where that was not in full or by rule."""
+    notes = []
+    if sampled := sum(check.sampled for check in checks):
+        notes.append(
+            f"{plural(sampled, 'large call')} had every cell screened, and a sample judged in full. "
+            "The sample changes with the seed."
+        )
+    if assumed := dict.fromkeys(each for check in checks for each in check.assumed):
+        notes.append(
+            f"Assumed to be accurate to a few roundings of its inputs and its result: {', '.join(assumed)}."
+        )
+    return notes
 
 
 def partial(predicate: Predicate) -> str:
@@ -177,7 +221,8 @@ def model_failures(model: ModelRun) -> list[Check]:
 def model_heading(model: ModelRun) -> str:
     wrong = len(model_failures(model))
     found = plural(wrong, "wrong op") if wrong else "No wrong call" if model.judged else "Nothing was judged"
-    return f"{found} in {model.title} ({model.judged:,} of {plural(model.calls, 'call')} judged)"
+    draws = f", {model.draws:,} only drew random numbers" if model.draws else ""
+    return f"{found} in {model.title} ({model.judged:,} of {plural(model.calls, 'call')} judged{draws})"
 
 
 def model_notes(model: ModelRun) -> list[str]:
@@ -213,7 +258,15 @@ def replay_command(certificate: str, predicate: Predicate, run: Run, case: str) 
 
 
 def explanation(diagnosis: str, witness: Witness | None) -> list[str]:
-    return list(filter(None, [diagnosis, f"{witness.detail} {witness.boundary}".strip() if witness else ""]))
+    if not witness:
+        return [diagnosis] if diagnosis else []
+    lines = [diagnosis, shape_words(witness.shape, diagnosis), f"{witness.detail} {witness.boundary}".strip()]
+    return list(filter(None, lines))
+
+
+def shape_words(shape: Shape | None, said: str = "") -> str:
+    """Less what has been said already."""
+    return " ".join(each for each in (shape.size, shape.where) if each not in said) if shape else ""
 
 
 def problem_lines(contract: str, check: Check) -> list[str]:

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
-from msgspec.structs import asdict, replace
-
 from basalt_cert.certificate.model import Predicate, Source
 from basalt_cert.certificate.parts import Part, parts_of
 from basalt_cert.certificate.trust import Admitted
@@ -18,17 +16,22 @@ Outcome: TypeAlias = Literal[
     "violation",
     "lost_coverage",
     "gained_coverage",
-    "not_comparable",
     "unjudged",  # in both
 ]
-# "newly_offered" is a failure of what the baseline lacked; "new_failure", of what the baseline did not run.
-Change: TypeAlias = Literal["regression", "repair", "newly_offered", "new_failure", "declined"]
+Change: TypeAlias = Literal[
+    "regression",
+    "repair",
+    "newly_offered",  # a failure of what the baseline lacked
+    "new_failure",  # of what the baseline did not run
+    "declined",
+    "suite_changed",  # the same subject got another verdict from other cases
+]
 COMPARED: tuple[Outcome, ...] = ("same_bits", "different_bits", "both_pass", "violation")
 
 # The ops whose traits also explain these, which are built on them.
 _BUILT_ON = {"linear_gelu": ("matmul", "gelu"), "attention": ("matmul", "softmax")}
 
-_EXTENDED, _TEXT_DIFFERS = "one contract extends the other", "the contract's text differs"
+_MUCH_WORSE = 4  # times the error with which a case failed in the baseline
 
 
 class Difference(Record, frozen=True):
@@ -46,7 +49,7 @@ class Compared(Sparse, frozen=True, kw_only=True):
     other: Verdict | None
     at_fault: tuple[str, ...] = ()  # the labels of the certificates
     change: Change | None = None
-    reason: str = ""  # the diagnosis, or why it is not comparable
+    reason: str = ""  # the diagnosis, or why no bits were compared
     witness: Witness | None = None
 
 
@@ -75,6 +78,7 @@ class Comparison(Record, frozen=True):
     pairs: tuple[Pair, ...]
     declines: int = 0  # of checks that passed in the baseline
     newly_offered_failures: int = 0
+    suite: tuple[str, ...] = ()  # how the suite has changed
 
     @property
     def compared(self) -> int:
@@ -102,9 +106,10 @@ def _label(number: int) -> str:
 
 
 def compare(baseline: Predicate, other: Predicate, label: str = "B") -> Comparison:
-    obstacles = _obstacles(baseline, other)
+    suite = tuple(_suite_changes(baseline, other))
+    only_suite = bool(suite) and _setting(baseline) == _setting(other)  # has changed, but for the subjects
     pairs = tuple(
-        _pair(a, b, obstacles, label) for a, b in _paired(parts_of(baseline, 1), parts_of(other, 1))
+        _pair(a, b, only_suite, label) for a, b in _paired(parts_of(baseline, 1), parts_of(other, 1))
     )
     checks = [check for pair in pairs for check in pair.checks]
     changes = Counter(check.change for check in checks)
@@ -117,34 +122,19 @@ def compare(baseline: Predicate, other: Predicate, label: str = "B") -> Comparis
         pairs=pairs,
         declines=changes["declined"],
         newly_offered_failures=changes["newly_offered"],
+        suite=suite,
     )
 
 
-def _obstacles(baseline: Predicate, other: Predicate) -> dict[str, str]:
-    """The contracts whose verdicts may not be comparable, each with the reason."""
-    earlier = {contract.id: contract for contract in baseline.contracts}
-    pairs = [(earlier[contract.id], contract) for contract in other.contracts if contract.id in earlier]
+def _suite_changes(baseline: Predicate, other: Predicate) -> Iterator[str]:
+    if baseline.kcert != other.kcert:
+        yield f"kcert {baseline.kcert} and {other.kcert}"
     if baseline.level != other.level:
-        return {a.id: f"the levels differ: {baseline.level} and {other.level}" for a, _ in pairs}
-    return {
-        a.id: _EXTENDED if a.digest in b.extends or b.digest in a.extends else _TEXT_DIFFERS
-        for a, b in pairs
-        if a.digest != b.digest
-    }
-
-
-def _on_common_cases(a: Check, b: Check, obstacle: str) -> tuple[Check, Check, str]:
-    """Under two texts of a contract, checks are compared on the cases that both have, if that is known."""
-    if obstacle not in (_EXTENDED, _TEXT_DIFFERS):
-        return a, b, obstacle
-    if a.cases_digest and a.cases_digest == b.cases_digest:
-        return a, b, ""
-    first, second = (
-        replace(each, **asdict(each.first_edition)) if each.first_edition else each for each in (a, b)
-    )
-    if obstacle == _EXTENDED or (first.cases_digest and first.cases_digest == second.cases_digest):
-        return first, second, ""
-    return a, b, obstacle
+        yield f"the levels {baseline.level} and {other.level}"
+    earlier = {contract.id: contract.digest for contract in baseline.contracts}
+    edited = [each.id for each in other.contracts if earlier.get(each.id, each.digest) != each.digest]
+    if edited and baseline.kcert == other.kcert:
+        yield f"two texts of {', '.join(edited)}"
 
 
 def _paired(first: list[Part], second: list[Part]) -> Iterator[tuple[Part | None, Part | None]]:
@@ -172,13 +162,14 @@ def _paired(first: list[Part], second: list[Part]) -> Iterator[tuple[Part | None
     yield from ((None, part) for part in unmatched)
 
 
-def _pair(a: Part | None, b: Part | None, obstacles: Mapping[str, str], label: str) -> Pair:
+def _pair(a: Part | None, b: Part | None, only_suite: bool, label: str) -> Pair:
     first, second = (
         {(name, c.op, c.dtype): c for name, c in (part.checks if part else ())} for part in (a, b)
     )
     is_users = bool(a and b and b.stack and b.stack.origin == "user")
+    is_same_subject = bool(only_suite and a and b and _subject(a) == _subject(b))
     checks = tuple(
-        _compared(key, first.get(key), second.get(key), obstacles.get(key[0], ""), label, is_users)
+        _compared(key, first.get(key), second.get(key), label, is_users, is_same_subject)
         for key in first | second
     )
     return Pair(
@@ -197,11 +188,17 @@ def _title(part: Part | None) -> str:
 
 
 def _compared(
-    key: tuple[str, str, str], a: Check | None, b: Check | None, obstacle: str, label: str, is_users: bool
+    key: tuple[str, str, str],
+    a: Check | None,
+    b: Check | None,
+    label: str,
+    is_users: bool,
+    is_same_subject: bool,
 ) -> Compared:
-    if a and b:
-        a, b, obstacle = _on_common_cases(a, b, obstacle)
-    outcome, reason = _outcome(a, b, obstacle, label)
+    outcome, reason = _outcome(a, b, label)
+    change = _change(a, b, is_users)
+    if change and is_same_subject and _is_suites_doing(a, b):
+        change = "suite_changed"
     sides = {"A": a, label: b} if outcome == "violation" else {}
     guilty = {side: check for side, check in sides.items() if check and check.verdict in WRONG}
     shown = guilty.get(label) or guilty.get("A")
@@ -213,7 +210,7 @@ def _compared(
         baseline=a.verdict if a else None,
         other=b.verdict if b else None,
         at_fault=tuple(guilty),
-        change=None if obstacle else _change(a, b, is_users),
+        change=change,
         reason=shown.diagnosis if shown else reason,
         witness=shown.witness if shown else None,
     )
@@ -226,10 +223,35 @@ def _change(a: Check | None, b: Check | None, is_users: bool) -> Change | None:
         return "newly_offered" if before == "unsupported" or (is_users and not a) else "new_failure"
     if before == "pass":
         return "regression" if now in WRONG else "declined" if now == "unsupported" else None
+    if a and b and before in WRONG and now in WRONG:
+        return "regression" if _is_worse(a, b) else None
     return "repair" if before in WRONG and now == "pass" else None
 
 
-def _outcome(a: Check | None, b: Check | None, obstacle: str, label: str) -> tuple[Outcome, str]:
+def _is_suites_doing(a: Check | None, b: Check | None) -> bool:
+    """Whether other cases may explain another verdict. Other results of equal inputs rule that out."""
+    if not (a and b and a.cases_digest and b.cases_digest):
+        return not a or a.verdict == "unsupported"
+    has_same_inputs = bool(a.fixed_inputs_digest) and a.fixed_inputs_digest == b.fixed_inputs_digest
+    return a.cases_digest != b.cases_digest and not (
+        has_same_inputs and a.fixed_outputs_digest != b.fixed_outputs_digest
+    )
+
+
+def _is_worse(a: Check, b: Check) -> bool:
+    """A known defect must not hide a new one in the same check."""
+    if (a.verdict, b.verdict) == ("fail", "error"):
+        return True
+    known = {case.digest: float(case.error) for case in a.failed_cases}
+    knows_all = a.cases_digest == b.cases_digest and a.verdict == "fail"
+    return any(
+        float(case.error) > _MUCH_WORSE * known[case.digest] if case.digest in known else knows_all
+        for case in b.failed_cases
+        if not case.is_marginal
+    )
+
+
+def _outcome(a: Check | None, b: Check | None, label: str) -> tuple[Outcome, str]:
     first, second = (check if check and check.verdict in JUDGED else None for check in (a, b))
     if first and not second:
         return "lost_coverage", f"{b.verdict.replace('_', ' ') if b else 'absent'} in {label}"
@@ -239,8 +261,6 @@ def _outcome(a: Check | None, b: Check | None, obstacle: str, label: str) -> tup
         return "gained_coverage", f"{a.verdict.replace('_', ' ') if a else 'absent'} in A"
     if not (first and second):
         return "unjudged", ""
-    if obstacle:
-        return "not_comparable", obstacle
     if first.verdict in WRONG or second.verdict in WRONG:
         return "violation", ""
     if not first.fixed_inputs_digest or not second.fixed_inputs_digest:
@@ -269,6 +289,18 @@ def _differences(first: Mapping[str, object], second: Mapping[str, object]) -> t
         for name in {**first, **second}
         if first.get(name, "") != second.get(name, "")
     )
+
+
+def _setting(predicate: Predicate) -> object:
+    return predicate.environment.system, predicate.environment.variables
+
+
+def _subject(part: Part) -> dict[str, str]:
+    """The portable kernels are kcert's own, and so a part of the suite."""
+    facts = _part_facts(part)
+    if part.stack and part.stack.origin == "portable":
+        del facts["SHA-256 of the stack"]
+    return facts
 
 
 def _machine_facts(predicate: Predicate) -> dict[str, str]:

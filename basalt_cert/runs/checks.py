@@ -1,10 +1,9 @@
 """Turns the cases of one contract, op and dtype into a scored check."""
 
-import math
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,14 +15,18 @@ from basalt_cert.diagnose.shrink import Shrunk, shrink
 from basalt_cert.errors import HungError, OutOfMemoryError
 from basalt_cert.files import text_digest
 from basalt_cert.judge.calibration import Calibrator
-from basalt_cert.judge.cases import NO_ROOM, CaseResult, Ending
-from basalt_cert.judge.results import Check, FirstEdition, Witness
+from basalt_cert.judge.cases import FIXED_SHAPES, NO_ROOM, CaseResult, CaseRunner, bytes_for
+from basalt_cert.judge.results import Check, Witness
 from basalt_cert.judge.tally import Tally, tally_cases
+from basalt_cert.judge.verdict import Ending
 from basalt_cert.ops.axes import Sizes
 from basalt_cert.ops.model import Op
+from basalt_cert.ops.references import ReferenceHung
 from basalt_cert.privacy import scrub
 from basalt_cert.runs.settings import Settings
 from basalt_cert.runs.subjects import is_portable
+from basalt_cert.trials.store import shared_store
+from basalt_cert.version import __version__
 from basalt_cert.worker.remote import RemoteStack
 
 SHRINK_ELEMENTS = 1 << 22
@@ -50,55 +53,74 @@ class Checker:
         self._accused: set[tuple[str, str]] = set()
 
     def check(self, contract: Contract, op: Op, dtype: str) -> Check:
-        settings, stack, domain = self._settings, self.stack, self.stack.domain(op.name)
-        blank = Check(op=op.name, dtype=dtype, verdict="unsupported", diagnosis="")
+        blank = Check(op=op.name, dtype=dtype, verdict="not_run", diagnosis="")
         if self._hangs[op.name] >= MAX_HANGS_IN_A_ROW:
-            return replace(
-                blank,
-                verdict="not_run",
-                diagnosis=f"Not run: it hung in {MAX_HANGS_IN_A_ROW} checks in a row.",
-            )
-        shapes = self._shapes.get(op.name) or self._shapes.get(op.family, ())
-        one_path = is_portable(stack.spec) and settings.level != "thorough"
+            return replace(blank, diagnosis=f"Not run: it hung in {MAX_HANGS_IN_A_ROW} checks in a row.")
+        try:
+            return self._check(contract, op, dtype)
+        except ReferenceHung as hung:
+            self._hangs[op.name] += 1
+            return replace(blank, diagnosis=f"Not run, through no fault of the kernel: {hung}.")
+
+    def _cases(self, contract: Contract, op: Op, dtype: str) -> list[Case]:
+        settings, stack = self._settings, self.stack
         choices = Choices(
             settings.level,
             settings.seed,
-            domain,
-            shapes,
-            self._only_shapes,
-            is_coarse(stack, settings),
-            one_path,
+            stack.domain(op.name),
+            shapes=self._shapes.get(op.name) or self._shapes.get(op.family, ()),
+            only_shapes=self._only_shapes,
+            coarse=is_coarse(stack, settings),
+            one_path=is_portable(stack.spec) and settings.level != "thorough",
         )
-        cases = cases_of(contract, op, dtype, choices)
-        if stack.behaviour(op.name, dtype).out_of_bounds == "undefined" and any(
-            c.filler.bad_index for c in cases
-        ):
+        return cases_of(contract, op, dtype, choices)
+
+    def _tally(self, contract: Contract, cases: Sequence[Case]) -> Tally[Case]:
+        runner = CaseRunner(
+            contract, self.stack, self._settings.stray, self._settings.seed, True, shared_store()
+        )
+        return tally_cases(runner, cases, is_fair=partial(self._calibrator.is_fair, contract))
+
+    def _check(self, contract: Contract, op: Op, dtype: str) -> Check:
+        stack, cases = self.stack, self._cases(contract, op, dtype)
+        blank = Check(op=op.name, dtype=dtype, verdict="unsupported", diagnosis="")
+        bad_indices = sum(bool(case.filler.bad_index) for case in cases)
+        if bad_indices and stack.behaviour(op.name, dtype).out_of_bounds == "undefined":
             reason = "A bad index is declared to be undefined behaviour, so there is nothing to certify."
-            return replace(blank, diagnosis=reason, excused=sum(bool(c.filler.bad_index) for c in cases))
-        tally = tally_cases(
-            contract, cases, stack, False, settings.stray, partial(self._calibrator.is_fair, contract)
-        )
+            return replace(blank, diagnosis=reason, excused=bad_indices)
+        tally = self._tally(contract, cases)
+        withheld = tally.firsts.get(Ending.WITHHELD)
+        if (
+            op.given_sizes
+            and withheld
+            and withheld.reason == FIXED_SHAPES
+            and not (tally.judged or tally.lacks_room)
+        ):
+            cases = [dataclasses.replace(cases[0], sizes=op.given_sizes)]  # Nobody gains by taking no others.
+            tally = self._tally(contract, cases)
         is_hung = tally.error and isinstance(tally.error.error, HungError)
         self._hangs[op.name] = self._hangs[op.name] + 1 if is_hung else 0
         if tally.counts[Ending.ABSENT] and not tally.judged:
             return blank
+        check = tally.check(op.name, dtype)
+        if domain := stack.domain(op.name):
+            check = replace(check, relied_on=(*check.relied_on, f"domain: {domain}"))
         check = replace(
-            _with_figures(blank, tally),
-            relied_on=(*sorted(tally.relied_on), *[f"domain: {domain}"] * bool(domain)),
+            check,
+            ordinary=sum(case.filler.ordinary for case in cases),
             untested=_untested(contract, cases, stack),
             cases_digest=_cases_digest(contract, cases),
-            first_edition=_first_edition(contract, cases, tally),
         )
-        return self._accusation(contract, check, tally) if tally.failure else _concluded(check, op, tally)
+        return self._accusation(contract, check, tally) if tally.failure else _concluded(check, tally)
 
-    def _accusation(self, contract: Contract, check: Check, tally: Tally) -> Check:
+    def _accusation(self, contract: Contract, check: Check, tally: Tally[Case]) -> Check:
         failures = [each for each in tally.failures.values() if self._calibrator.control(contract, each.case)]
         if not failures:
             assert tally.failure
             reason = (
                 f"Good on the host does not meet {tally.failure.case.id} either, so the contract is at fault."
             )
-            return replace(check, verdict="uncalibrated", diagnosis=reason, first_edition=None)
+            return replace(check, verdict="uncalibrated", diagnosis=reason)
         first, kernel = failures[0], (check.op, check.dtype)
         cause = diagnose(contract, first, self.stack)
         budget = SHRINK_ELEMENTS // (6 if kernel in self._accused else 1)  # often the same fault again
@@ -128,13 +150,12 @@ def error_text(result: CaseResult) -> str:
     return _sentence(str(result.error) if result.error else f"the kernel raised {result.finding.text}")
 
 
-def _concluded(check: Check, op: Op, tally: Tally) -> Check:
-    check = replace(check, verdict=tally.verdict)
+def _concluded(check: Check, tally: Tally[Case]) -> Check:
     if tally.error and isinstance(tally.error.error, OutOfMemoryError):
         return replace(check, diagnosis="Not run: the device is out of memory. Free some, or give --jobs 1.")
     if tally.error:
-        made = tally.error.assessment.finding and tally.error.finding.made
-        traceback = scrub(made.outcome.traceback) if made else ""
+        call = tally.error.assessment.finding and tally.error.finding.call
+        traceback = scrub(call.outcome.traceback) if call else ""
         found = Witness(
             case=tally.error.case.id,
             fault="error",
@@ -148,36 +169,23 @@ def _concluded(check: Check, op: Op, tally: Tally) -> Check:
         return replace(
             check, diagnosis=f"Declined {check.declined} of {total} cases{reason}: {decline.case.id}."
         )
-    if check.verdict == "not_run":
-        return replace(check, diagnosis=f"Not run in full: {NO_ROOM} for its largest cases.")
+    if tally.lacks_room:
+        return replace(check, diagnosis=_lack_of_room(tally.lacks_room))
     if check.verdict == "unsupported" and check.excused:
         return replace(check, diagnosis="Under its declarations, zeros would pass every case.")
-    if check.verdict == "unsupported":
+    if check.verdict == "unsupported" and check.withheld and not check.cases:
         return replace(check, diagnosis=f"Every case was withheld: {tally.firsts[Ending.WITHHELD].reason}.")
-    if check.verdict == "uncalibrated":
-        # For an op that we have not seen, that says only that this contract has nothing to ask of it.
-        verdict = "uncalibrated" if op.since == 1 and not check.relied_on else "unsupported"
-        return replace(check, verdict=verdict, diagnosis="No case is sharp: zeros would pass them all.")
+    if check.verdict == "unsupported":
+        return replace(check, diagnosis="No case is sharp: zeros would pass them all.")
     return check
 
 
-def rounded_ratio(ratio: float) -> Any:
-    return float(f"{ratio:.4g}") if math.isfinite(ratio) else "inf"
-
-
-def _with_figures(check: Check, tally: Tally) -> Check:
-    counts = tally.counts
-    return replace(
-        check,
-        cases=tally.judged,
-        failed=counts[Ending.FAILED],
-        declined=counts[Ending.DECLINED] + counts[Ending.ABSENT],
-        vacuous=counts[Ending.VACUOUS] + counts[Ending.EXCUSED],
-        excused=counts[Ending.EXCUSED],
-        withheld=counts[Ending.WITHHELD],
-        worst_ratio=rounded_ratio(tally.worst_ratio) if tally.judged else None,
-        observed=tally.observed(),
-        **{name: digest.hexdigest() for name, digest in tally.digests.items()},
+def _lack_of_room(case: Case) -> str:
+    if not case.op.given_sizes:
+        return f"Not run in full: {NO_ROOM} for its largest cases."
+    return (
+        f"Not run at the problem's own size: {NO_ROOM}. For a conclusion, run it with "
+        f"{bytes_for(case) / 2**30:,.0f} GiB free, or make the problem's inputs smaller."
     )
 
 
@@ -185,12 +193,13 @@ def _untested(contract: Contract, cases: Sequence[Case], stack: RemoteStack) -> 
     """Cases of a layout that the stack cannot be given are run on dense inputs."""
     layouts = dict.fromkeys(case.layout for case in cases if case.layout not in stack.info.layouts)
     lacks_guards = "guard_bands" in contract.terms.postcondition.untouched and not stack.info.has_guards
-    return *(f"{layout} layout" for layout in layouts), *["guard bands"] * lacks_guards
+    return *(f"{layout} layout" for layout in layouts), *(["guard bands"] if lacks_guards else [])
 
 
 def _cases_digest(contract: Contract, cases: Sequence[Case]) -> str:
     terms = contract.terms
     judging = (
+        __version__,
         terms.postcondition.relation,
         terms.postcondition.untouched,
         terms.tolerance.bound,
@@ -202,11 +211,3 @@ def _cases_digest(contract: Contract, cases: Sequence[Case]) -> str:
         [contract.may_sum_in_dtype(case.op) for case in cases[:1]],
     )
     return text_digest(repr((judging, protocol, [case.id for case in cases if case.seed is None])))[:32]
-
-
-def _first_edition(contract: Contract, cases: Sequence[Case], tally: Tally) -> FirstEdition | None:
-    earlier, old = tally.first_edition, [case for case in cases if case.since == 1]
-    if not earlier or len(old) in (0, len(cases)) or cases[0].op.since != 1:
-        return None
-    fixed = {name: digest.hexdigest() for name, digest in earlier.digests.items() if name.startswith("fixed")}
-    return FirstEdition(verdict=earlier.verdict, cases_digest=_cases_digest(contract, old), **fixed)

@@ -20,6 +20,7 @@ from basalt_cert.diagnose.fingerprint import fingerprint
 from basalt_cert.errors import DeviceError
 from basalt_cert.judge.calibration import Calibrator
 from basalt_cert.judge.results import Calibration, CalibrationKernel, Check, Traits
+from basalt_cert.ops.references import REFERENCE_SECONDS, ReferenceHung
 from basalt_cert.privacy import scrub
 from basalt_cert.processes import importing, leaving_no_process, live_as_child
 from basalt_cert.runs.checks import Checker, is_coarse
@@ -28,9 +29,12 @@ from basalt_cert.runs.settings import Selection, Settings
 from basalt_cert.runs.subjects import Subject, is_portable, open_stack, stack_record
 from basalt_cert.runs.suite import Slot, Suite, open_suite
 from basalt_cert.stacks.model import FILE
+from basalt_cert.trials.store import shared_store
 from basalt_cert.worker.process import Worker
 from basalt_cert.worker.protocol import Message, Preload, Trouble
 from basalt_cert.worker.serve import serve_forever
+
+_LEAST_REFERENCE_SECONDS = 10.0  # Its first call may import much of PyTorch.
 
 
 class Order(Message, frozen=True):
@@ -117,11 +121,12 @@ class Judge:
         if subject != self._subject and subject.spec.kind == FILE and not isinstance(order, Calibrate):
             self._turn_to(subject)
             self._tested.send(Preload(subject.spec.path))  # Its imports then overlap those of the ops files.
+        REFERENCE_SECONDS.set(max(order.settings.call_seconds, _LEAST_REFERENCE_SECONDS))
         suite = self._suite_of(order.selection)
         if not self._calibrator:
             choices = Choices(order.settings.level, order.settings.seed)
             self._calibrator = Calibrator(
-                self._own_kernels, suite.catalogue, choices, order.settings.call_seconds
+                self._own_kernels, suite.catalogue, choices, order.settings.call_seconds, shared_store()
             )
         match order:
             case Outline():
@@ -151,7 +156,7 @@ class Judge:
 
         self._turn_to(order.subject)
         device, settings = order.subject.device, order.settings
-        judge = ModelJudge(Path(order.subject.spec.path), device)
+        judge = ModelJudge(Path(order.subject.spec.path), device, settings.seed)
         model = judge.run(self._tested, settings.call_seconds)
         with suppress(DeviceError):  # The model's own verdict must not be lost with them.
             found = tuple(checks_at_shapes(judge, device, self._tested, suite, calibrator, settings))
@@ -189,7 +194,8 @@ class Judge:
         check = checker.check(contract, op, slot.dtype)
         if op.is_users and check.cases and (contract.id, op.name) not in checker.calibrated_ops:
             checker.calibrated_ops.add((contract.id, op.name))
-            return Checked(check, tuple(calibrator.calibrate_op(contract, op)))
+            with suppress(ReferenceHung):
+                return Checked(check, tuple(calibrator.calibrate_op(contract, op)))
         return Checked(check)
 
 

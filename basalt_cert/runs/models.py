@@ -1,12 +1,10 @@
 """Judges every op call that a user's model makes, and tries the contracts at the model's shapes."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 from msgspec.structs import replace
@@ -17,22 +15,27 @@ from basalt_cert.contract.model import Level
 from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import Device
 from basalt_cert.devices.profiles import cited_declarations, vendor_of
-from basalt_cert.diagnose.model_calls import cause_of, hidden_narrowing, witness_of_call
+from basalt_cert.diagnose.program_calls import cause_of, witness_of_call
+from basalt_cert.diagnose.rivals import Seen
 from basalt_cert.errors import DeviceError
 from basalt_cert.judge.calibration import Calibrator
-from basalt_cert.judge.model_calls import NotJudged, arithmetic_of, judge_call
-from basalt_cert.judge.results import Check
+from basalt_cert.judge.program_calls import judge_call
+from basalt_cert.judge.results import COARSEST_RESOLUTION, Check, Witness
+from basalt_cert.judge.tally import Tally
+from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
 from basalt_cert.ops.aten_names import as_shipped
 from basalt_cert.ops.axes import Sizes
 from basalt_cert.privacy import scrub, scrubbed
-from basalt_cert.runs.checks import Checker, rounded_ratio
+from basalt_cert.runs.checks import Checker
 from basalt_cert.runs.settings import Settings
 from basalt_cert.runs.subjects import Subject, file_record, open_stack
 from basalt_cert.runs.suite import Suite
 from basalt_cert.stacks.model import StackSpec
+from basalt_cert.trials.aten_calls import ProgramCall
+from basalt_cert.trials.recorded import Recorded
 from basalt_cert.worker.process import Worker
-from basalt_cert.worker.protocol import ModelEnd, OpCall, RunModel
+from basalt_cert.worker.protocol import ModelEnd, RunModel
 from basalt_cert.worker.remote import PATIENCE
 
 MAX_CALLS = 200_000
@@ -40,118 +43,137 @@ MOST_SHAPES = 16  # of one op, that the contracts try
 # A larger shape is cut down to so many elements for the contracts, along its shorter axes.
 _SHAPE_BUDGETS: dict[Level, int] = {"quick": 1 << 12, "standard": 1 << 15, "thorough": 1 << 22}
 _PRODUCTS = ("matmul", "linear", "bmm", "sdpa")
+_MEASURED_CALLS = 2  # of an op, in which faults are planted; and more while it has not been found sharp
 
 
 @dataclass
-class _Tally:
-    """Of the calls of one op in one dtype."""
+class _Calls:
+    """Those of one op in one dtype."""
 
-    check: Check
-    unjudged: Counter[str] = field(default_factory=Counter)
+    tally: Tally[ProgramCall] = field(default_factory=Tally)
+    unjudged: Counter[str] = field(default_factory=Counter)  # by reason
     first_wrong: float = math.inf
-    worst_ratio: float = 0.0
-    inputs: Any = field(default_factory=hashlib.sha256)
-    outputs: Any = field(default_factory=hashlib.sha256)
+    diagnosis: str = ""
+    cause: str = ""
+    witness: Witness | None = None
 
-    def result(self) -> Check:
-        check = replace(self.check, withheld=self.unjudged.total())
-        if not check.cases:
-            return replace(check, diagnosis=f"Not judged: {'; '.join(self.unjudged)}.")
-        digests = {
-            "fixed_inputs_digest": self.inputs.hexdigest(),
-            "fixed_outputs_digest": self.outputs.hexdigest(),
-        }
-        verdict = "fail" if check.failed else "pass"
-        return replace(check, verdict=verdict, worst_ratio=rounded_ratio(self.worst_ratio), **digests)
+    @property
+    def is_blunt(self) -> bool:
+        return (self.tally.resolution or 0) > COARSEST_RESOLUTION and not self.witness
+
+    def reasons(self) -> Counter[str]:
+        blunt = {"an error of 10% in them would not have been caught": self.tally.judged}
+        return self.unjudged + Counter(blunt if self.is_blunt else {})
+
+    def check(self, op: str, dtype: str) -> Check:
+        check = replace(self.tally.check(op, dtype), withheld=self.unjudged.total())
+        check = replace(check, inputs_digest="", outputs_digest="", cases_digest=f"{check.cases} calls")
+        if self.witness:
+            return replace(check, diagnosis=self.diagnosis, cause=self.cause, witness=self.witness)
+        if reasons := self.reasons():
+            return replace(check, verdict="not_run", diagnosis=f"Not judged: {'; '.join(reasons)}.")
+        return check
 
 
 class ModelJudge:
-    """With `only`, just the call of that number is judged."""
+    """With `only`, just the calls of that number are judged."""
 
-    def __init__(self, path: Path, device: Device, only: int = 0) -> None:
-        self._path, self._device, self._only = path, device, only
+    def __init__(self, path: Path, device: Device, seed: int, only: int | None = None) -> None:
+        self._path, self._device, self._seed, self._only = path, device, seed, only
         self._declarations = cited_declarations(device, "torch", {"torch": str(torch.__version__)})
-        self._tallies: dict[tuple[str, str], _Tally] = {}
+        self._by_op: dict[tuple[str, str], _Calls] = {}
+        self._number = self._calls = self._draws = 0
         self.shapes: dict[tuple[str, str], list[Sizes]] = {}  # by shipped op and dtype
 
     def run(self, worker: Worker, seconds: float) -> ModelRun:
-        calls, end = 0, ModelEnd(problem=f"it makes more calls than the limit of {MAX_CALLS:,}")
+        end = ModelEnd(problem=f"it makes more calls than the limit of {MAX_CALLS:,}")
         worker.stop()  # What the model's file does to PyTorch must reach nothing else, and nothing reach it.
         worker.send(RunModel(str(self._path), self._device))
         try:
-            while calls < MAX_CALLS:
-                reply: OpCall | ModelEnd = worker.receive(OpCall | ModelEnd, seconds * PATIENCE)  # type: ignore[arg-type]
+            while self._calls < MAX_CALLS:
+                reply: Recorded | ModelEnd = worker.receive(Recorded | ModelEnd, seconds * PATIENCE)  # type: ignore[arg-type]
                 if isinstance(reply, ModelEnd):
                     end = reply
                     break
-                calls += 1
-                if self._only in (0, calls):
-                    self._add(calls, reply)
+                self.add(reply)
         except DeviceError as error:
-            end = ModelEnd(problem=f"{error}{'; it may have run out of memory' * ('SIGKILL' in str(error))}")
+            hint = "; it may have run out of memory" if "SIGKILL" in str(error) else ""
+            end = ModelEnd(problem=f"{error}{hint}")
         finally:
             worker.stop()
-        return self._result(calls, end)
+        return self.result(end)
 
-    def _result(self, calls: int, end: ModelEnd) -> ModelRun:
-        tallies = sorted(self._tallies.values(), key=lambda tally: (tally.first_wrong, tally.check.op))
+    def result(self, end: ModelEnd) -> ModelRun:
+        by_op = dict(sorted(self._by_op.items(), key=lambda item: (item[1].first_wrong, item[0])))
         record = StackRecord(name=self._path.name, origin="user", declarations=tuple(self._declarations))
         unjudged = Counter[str]()
-        for tally in tallies:
-            unjudged.update({f"{tally.check.op}: {why}": count for why, count in tally.unjudged.items()})
+        for (op, _), calls in by_op.items():
+            unjudged.update({f"{op}: {why}": count for why, count in calls.reasons().items()})
         return ModelRun(
             name=scrub(self._path.name),
             vendor=vendor_of(self._device),
             device=self._device,
             stack=file_record(scrubbed(record), self._path, end.dependencies),
-            calls=calls,
-            judged=sum(tally.check.cases for tally in tallies),
-            checks=tuple(tally.result() for tally in tallies),
+            calls=self._calls,
+            judged=sum(calls.tally.judged for calls in by_op.values() if not calls.is_blunt),
+            checks=tuple(calls.check(*key) for key, calls in by_op.items()),
             unjudged=dict(unjudged),
+            draws=self._draws,
             problem=scrub(end.problem),
         )
 
-    def _add(self, number: int, call: OpCall) -> None:
-        name = ".".join(call.op.split(".")[:2])
-        blank = Check(op=name, dtype=call.dtype, verdict="unsupported", diagnosis="")
-        tally = self._tallies.setdefault((name, call.dtype), _Tally(blank))
-        shipped, sizes = as_shipped(name.rpartition(".")[2], call.shapes)
-        if sizes and sizes not in (known := self.shapes.setdefault((shipped, call.dtype), [])):
-            known.append(sizes)
-        behaviour = self._behaviour(call, shipped, sizes)
-        try:
-            judged, relied_on = judge_call(call, behaviour.strict()), set(tally.check.relied_on)
-            if judged.finding and behaviour.weaker():
-                judged = judge_call(call, behaviour)
-                relied_on |= {f"{key} = {getattr(behaviour, key)}" for key in behaviour.weaker()}
-        except NotJudged as reason:
-            tally.unjudged[scrub(str(reason))] += 1
+    def add(self, recorded: Recorded) -> None:
+        self._number += recorded.is_numbered
+        is_empty = not (recorded.results or recorded.obstacle)
+        if is_empty or self._only not in (None, self._number):
             return
-        how = arithmetic_of(call, behaviour)
-        judged, known_cause = hidden_narrowing(call, judged, how) or (judged, None)
-        tally.worst_ratio = max(tally.worst_ratio, judged.worst_ratio)
-        for digest, arrays in ((tally.inputs, call.arrays), (tally.outputs, call.results[:1])):
-            digest.update(b"".join(packed.data for packed in arrays if packed))
-        counts = {"cases": tally.check.cases + 1, "failed": tally.check.failed + bool(judged.finding)}
-        tally.check = replace(tally.check, relied_on=tuple(sorted(relied_on)), **counts)
-        if judged.finding and not tally.check.witness:
-            cause = known_cause or cause_of(call, judged, how)
-            found = witness_of_call(
-                f"model/{name}/{call.dtype}/{scrub(self._path.name)}/{number}", number, call, judged
-            )
-            says = f"{cause.says} It is first wrong in {call.module or 'the model itself'}."
-            tally.first_wrong = number
-            tally.check = replace(
-                tally.check, diagnosis=scrub(says), cause=str(cause.key), witness=scrubbed(found)
-            )
+        self._calls += 1
+        if recorded.is_draw:
+            self._draws += 1
+            return
+        calls = self._by_op.setdefault((recorded.op, recorded.dtype), _Calls())
+        shipped, sizes = as_shipped(recorded.op.rpartition(".")[2], recorded.shapes)
+        if sizes and sizes not in (known := self.shapes.setdefault((shipped, recorded.dtype), [])):
+            known.append(sizes)
+        call = ProgramCall(
+            f"model/{recorded.op}/{recorded.dtype}/{scrub(self._path.name)}/{self._number}", recorded
+        )
+        behaviour, tally = self._behaviour(recorded, shipped, sizes), calls.tally
+        measure = tally.judged < _MEASURED_CALLS or calls.is_blunt or tally.resolution is None
+        result = judge_call(call, behaviour, self._seed, measure)
+        if result.reason:
+            calls.unjudged[scrub(result.reason)] += 1
+            return
+        tally.add(result)
+        if result.ending == Ending.FAILED and not calls.witness:
+            self._accuse(calls, result, behaviour)
+        # The tally would keep the tensors of its first calls.
+        tally.firsts = {
+            ending: Judgement(ProgramCall("", Recorded("", "", "", ())), ending) for ending in tally.firsts
+        }
+        tally.failures.clear()
 
-    def _behaviour(self, call: OpCall, shipped: str, sizes: Sizes) -> Behaviour:
+    def _accuse(self, calls: _Calls, result: Judgement[ProgramCall], behaviour: Behaviour) -> None:
+        call, finding = result.case, result.finding
+        seen = Seen(
+            call.standard(behaviour), call.args, [each.array() for each in result.calls[0].outcome.results]
+        )
+        if finding.miss and finding.miss.args:
+            seen = Seen(seen.standard, finding.miss.args, finding.miss.results)
+        cause, module = cause_of(call.recorded, seen), call.recorded.module or "the model itself"
+        calls.first_wrong, calls.cause = self._number, str(cause.key)
+        calls.diagnosis = scrub(f"{cause.says} It is first wrong in {module}.".strip())
+        calls.witness = scrubbed(witness_of_call(call.id, self._number, call.recorded, finding))
+
+    def _behaviour(self, call: Recorded, shipped: str, sizes: Sizes) -> Behaviour:
         """PyTorch's own declarations for the like shipped op, and what the program has asked for."""
         declared = [each for each in self._declarations if each.sizes.items() <= sizes.items()]
-        multiplies = shipped in _PRODUCTS or "attention" in call.op or "encoder" in call.op
+        multiplies = shipped in _PRODUCTS or any(
+            word in call.op for word in ("attention", "encoder", "compiled")
+        )
         if multiplies and call.input_precision not in ("", "float32"):
             declared.append(Declaration("input_precision", call.input_precision, "", ("*",), ("float32",)))
-        return behaviour_of(declared, shipped or "matmul" * multiplies, call.dtype)
+        return behaviour_of(declared, shipped or ("matmul" if multiplies else ""), call.dtype)
 
 
 def checks_at_shapes(

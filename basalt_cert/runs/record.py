@@ -106,7 +106,6 @@ def contract_records(suite: Sequence[Contract]) -> tuple[ContractRecord, ...]:
             digest=contract.digest,
             shipped=contract.digest in shipped,
             replaces_shipped=contract.digest not in shipped and contract.id in shipped.values(),
-            extends=contract.terms.extends if contract.digest in shipped else (),
         )
         for contract in suite
     )

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from basalt_cert.certificate.model import ContractResult, ModelRun, Predicate, Run, Soak, StackRecord
 from basalt_cert.certificate.parts import MODEL
 from basalt_cert.contract.case import Case, parse_case
@@ -18,6 +16,7 @@ from basalt_cert.diagnose.explain import diagnose, witness
 from basalt_cert.diagnose.reproducer import reproducer
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.files import write_over
+from basalt_cert.judge.cases import CaseRunner
 from basalt_cert.judge.results import Calibration, Check, Verdict, Witness
 from basalt_cert.judge.tally import Tally, tally_cases
 from basalt_cert.ops.catalogue import Catalogue, load_catalogue
@@ -74,7 +73,7 @@ def find_target(
     spec = parse_stack(stack) if stack and stack != run.stack.name else _recorded_stack(run, stack)
     contract = _contract(predicate, case.contract, contracts, catalogue)
     require_within_limit(contract, case.op, case.sizes)
-    return Target(case, contract, run, recorded, replace(spec, ops=(case.op.family,)), catalogue)
+    return Target(case, contract, run, recorded, spec, catalogue)
 
 
 def _own_ops(digest: str, name: str) -> Path:
@@ -133,9 +132,9 @@ def replay_model_call(
     with Worker() as worker:
         chosen = inventory_for(device or model.device.id, worker).pick(device or model.device.id)
         [subject] = model_subjects([path], [chosen], is_named=True)
-        again = ModelJudge(path, subject.device, only=int(recorded.case.rpartition("/")[2])).run(
-            worker, seconds
-        )
+        again = ModelJudge(
+            path, subject.device, predicate.seed, only=int(recorded.case.rpartition("/")[2])
+        ).run(worker, seconds)
     missing = Check(
         op="", dtype="", verdict="not_run", diagnosis=again.problem or "It makes no such call now."
     )
@@ -204,7 +203,7 @@ def replay(
         )
         if not stack.offers(case.op.name, case.dtype):
             raise InputError(f"{target.spec.name} offers no {case.op.name} in {case.dtype}")
-        tally = _until_it_fails(target, stack)
+        tally = _until_it_fails(target, stack, predicate.seed)
         record = stack_record(target.spec, stack)
         if tally.failure:
             diagnosis = diagnose(contract, tally.failure, stack).says
@@ -219,8 +218,7 @@ def replay(
             run.stack.versions and record.versions != run.stack.versions
         )
         or (record.origin == "user" and record.digest != run.stack.digest),
-        "The contract has changed since.": not {contract.digest, *contract.terms.extends}
-        & {c.digest for c in predicate.contracts},
+        "The contract has changed since.": contract.digest not in {c.digest for c in predicate.contracts},
         **{
             f"The certificate's run had {name}={value}.": scrub(os.environ.get(name, "")) != value
             for name, value in predicate.environment.variables.items()
@@ -241,7 +239,7 @@ def replay(
     )
 
 
-def _until_it_fails(target: Target, stack: RemoteStack) -> Tally:
+def _until_it_fails(target: Target, stack: RemoteStack, seed: int) -> Tally[Case]:
     """Some faults wait for many calls, so a witness is tried until the process is as warm as it was."""
     recorded, op = target.recorded, target.case.op.name
     cases = [parse_case(recorded.after_case, target.catalogue)] if recorded and recorded.after_case else []
@@ -249,6 +247,6 @@ def _until_it_fails(target: Target, stack: RemoteStack) -> Tally:
     deadline = time.monotonic() + CALL_SECONDS
     while True:
         before = stack.calls[op]
-        tally = tally_cases(target.contract, [*cases, target.case], stack, stray=bool(recorded))
+        tally = tally_cases(CaseRunner(target.contract, stack, bool(recorded), seed), [*cases, target.case])
         if tally.failure or tally.error or not tally.judged or before >= warm or time.monotonic() > deadline:
             return tally

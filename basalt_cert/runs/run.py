@@ -16,6 +16,7 @@ from basalt_cert.judge.results import Calibration, CalibrationKernel, Check, Tra
 from basalt_cert.privacy import scrubbed
 from basalt_cert.proofs.model import Proof
 from basalt_cert.runs import job
+from basalt_cert.runs.conclusions import inconclusive, without_empty_pass
 from basalt_cert.runs.machine_code import audit_machine
 from basalt_cert.runs.record import Evidence, record
 from basalt_cert.runs.settings import Progress, Selection, Settings
@@ -82,6 +83,7 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
     )
     reasons += _narrowings(plan, certifier.outline, runs)
     reasons += [f"{model.name} did not run to its end" for model in models if model.problem]
+    reasons += [f"some calls of {model.name} were not judged" for model in models if model.unjudged]
     return record(
         created, time.monotonic() - clock, plan.settings, certifier.outline.contracts, reasons, evidence
     )
@@ -211,10 +213,11 @@ class _Certifier:
             self._progress(task, f"{sum(done)} of {len(done)} calibrated", len(done), len(done))
 
     def _slots(self, stack_run: _StackRun) -> list[Slot]:
-        """Only a stack file can offer a user's op."""
-        return [
-            slot for slot in self.outline.slots if stack_run.subject.spec.kind == FILE or not slot.is_users
-        ]
+        """Only a stack file can offer a user's op. An optional dtype takes --dtype, or a file that has it."""
+        if stack_run.subject.spec.kind != FILE:
+            return [slot for slot in self.outline.slots if not (slot.is_users or slot.is_optional)]
+        offered = {dtype for _, dtype in stack_run.opened.offers} if stack_run.opened else set()
+        return [slot for slot in self.outline.slots if not slot.is_optional or slot.dtype in offered]
 
     def _settled(self, stack_run: _StackRun, slot: Slot) -> Check | None:
         """The check, if its verdict is known without running it."""
@@ -237,6 +240,8 @@ class _Certifier:
             merged_records(stack_run.subject.spec, []), stack_run.subject.device
         )
         done, kernels = dict(stack_run.checks), dict(stack_run.kernels)  # A job's thread may still be ending.
+        reasons = inconclusive(done.values(), is_users=stack_run.subject.spec.kind == FILE)
+        done = {slot: without_empty_pass(check, reasons) for slot, check in done.items()}
 
         def of_contract(name: str) -> ContractResult:
             slots = [slot for slot in self._slots(stack_run) if slot.contract == name]
@@ -265,6 +270,7 @@ class _Certifier:
             coarse=opened.coarse,
             fingerprint=dict(sorted(traits.items())),
             problem=opened.problem,
+            inconclusive=dict(sorted(reasons.items())),
         )
 
 
@@ -295,7 +301,9 @@ def _narrowings(plan: Plan, outline: job.Outlined, runs: Sequence[Run]) -> list[
     ]
     reasons += [f"{c.id} was replaced by an edited copy" for c in outline.contracts if c.replaces_shipped]
     reasons += [f"{run.stack.name} did not load" for run in runs if run.problem]
-    if any(check.verdict == "not_run" and check.diagnosis for run in runs for _, check in run.checks()):
+    if any(run.inconclusive for run in runs):
+        reasons.append("the values of some ops were not judged")
+    elif any(check.verdict == "not_run" and check.diagnosis for run in runs for _, check in run.checks()):
         reasons.append("some checks could not be run")
     if plan.audit is None and any(run.vendor == "NVIDIA" for run in runs):
         reasons.append("the audit was left out")

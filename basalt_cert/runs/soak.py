@@ -15,9 +15,10 @@ from basalt_cert.contract.model import Contract
 from basalt_cert.devices.profiles import vendor_of
 from basalt_cert.diagnose.explain import witness
 from basalt_cert.errors import DeviceError, InputError
-from basalt_cert.judge.cases import CaseResult, Ending
-from basalt_cert.judge.claims import Assessment, Fault, Finding
+from basalt_cert.judge.claims import Assessment
+from basalt_cert.judge.findings import Fault, Finding
 from basalt_cert.judge.results import Witness
+from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.formats import DTYPES, FORMATS, Array, bits_of, wide
 from basalt_cert.numerics.freivalds.screen import screen_exactly
 from basalt_cert.ops.catalogue import shipped_ops
@@ -202,7 +203,7 @@ class _Hunt:
             )
             findings = [_first_unlike(usual, result) for result in results]
         if wrong := list(filter(None, findings)):
-            failure = CaseResult(case, Ending.FAILED, Assessment(wrong[0]), calls_before=calls_before)
+            failure = Judgement(case, Ending.FAILED, Assessment(wrong[0]), calls_before=calls_before)
             self._note("repeatable" if len(wrong) > 1 else "transient", case, witness(failure), seconds)
 
     def _note(self, kind: EventKind, case: Case, found: Witness, seconds: float) -> None:

@@ -12,7 +12,7 @@ from basalt_cert.contract.loader import load_suite, select
 from basalt_cert.contract.model import MAX_ELEMENTS, Contract
 from basalt_cert.contract.plan import checks_of
 from basalt_cert.errors import InputError, unknown
-from basalt_cert.numerics.formats import format_name
+from basalt_cert.numerics.formats import OPTIONAL_DTYPES, format_name
 from basalt_cert.ops.axes import Sizes
 from basalt_cert.ops.catalogue import Catalogue, load_catalogue
 from basalt_cert.ops.model import Op, Trait
@@ -28,6 +28,7 @@ class Slot(Struct, frozen=True, array_like=True):
     selected: bool
     is_users: bool
     is_slow: bool
+    is_optional: bool  # in a dtype that was not asked for, and is not tested otherwise
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def open_suite(selection: Selection, catalogue: Catalogue | None = None) -> Suit
             contract.id in chosen and op.name in ops and (not dtypes or dtype in dtypes),
             op.is_users,
             op.has(Trait.COLLECTIVE) or op.has(Trait.MULTIPLIES) or max(len(op.friendly), len(op.reals)) > 3,
+            dtype in OPTIONAL_DTYPES and dtype not in dtypes,
         )
         for contract in contracts
         for op, dtype in checks_of(contract, catalogue)

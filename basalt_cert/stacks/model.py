@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,6 @@ class StackSpec(Struct, frozen=True):
     kind: str
     mode: str = ""
     path: str = ""
-    ops: tuple[str, ...] = ()  # the patterns of --op, by which a file offers an op too
 
     @property
     def name(self) -> str:
@@ -44,7 +44,7 @@ class Form(Struct, frozen=True):
     axes: tuple[str, ...]
     parameters: tuple[str, ...]
     formats: dict[str, str]  # by dtype, that of its inputs; empty where the op fixes their dtypes
-    since: int
+    is_users: bool
     forward: str = ""
     differentiated: tuple[int, ...] = ()  # the places of the operands whose gradients it returns
 
@@ -60,7 +60,7 @@ class Form(Struct, frozen=True):
             tuple(op.friendly),
             tuple(sorted(varied | {o.name for o in op.operands if o.kind == Kind.PARAMETER})),
             {dtype: "" if op.has_fixed_dtypes else op.input_format(dtype).name for dtype in op.dtypes},
-            op.since,
+            op.is_users,
             op.forward.name if op.forward else "",
             tuple(map(names.index, op.differentiated)),
             op.problem,
@@ -134,6 +134,10 @@ class Memory(ABC):
         """Whether the result has the snapshot's bits."""
         return bool(self.read(result)[0].tobytes() == snapshot)
 
+    def calling(self) -> AbstractContextManager[object]:
+        """What must hold while a kernel runs."""
+        return nullcontext()
+
     def check_health(self) -> None:  # noqa: B027 (most devices cannot be spoiled)
         """Raise if an error has left the device unusable for this process."""
 
@@ -144,7 +148,9 @@ class Memory(ABC):
 
 def ops_in(module: ModuleType, forms: Forms) -> dict[str, Kernel]:
     return {
-        name: getattr(module, name) for name, form in forms.items() if form.since and hasattr(module, name)
+        name: getattr(module, name)
+        for name, form in forms.items()
+        if not form.is_users and hasattr(module, name)
     }
 
 

@@ -15,8 +15,9 @@ from basalt_cert.errors import DeviceError, OutOfMemoryError, describe
 from basalt_cert.numerics.formats import Array
 from basalt_cert.privacy import printable_everywhere
 from basalt_cert.stacks.model import FixedShapes, Forms, MalformedResult, NotDifferentiable, Stack
+from basalt_cert.trials.recorded import Packed
 from basalt_cert.worker.guarded_buffer import GuardedBuffer, NoRoom, lay_out, lay_out_huge, require_room
-from basalt_cert.worker.protocol import Batch, Call, Loaded, Outcome, Packed, Padding, Repeated, Status
+from basalt_cert.worker.protocol import Batch, Call, Loaded, Outcome, Padding, Repeated, Status
 
 # Frameworks report it under many types, and it must never count as the exception that a bad index asks for.
 _OUT_OF_MEMORY = (
@@ -109,7 +110,8 @@ class Executor:
             args = (
                 self._huge_arguments(call.padding, values) if call.padding else self._arguments(call, values)
             )
-            result = self.stack.ops[call.op](*args, **options)
+            with self.stack.memory.calling():
+                result = self.stack.ops[call.op](*args, **options)
             results, guards_intact = self._read(result, call.padding)
         except tuple(_REFUSALS) as error:
             status = _REFUSALS.get(type(error), Status.DECLINED)

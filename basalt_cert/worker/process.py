@@ -20,7 +20,7 @@ import numpy as np
 
 from basalt_cert import errors
 from basalt_cert.errors import DeviceError, HungError, InputError
-from basalt_cert.home import cache_dir
+from basalt_cert.home import cache_dir, for_children
 from basalt_cert.processes import command_serving, is_stopped, kill_tree, last_line
 from basalt_cert.worker.protocol import Reply, Trouble, receive, send
 
@@ -82,7 +82,7 @@ class Worker:
             if self._spare_caches
             else {}
         )
-        return {**_DEFAULTS, **usual, **os.environ, **spare, "PATH": path}
+        return {**_DEFAULTS, **usual, **for_children(), **os.environ, **spare, "PATH": path}
 
     def start(self) -> subprocess.Popen[bytes]:
         if self._closed.is_set():

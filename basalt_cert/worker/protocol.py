@@ -5,14 +5,13 @@ from enum import StrEnum, auto
 from typing import IO, Any, TypeAlias
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
 from basalt_cert.devices.model import Device
 from basalt_cert.numerics.declarations import Declaration
-from basalt_cert.numerics.formats import Array, name_of, storage
 from basalt_cert.ops.domain import Domain, Layout
 from basalt_cert.stacks.model import Form, StackSpec
+from basalt_cert.trials.recorded import Packed, Recorded
 from basalt_cert.user_files import Dependencies
 
 _LENGTH = struct.Struct("<Q")
@@ -20,19 +19,6 @@ _LENGTH = struct.Struct("<Q")
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
-
-
-class Packed(Struct, frozen=True, array_like=True):
-    dtype: str
-    shape: tuple[int, ...]
-    data: bytes
-
-    @classmethod
-    def of(cls, array: Array) -> "Packed":
-        return cls(name_of(array.dtype), array.shape, array.tobytes())
-
-    def array(self) -> Array:
-        return np.frombuffer(self.data, storage(self.dtype)).reshape(self.shape)
 
 
 class Padding(Struct, frozen=True):
@@ -99,7 +85,7 @@ class Describe(Message, frozen=True):
 
 
 class RunModel(Message, frozen=True):
-    """Answered by an `OpCall` for each call that the model makes, and then by `ModelEnd`."""
+    """Answered by an `Recorded` for each call that the model makes, and then by `ModelEnd`."""
 
     path: str
     device: Device
@@ -158,22 +144,6 @@ class Repeated(Message, frozen=True):
     odd: Outcome | None = None  # of the last call, if it was not like the kept one
 
 
-class OpCall(Message, frozen=True):
-    """Of a large call, the arguments and results are a sample that is a valid call by itself."""
-
-    op: str  # such as aten.addmm.default
-    module: str
-    dtype: str
-    shapes: tuple[tuple[int, ...], ...]  # of its whole inputs
-    args: Any = ()  # with {"array": place} for a tensor, and {"torch": name} for a dtype and the like
-    options: Any = None
-    arrays: tuple[Packed, ...] = ()
-    results: tuple[Packed | None, ...] = ()
-    is_sample: bool = False
-    input_precision: str = ""  # that the program has asked for in float32 products
-    obstacle: str = ""  # why it cannot be judged
-
-
 class ModelEnd(Message, frozen=True):
     dependencies: Dependencies | None = None
     problem: str = ""
@@ -185,7 +155,7 @@ class Trouble(Message, frozen=True):
 
 
 Request: TypeAlias = Discover | TryDevice | Preload | Load | Batch | Repeat | Describe | RunModel
-Reply: TypeAlias = Devices | Loaded | Described | Outcome | Repeated | OpCall | ModelEnd | Trouble
+Reply: TypeAlias = Devices | Loaded | Described | Outcome | Repeated | Recorded | ModelEnd | Trouble
 
 
 def send(pipe: IO[bytes], message: Struct) -> None:

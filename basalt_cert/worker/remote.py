@@ -19,6 +19,7 @@ from basalt_cert.ops.catalogue import Catalogue
 from basalt_cert.ops.domain import Domain
 from basalt_cert.stacks.libraries import libraries
 from basalt_cert.stacks.model import FILE, Form, StackSpec
+from basalt_cert.trials.recorded import Packed
 from basalt_cert.worker import protocol as p
 from basalt_cert.worker.process import Server
 
@@ -97,14 +98,14 @@ class RemoteStack:
     def _send(self, calls: Sequence[p.Call]) -> None:
         self._ensure_loaded()
         places: dict[int, int] = {}
-        arrays: list[p.Packed] = []
+        arrays: list[Packed] = []
 
         def sent(arg: Any) -> Any:
             if not isinstance(arg, np.ndarray):
                 return arg
             if id(arg) not in places:
                 places[id(arg)] = len(arrays)
-                arrays.append(p.Packed.of(arg))
+                arrays.append(Packed.of(arg))
             return [places[id(arg)]]
 
         self._worker.send(

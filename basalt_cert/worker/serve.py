@@ -84,7 +84,7 @@ class Kernels:
                 yield self._executors[slot].repeat(seconds)
             case p.RunModel(path=path, device=device):
                 with importing():
-                    from basalt_cert.worker.model_runner import calls_of
+                    from basalt_cert.worker.watching.models import calls_of
 
                 yield from calls_of(Path(path), device)
             case p.Describe(slot=slot):

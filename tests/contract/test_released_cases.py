@@ -1,30 +1,36 @@
-"""The first release's cases keep their IDs and input bits. The digests were taken with that release."""
+"""A case's ID keeps giving the same bits, so that stored witnesses replay. The releases took the digests."""
 
 import hashlib
 import json
+import lzma
+from collections import defaultdict
 
 import numpy as np
-import pytest
 
-from basalt_cert.contract.loader import shipped_contracts
-from basalt_cert.contract.plan import Choices, cases_of
+from basalt_cert.contract.case import parse_case
 from basalt_cert.ops.catalogue import shipped_ops
-from tests.support import ROOT
-
-RELEASED = json.loads((ROOT / "tests/fixtures/released_cases.json").read_text())
+from tests.support import RELEASE, ROOT
 
 
-def digest(case):
-    parts = (arg.tobytes() if isinstance(arg, np.ndarray) else repr(arg).encode() for arg in case.inputs())
-    return hashlib.sha256(case.id.encode() + b"".join(parts)).hexdigest()
+def digest(name):
+    inputs = parse_case(name, shipped_ops()).inputs()
+    parts = (arg.tobytes() if isinstance(arg, np.ndarray) else repr(arg).encode() for arg in inputs)
+    return hashlib.sha256(name.encode() + b"".join(parts)).hexdigest()
 
 
-@pytest.mark.parametrize("contract", shipped_contracts(), ids=lambda contract: contract.id)
-def test_they_are_all_still_planned(contract):
-    def of_op(op):
-        dtypes = [dtype for dtype in contract.terms.precondition.dtypes if dtype in op.dtypes]
-        cases = (case for dtype in dtypes for case in cases_of(contract, op, dtype, Choices("standard", 1)))
-        digests = sorted(digest(case) for case in cases if case.since == 1)
-        return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+def test_every_case_of_the_first_release():
+    released = json.loads((ROOT / "tests/fixtures/released_cases.json").read_text())
+    digests = defaultdict(list)
+    for name in lzma.decompress((RELEASE / "first_cases.txt.xz").read_bytes()).decode().split():
+        digests[tuple(name.split("/")[:2])].append(digest(name))
+    assert released == {
+        contract: {
+            op: hashlib.sha256("".join(sorted(digests[contract, op])).encode()).hexdigest()[:16] for op in ops
+        }
+        for contract, ops in released.items()
+    }
 
-    assert {name: of_op(shipped_ops()[name]) for name in RELEASED[contract.id]} == RELEASED[contract.id]
+
+def test_a_case_of_every_other_op_and_probe():
+    released = json.loads((RELEASE / "later_cases.json").read_text())
+    assert {name: digest(name)[:8] for name in released} == released

@@ -5,6 +5,7 @@ import pytest
 
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import Choices, cases_of, checks_of, fresh_cases_of
+from basalt_cert.judge.cases import CaseRunner
 from basalt_cert.judge.tally import tally_cases
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, is_real
 from basalt_cert.ops.catalogue import shipped_ops
@@ -36,7 +37,9 @@ def test_every_check_rejects_results_half_as_large_again(contract):
     passed = [
         (op.name, dtype)
         for op, dtype in checks_of(contract, shipped_ops())
-        if not tally_cases(contract, cases_of(contract, op, dtype, Choices("quick", 1)), stack, True).failure
+        if not tally_cases(
+            CaseRunner(contract, stack), cases_of(contract, op, dtype, Choices("quick", 1)), True
+        ).failure
     ]
     assert passed == []
 
@@ -46,6 +49,6 @@ def test_good_passes_fresh_cases(contract):
     stack, checks = stack_of(lambda good: good), []
     for op, dtype in checks_of(contract, shipped_ops()):
         fresh = fresh_cases_of(contract, op, dtype, Choices("standard", 11))
-        checks.append((contract.id, op.name, tally_cases(contract, fresh, stack)))
+        checks.append((contract.id, op.name, tally_cases(CaseRunner(contract, stack), fresh)))
     assert sum(tally.judged for *_, tally in checks)
     assert complaints(checks) == []

@@ -7,6 +7,7 @@ import torch
 from basalt_cert import assert_conforms
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import Choices, cases_of
+from basalt_cert.judge.cases import CaseRunner
 from basalt_cert.judge.tally import tally_cases
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import E4M3, FLOAT32, is_real, wide
@@ -125,7 +126,9 @@ def test_a_wrong_answer_fails_on_the_probe_that_is_made_for_it(op, kernel, probe
     stack, checks = loaded({op: kernel}), []
     for contract in shipped_contracts():
         cases = cases_of(contract, shipped_ops()[op], "float32", Choices("standard", 1))
-        checks.append(tally_cases(contract, [case for case in cases if case.probe == probe], stack))
+        checks.append(
+            tally_cases(CaseRunner(contract, stack), [case for case in cases if case.probe == probe])
+        )
     assert any(tally.failure for tally in checks)
 
 

@@ -13,6 +13,7 @@ from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import Choices, cases_of, checks_of
 from basalt_cert.devices.host import host_device
 from basalt_cert.diagnose.explain import detail
+from basalt_cert.judge.cases import CaseRunner
 from basalt_cert.judge.tally import tally_cases
 from basalt_cert.ops.catalogue import shipped_ops
 from basalt_cert.runs.subjects import Subject, open_stack
@@ -54,7 +55,11 @@ def tallies(stack, level="standard", seed=1, only=None):
         for op, dtype in checks_of(contract, stack.catalogue) if only in (None, contract.id) else ():
             if stack.offers(op.name, dtype):
                 cases = cases_of(contract, op, dtype, Choices(level, seed, stack.domain(op.name)))
-                yield contract.id, (op.name, dtype), tally_cases(contract, cases, stack, stop_early=True)
+                yield (
+                    contract.id,
+                    (op.name, dtype),
+                    tally_cases(CaseRunner(contract, stack), cases, stop_early=True),
+                )
 
 
 def complaints(checks):

@@ -8,8 +8,8 @@ from basalt_cert.ops.model import Op
 
 
 def probe_for(op: Op, name: str) -> Probe | None:
-    """The op's own, if it has one. The first edition's ops have their own wherever one applies."""
-    others = (BY_SIGNATURE if op.since != 1 else {}), GENERAL, (FORWARD if not op.forward else {})
+    """The op's own, if it has one."""
+    others = BY_SIGNATURE, GENERAL, (FORWARD if not op.forward else {})
     return op.probes.get(name) or next((probes[name] for probes in others if name in probes), None)
 
 

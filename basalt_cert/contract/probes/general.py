@@ -10,13 +10,13 @@ GENERAL: Probes = {}
 FORWARD: Probes = {}  # not for backward passes
 
 
-@probe("normal", GENERAL)
+@probe("normal", GENERAL, ordinary=True)
 def normal(draft: Draft) -> Values:
     """Bell-shaped values of both signs."""
     return {}
 
 
-@probe("positive", GENERAL)
+@probe("positive", GENERAL, ordinary=True)
 def positive(draft: Draft) -> Values:
     """Values between 0 and 1, whose rounding errors do not cancel."""
     return draft.fill(lambda shape: draft.draws.uniform(shape, 0, 1))

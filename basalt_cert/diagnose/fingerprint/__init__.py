@@ -9,10 +9,10 @@ from basalt_cert.contract.case import Case
 from basalt_cert.diagnose.fingerprint.adder import Adder, Unanswered, answer
 from basalt_cert.diagnose.fingerprint.sums import sum_traits
 from basalt_cert.errors import DeviceError
-from basalt_cert.judge.bounds import Standard
 from basalt_cert.judge.results import Check, Traits
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import DTYPES, storage, wide
+from basalt_cert.trials.limits import Standard
 from basalt_cert.worker.remote import RemoteStack
 
 SUMS = ("matmul", "reduce_sum")

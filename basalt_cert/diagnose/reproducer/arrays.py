@@ -4,13 +4,13 @@ import numpy as np
 
 from basalt_cert.contract.case import Case
 from basalt_cert.devices.model import Device
-from basalt_cert.diagnose.reproducer.source import lifted, literal
+from basalt_cert.diagnose.reproducer.source import lifted, literal, path_literal
 from basalt_cert.errors import InputError
 from basalt_cert.judge.cases import call_of
-from basalt_cert.judge.relations import Attempt
 from basalt_cert.ops.model import Trait
 from basalt_cert.stacks.model import FILE, THREAD_SCHEDULES, Form, StackSpec
 from basalt_cert.stacks.plugin import Library, Script
+from basalt_cert.trials.trial import Attempt
 from basalt_cert.worker.guarded_buffer import lay_out
 
 _HELPERS = '''
@@ -50,7 +50,12 @@ def preamble(library: Library, script: Script, spec: StackSpec, device: Device, 
         )
 
     if spec.kind == FILE:
-        lines = ["import runpy", "import sys", "from pathlib import Path", f"\nPATH = {spec.path!r}"]
+        lines = [
+            "import runpy",
+            "import sys",
+            "from pathlib import Path",
+            f"\nPATH = {path_literal(spec.path)}",
+        ]
         lines += ["sys.path.append(str(Path(PATH).parent))", "kernels = runpy.run_path(PATH)"]
         forward = f"kernels[{op.family!r}]"
         lines += [

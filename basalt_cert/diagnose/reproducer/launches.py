@@ -8,13 +8,13 @@ import numpy as np
 from basalt_cert.contract.case import Case
 from basalt_cert.devices.model import Device, Extent
 from basalt_cert.diagnose.reproducer.source import lifted, packed
-from basalt_cert.judge.relations import Attempt
 from basalt_cert.numerics.formats import Array
 from basalt_cert.stacks.clblast import clblast_library
 from basalt_cert.stacks.model import StackSpec
 from basalt_cert.stacks.portable import FAST_MATH
 from basalt_cert.stacks.portable.launches import GROUP_SIZES, DeviceKernels, source
 from basalt_cert.stacks.portable.tensor import Tensor, poisoned
+from basalt_cert.trials.trial import Attempt
 from basalt_cert.worker.guarded_buffer import lay_out
 
 _OPENCL = """import pyopencl as cl

@@ -7,14 +7,16 @@ from functools import partial
 
 from basalt_cert.diagnose.explain import detail
 from basalt_cert.diagnose.reproducer import arrays, launches
+from basalt_cert.diagnose.reproducer.source import path_literal
 from basalt_cert.errors import InputError
-from basalt_cert.judge.bounds import Standard
 from basalt_cert.judge.cases import CaseResult
-from basalt_cert.judge.claims import Fault, Made
-from basalt_cert.judge.relations import Attempt
+from basalt_cert.judge.findings import CompletedCall, Fault
 from basalt_cert.numerics.declarations import Arithmetic
+from basalt_cert.privacy import scrub
 from basalt_cert.stacks.libraries import libraries
 from basalt_cert.stacks.model import FILE
+from basalt_cert.trials.limits import Standard
+from basalt_cert.trials.trial import Attempt
 from basalt_cert.worker.remote import RemoteStack
 
 _MIN_ATTEMPTS = 100  # for faults that show only now and then
@@ -33,10 +35,11 @@ def unpack(text, dtype):
 """
 
 _THROUGH_KCERT = """import runpy
+from pathlib import Path
 
 from basalt_cert import assert_conforms
 
-kernels = runpy.run_path({path!r})
+kernels = runpy.run_path({path})
 settings = {{"arrays": kernels.get("ARRAYS", "numpy"), "declares": kernels.get("DECLARES")}}
 assert_conforms(kernels[{op!r}], {op!r}, dtypes={dtype!r}, contracts={contract!r}, seed={seed}, **settings)
 """
@@ -55,7 +58,9 @@ def reproducer(failure: CaseResult, stack: RemoteStack, diagnosis: str, variable
         f"Seen on {stack.device.name} with {versions}.",
         f"kcert case {case.id}",
     ]
-    comment = "".join(f"# {line}\n" for note in notes for line in textwrap.wrap(ascii(note)[1:-1], 108))
+    comment = "".join(
+        f"# {line}\n" for note in notes for line in textwrap.wrap(ascii(scrub(note))[1:-1], 108)
+    )
     if variables:
         comment += "import os\n\n" + "".join(
             f"os.environ.setdefault({n!r}, {v!r})\n" for n, v in variables.items()
@@ -67,7 +72,7 @@ def reproducer(failure: CaseResult, stack: RemoteStack, diagnosis: str, variable
     elif spec.kind == FILE:  # Its own kernels are launched through kcert.
         seed = case.seed or 0
         ids = {"op": case.op.name, "dtype": case.dtype, "contract": case.contract}
-        return comment + _THROUGH_KCERT.format(path=spec.path, seed=seed, **ids)
+        return comment + _THROUGH_KCERT.format(path=path_literal(spec.path), seed=seed, **ids)
     elif stack.device.backend not in ("cuda", "opencl"):
         raise InputError(
             f"the plug-in {library.name} writes no scripts; `replay` without --script runs the case"
@@ -95,11 +100,11 @@ def _same(one: str, other: str, complaint: str) -> str:
 def _test(failure: CaseResult) -> tuple[dict[str, Attempt], list[str]]:
     """The calls to define, by name, and the statements that test them."""
     case, finding = failure.case, failure.finding
-    made, cell, place = finding.made, list(finding.cell) or "[()]", finding.result
-    assert made
+    call, cell, place = finding.call, list(finding.cell) or "[()]", finding.result
+    assert call
     if finding.first:
-        return {"first": finding.first.attempt, "second": made.attempt}, _agreement(
-            failure, finding.first, made
+        return {"first": finding.first.attempt, "second": call.attempt}, _agreement(
+            failure, finding.first, call
         )
     if finding.fault == Fault.EARLIER_RESULT:
         calls = {"call": Attempt(failure.calls[0].attempt.args), "other": Attempt(case.other_inputs(1))}
@@ -119,10 +124,10 @@ def _test(failure: CaseResult) -> tuple[dict[str, Attempt], list[str]]:
         Fault.GUARD_BANDS: untouched,
     }
     otherwise = _well_formed if finding.fault == Fault.MALFORMED else _policy
-    return {"call": made.attempt}, tests.get(finding.fault) or otherwise(failure, made)
+    return {"call": call.attempt}, tests.get(finding.fault) or otherwise(failure, call)
 
 
-def _agreement(failure: CaseResult, first: Made, second: Made) -> list[str]:
+def _agreement(failure: CaseResult, first: CompletedCall, second: CompletedCall) -> list[str]:
     place, cell, agreement = failure.finding.result, list(failure.finding.cell), second.attempt.agreement
     one, other = f"to_host(first()[{place}])", f"to_host(second()[{place}])"
     if first is not second and first.attempt.args is second.attempt.args:
@@ -132,8 +137,8 @@ def _agreement(failure: CaseResult, first: Made, second: Made) -> list[str]:
     return [f"one, other = {picked}", 'assert one == other, f"{one} != {other}"']
 
 
-def _well_formed(failure: CaseResult, made: Made) -> list[str]:
-    expected = Standard(failure.case.op, Arithmetic(failure.case.input_format)).expect(made.attempt.args)
+def _well_formed(failure: CaseResult, call: CompletedCall) -> list[str]:
+    expected = Standard(failure.case.op, Arithmetic(failure.case.input_format)).expect(call.attempt.args)
     forms = [(each.value.shape, each.dtypes[0]) for each in expected]
     return [
         "forms = [(to_host(y).shape, str(y.dtype).rpartition('.')[2]) for y in call()]",
@@ -142,11 +147,11 @@ def _well_formed(failure: CaseResult, made: Made) -> list[str]:
     ]
 
 
-def _policy(failure: CaseResult, made: Made) -> list[str]:
+def _policy(failure: CaseResult, call: CompletedCall) -> list[str]:
     """Fails while the call goes on doing what it was found to do."""
-    if not made.outcome.results:
+    if not call.outcome.results:
         return ["call()  # raises, where it should return"]
-    seen = made.outcome.results[0].array().astype(float)
+    seen = call.outcome.results[0].array().astype(float)
     return [
         "try:",
         "    y = to_host(call()[0])",

@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import os
 import textwrap
 import zlib
 from collections.abc import Iterable
@@ -67,3 +68,11 @@ def literal(values: Array) -> str:
     if plain.size > _MOST_SPELLED_OUT or payloads:
         return f"{packed(plain.tobytes(), plain.dtype.name)}.reshape{plain.shape}"
     return textwrap.fill(f'np.array({plain.tolist()}, "{plain.dtype}")', 100, subsequent_indent=" " * 8)
+
+
+def path_literal(path: str) -> str:
+    """Source for a file's path that does not tell whose home it is in."""
+    home = os.path.realpath(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises where there is none)
+    if Path(home).parent != Path(home) and Path(path).is_relative_to(home):
+        return f"str(Path.home() / {Path(path).relative_to(home).as_posix()!r})"
+    return repr(path)

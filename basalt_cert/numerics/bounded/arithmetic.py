@@ -9,23 +9,30 @@ from basalt_cert.numerics.bounded.value import (
     Bounded,
     computed,
     either,
+    error_after_rounding,
     floor_of,
     is_exact,
     step_of,
     total,
     trace,
-    used,
+    working,
 )
-from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, finite, storage
+from basalt_cert.numerics.formats import FORMATS, Array, finite, storage
 
-DIVISION = 5 * FLOAT32.u  # OpenCL's 2.5 ULP, which also covers a reciprocal and a product
+
+def division_error() -> float:
+    """OpenCL's 2.5 ULP, which also covers a reciprocal and a product."""
+    return 5 * working().u
+
+
+def wrapped(value: Array, dtype: str) -> Array:
+    """Whole numbers, wrapped round as that dtype does."""
+    return value if dtype in ("int64", "bool", *FORMATS) else value.astype(storage(dtype)).astype(np.int64)
 
 
 def whole(name: str, function: Any, dtype: str, *operands: Bounded) -> Bounded:
     """Arithmetic on integers and booleans, which is exact unless an operand is in doubt."""
-    value = np.asarray(function(*(x.value for x in operands)))
-    if dtype not in ("int64", "bool", *FORMATS):
-        value = value.astype(storage(dtype)).astype(np.int64)  # It wraps as the dtype does.
+    value = wrapped(np.asarray(function(*(x.value for x in operands))), dtype)
     unsure = either(*(None if x.error is None else x.error > 0 for x in operands))
     error = None if unsure is None else np.where(unsure, 1.0 if dtype == "bool" else np.inf, 0.0)
     return computed(name, value, dtype, error, stored=True)
@@ -63,7 +70,9 @@ def add(a: Bounded, b: Bounded, dtype: str) -> Bounded:
         regrouping = np.where(
             is_exact(a, magnitude, grain) | (a.extent == 0) | (b.extent == 0), 0, regrouping
         )
-    error = total(used(a), used(b), regrouping, _depends_on_formula(value, a, b))
+    error = total(
+        error_after_rounding(a), error_after_rounding(b), regrouping, _depends_on_formula(value, a, b)
+    )
     terms = a.terms + b.terms if max(a.terms, b.terms) > 1 else 1
     nan_ok = either(a.nan_ok, b.nan_ok)
     return computed("add", value, dtype, error, nan_ok, magnitude=magnitude, terms=terms, grain=grain)
@@ -98,6 +107,17 @@ def _meets_infinity(a: Bounded, b: Bounded, error_b: Array | None) -> tuple[Any,
     return np.where(either_sign, np.inf, 0.0), may_be_nan
 
 
+def _distributed(long: Bounded, factor: Bounded, grain: float) -> Array | None:
+    """A factor of a sum may be folded into its terms. They then round, even if the sum was exact."""
+    if long.terms == 1:
+        return None
+    magnitude = long.extent * factor.size
+    error = (step_of(long) + trace().how.summing(long.terms)) * magnitude
+    was_exact = True if long.error is None else long.error == 0
+    stays_exact = (factor.size <= factor.divisor) & (factor.error is None)
+    return np.where(was_exact & ~stays_exact & ~np.asarray(is_exact(long, magnitude, grain)), error, 0.0)
+
+
 def multiply(a: Bounded, b: Bounded, dtype: str) -> Bounded:
     if dtype not in FORMATS:
         return whole("multiply", np.multiply, dtype, a, b)
@@ -105,7 +125,10 @@ def multiply(a: Bounded, b: Bounded, dtype: str) -> Bounded:
         a.value * b.value.astype(np.float64, copy=False),
         _is_power_of_two(a) or _is_power_of_two(b),
     )
-    error_a, error_b = used(a, by_terms=not rescales), used(b, by_terms=not rescales)
+    error_a, error_b = (
+        error_after_rounding(a, by_terms=not rescales),
+        error_after_rounding(b, by_terms=not rescales),
+    )
     magnitude, grain = a.extent * b.extent, a.divisor * b.divisor
     error = total(
         None if error_a is None else error_a * total(b.size, error_b),
@@ -117,6 +140,8 @@ def multiply(a: Bounded, b: Bounded, dtype: str) -> Bounded:
         underflow = 4 * max(floor_of(a), floor_of(b)) * (magnitude > 0)
         exact = is_exact(a if _is_derived(a) else b, magnitude, grain)
         error = total(error, np.where(exact, 0.0, regrouping + underflow))
+    if not rescales:
+        error = total(error, _distributed(a, b, grain), _distributed(b, a, grain))
     (unknown_a, nan_a), (unknown_b, nan_b) = _meets_infinity(a, b, error_b), _meets_infinity(b, a, error_a)
     error = total(error, unknown_a, unknown_b, _depends_on_formula(value, a, b))
     nan_ok = either(a.nan_ok, b.nan_ok, nan_a, nan_b)
@@ -127,7 +152,7 @@ def multiply(a: Bounded, b: Bounded, dtype: str) -> Bounded:
 
 
 def reciprocal(x: Bounded, dtype: str) -> Bounded:
-    value, error = 1 / x.value.astype(np.float64), used(x)
+    value, error = 1 / x.value.astype(np.float64), error_after_rounding(x)
     if error is None and _is_power_of_two(x):
         return computed("reciprocal", value, dtype, None, x.nan_ok, grain=abs(value.item()))
     size = np.where(np.isfinite(value), np.abs(value), 0.0)
@@ -135,12 +160,12 @@ def reciprocal(x: Bounded, dtype: str) -> Bounded:
     if error is not None:
         near_zero = (error >= np.abs(x.value)) & (error > 0)
         moved = np.where(near_zero, np.inf, np.where(error > 0, size * error / (np.abs(x.value) - error), 0))
-    return computed("reciprocal", value, dtype, total(DIVISION * size, moved), x.nan_ok)
+    return computed("reciprocal", value, dtype, total(division_error() * size, moved), x.nan_ok)
 
 
 def divide(a: Bounded, b: Bounded, dtype: str) -> Bounded:
     """As a product with the reciprocal, which is the rougher of the two honest ways."""
     inverse = reciprocal(b, dtype)
     if inverse.size.max(initial=0) > inverse.format.largest:  # A true division does not overflow there.
-        inverse = replace(inverse, dtype=FLOAT32.name)
+        inverse = replace(inverse, dtype=working().name)
     return replace(multiply(a, inverse, dtype), value=np.asarray(a.value / b.value.astype(np.float64)))

@@ -12,7 +12,7 @@ from basalt_cert.numerics.bounded.value import (
     NoRule,
     computed,
     constant,
-    doubt,
+    error_array,
     settled,
     total,
     trace,
@@ -32,7 +32,7 @@ def cast(x: Bounded, dtype: str) -> Bounded:
     if dtype in FP8_DTYPES:
         return _quantised(x, FORMATS[dtype])
     target = replace(x, dtype=dtype).format
-    if x.stored and (x.dtype in FP8_DTYPES or target.bits >= 24 or target == x.format):
+    if x.stored and (x.dtype in FP8_DTYPES or target.bits >= max(x.format.bits, 24) or target == x.format):
         return replace(x, dtype=dtype)
     if x.stored and x.error is None:
         return _rounded_input(x, target)
@@ -59,7 +59,7 @@ def _rounded_input(x: Bounded, target: Format) -> Bounded:
 
 
 def _quantised(x: Bounded, target: Format) -> Bounded:
-    error, value = doubt(x), target.round(x.value)
+    error, value = error_array(x), target.round(x.value)
     ends = np.maximum(target.round(x.value + error) - value, value - target.round(x.value - error))
     # Past the largest number some converters saturate, and others give NaN or Inf.
     beyond = np.abs(target.round(np.abs(x.value) + error)) > target.largest

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from basalt_cert.numerics.bounded.value import Bounded, computed, doubt, either, trace
+from basalt_cert.numerics.bounded.value import Bounded, computed, either, error_array, trace
 from basalt_cert.numerics.formats import Array, finite
 
 _ROUNDINGS_PER_STAGE = 16  # a complex product and a sum, in each of the three passes of Bluestein's method
@@ -28,7 +28,7 @@ def transformed(
     def whole(cells: Array) -> Array:
         return np.asarray(cells.sum((*axes, -1), keepdims=True))
 
-    moved = whole(doubt(x))
+    moved = whole(error_array(x))
     size = whole(x.extent) + moved
     relative = how.summing(length + _ROUNDINGS_PER_STAGE * stages) + 2 * stages * how.step
     error = gain * (moved + relative * size) + length * how.floor * (size > 0)

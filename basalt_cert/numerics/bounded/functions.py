@@ -7,9 +7,19 @@ from functools import partial
 
 import numpy as np
 
-from basalt_cert.numerics.bounded.arithmetic import divide, multiply, reciprocal, subtract, whole
-from basalt_cert.numerics.bounded.value import Bounded, computed, doubt, either, step_of, total, trace, used
-from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, finite
+from basalt_cert.numerics.bounded.arithmetic import divide, division_error, multiply, reciprocal, whole
+from basalt_cert.numerics.bounded.value import (
+    Bounded,
+    computed,
+    either,
+    error_after_rounding,
+    error_array,
+    step_of,
+    total,
+    trace,
+    working,
+)
+from basalt_cert.numerics.formats import FLOAT32, FORMATS, VAST, Array, finite
 
 
 def _cell_by_cell(function: Callable[[float], float]) -> Callable[[Array], Array]:
@@ -28,6 +38,8 @@ class Function:
     near_one: bool = False  # it may be computed through a number near 1, whose rounding error it inherits
 
 
+_VANISHING = 1 / VAST
+_FAR_TAIL = 2.0**-28  # A sigmoid's argument may be clamped from -20 on.
 EXP_ULPS, ERF_ULPS = (3, 2), (16, 4)
 FUNCTIONS = {
     "exp": Function(np.exp, EXP_ULPS, exponential=True),
@@ -71,22 +83,33 @@ def _relative(x: Bounded, ulps: tuple[int, int]) -> float:
     return max(how.function(*ulps), 2 * x.format.u * ulps[x.format.bits < FLOAT32.bits])
 
 
+def _within_float64(value: Array, argument: Array) -> Array:
+    """Past float64's range a vast or tiny number stands in, so that later steps know it for an overflow."""
+    size = np.abs(value)
+    if size.size and size.min() > _VANISHING and size.max() < VAST:
+        return value
+    beyond = np.isfinite(argument) & (np.abs(argument) > 1)
+    return np.where(beyond, np.copysign(size.clip(_VANISHING, VAST), value), value)
+
+
 def apply(name: str, x: Bounded, dtype: str) -> Bounded:
     function, argument = FUNCTIONS[name], x.value.astype(np.float64, copy=False)
-    value, error = function.true(argument), used(x)
+    value, error = function.true(argument), error_after_rounding(x)
     if function.exponential:
-        error = total(error, (2 if x.stored else 4) * FLOAT32.u * x.extent)
+        value = _within_float64(value, argument)
+        error = total(error, (2 if x.stored else 4) * working().u * x.extent)
     size, result = np.abs(finite(value)), replace(x, dtype=dtype)
     own = size * _relative(result, function.ulps) + function.ulps[0] * result.format.least
     if function.near_one:
-        own = own + 4 * (FLOAT32.u if x.stored else step_of(x))
-    if name == "sigmoid":  # 1 / (1 + exp(-x)) is zero once the exponential overflows.
-        own = own + np.where(size * result.format.largest < 2, size, 0)
+        own = own + 4 * (working().u if x.stored else step_of(x))
+    if name == "sigmoid":
+        own = own + np.where(size < _FAR_TAIL, _FAR_TAIL, 0)
     if error is None:
         return computed(name, value, dtype, own, x.nan_ok)
     moved = function.slope * error if function.slope else _between(function.true, argument, value, error)
     if name == "sqrt" and not x.stored:  # What is a sum of squares stays above zero, whatever its error.
         moved = np.where(np.isnan(moved) & (argument >= 0), np.sqrt(error + argument), moved)
+    moved = np.where(size == VAST, np.where(np.abs(argument) - error > 100, 0.0, np.inf), moved)
     overflows = np.isinf(value) & np.isfinite(function.true(argument - error))
     return computed(name, value, dtype, own + np.where(np.isinf(value) & ~overflows, 0, moved), x.nan_ok)
 
@@ -106,9 +129,9 @@ def power(x: Bounded, exponent: Bounded, dtype: str) -> Bounded:
     value = base**times
     size = np.abs(finite(value))
     # As exp2(y * log2(x)), whose exponent is rounded.
-    drift = (doubt(exponent) + 8 * FLOAT32.u * exponent.size) * np.abs(finite(np.log(np.abs(base))))
+    drift = (error_array(exponent) + 8 * working().u * exponent.size) * np.abs(finite(np.log(np.abs(base))))
     own = size * (np.expm1(drift) + _relative(replace(x, dtype=dtype), (16, 4)))
-    moved = _between(lambda moved_base: moved_base**times, base, value, doubt(x))
+    moved = _between(lambda moved_base: moved_base**times, base, value, error_array(x))
     return computed("power", value, dtype, own + moved * np.exp(drift), either(x.nan_ok, exponent.nan_ok))
 
 
@@ -118,10 +141,14 @@ def tangent(x: Bounded, dtype: str) -> Bounded:
 
 def angle(y: Bounded, x: Bounded, dtype: str) -> Bounded:
     """atan2, which jumps at the origin and across the negative axis."""
-    value, moved = np.arctan2(y.value, x.value), np.hypot(doubt(y), doubt(x))
+    value, moved = np.arctan2(y.value, x.value), np.hypot(error_array(y), error_array(x))
     turned = np.where(moved > 0, np.arcsin(moved / np.hypot(y.size, x.size)), 0.0)
     # The sign of a computed zero is not followed, and it decides the side too.
-    may_jump = (x.value <= doubt(x)) & (y.size <= doubt(y)) & ((moved > 0) | (not (x.stored and y.stored)))
+    may_jump = (
+        (x.value <= error_array(x))
+        & (y.size <= error_array(y))
+        & ((moved > 0) | (not (x.stored and y.stored)))
+    )
     result = replace(x, dtype=dtype)
     own = np.abs(finite(value)) * _relative(result, (6, 2)) + 6 * result.format.least
     error = np.where(may_jump, np.inf, own + turned)
@@ -129,20 +156,42 @@ def angle(y: Bounded, x: Bounded, dtype: str) -> Bounded:
 
 
 def whole_quotient(rounding: Callable[[Array], Array], a: Bounded, b: Bounded, dtype: str) -> Bounded:
+    """A division that is then rounded, so that a quotient next to a whole number may go either way."""
     return to_whole_number(rounding, divide(a, b, dtype), dtype)
 
 
-def remainder(rounding: Callable[[Array], Array], a: Bounded, b: Bounded, dtype: str) -> Bounded:
-    """Of real numbers. Some kernels find it exactly, and others in this way."""
-    rest = subtract(a, multiply(whole_quotient(rounding, a, b, dtype), b, dtype), dtype)
-    return replace(rest, error=np.where(np.isinf(b.value), np.inf, rest.errors))
+def _quotient_doubt(rounding: Callable[[Array], Array], a: Bounded, b: Bounded) -> Array:
+    """By how much the errors of the operands may move their whole quotient. Exact ones cannot."""
+    error_a, error_b, quotient = error_array(a), error_array(b), a.value / b.value.astype(np.float64)
+    moved = (error_a + np.abs(quotient) * error_b) / np.maximum(np.abs(b.value) - error_b, 0)
+    return np.where(error_a + error_b > 0, _between(rounding, quotient, rounding(quotient), moved), 0.0)
+
+
+def floor_divide(a: Bounded, b: Bounded, dtype: str) -> Bounded:
+    """Exact, as long as the working format can tell the quotient from its neighbours."""
+    value = np.floor_divide(a.value.astype(np.float64), b.value)
+    slack = division_error() * np.abs(finite(value))
+    error = np.where(slack < 0.5, 0.0, slack + 1) + _quotient_doubt(np.floor, a, b)
+    # Libraries differ on whether Inf // 2 is Inf or NaN.
+    error = np.where(np.isinf(a.value) & ~np.isnan(b.value), np.inf, error)
+    return computed("floor_divide", value, dtype, error, either(a.nan_ok, b.nan_ok), grain=1.0)
+
+
+def _rest(
+    function: np.ufunc, rounding: Callable[[Array], Array], a: Bounded, b: Bounded, dtype: str
+) -> Bounded:
+    """The remainder of two exact numbers is exact. `a - floor(a / b) * b` is not."""
+    value, turns = function(a.value.astype(np.float64), b.value), np.abs(finite(rounding(a.value / b.value)))
+    jumps = _quotient_doubt(rounding, a, b)
+    error = error_array(a) + (turns + jumps) * error_array(b) + jumps * b.size
+    return computed("remainder", value, dtype, error, either(a.nan_ok, b.nan_ok))
 
 
 # Of real numbers, the functions that integers have too. NumPy and ATen give them the same names.
-DIVISIONS = {
-    "floor_divide": partial(whole_quotient, np.floor),
-    "remainder": partial(remainder, np.floor),
-    "fmod": partial(remainder, np.trunc),
+DIVISIONS: dict[str, Callable[[Bounded, Bounded, str], Bounded]] = {
+    "floor_divide": floor_divide,
+    "remainder": partial(_rest, np.remainder, np.floor),
+    "fmod": partial(_rest, np.fmod, np.trunc),
 }
 
 
@@ -150,6 +199,6 @@ def to_whole_number(function: Callable[[Array], Array], x: Bounded, dtype: str) 
     """Round, floor and their kin. A value within its error of a boundary may go either way."""
     if not x.is_real:
         return x
-    value, error = function(x.value), used(x)
+    value, error = function(x.value), error_after_rounding(x)
     moved = None if error is None else _between(function, x.value, value, error)
     return computed("round", value, dtype, moved, x.nan_ok, grain=1.0)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from basalt_cert.numerics.bounded.stable import row_any, row_operand
-from basalt_cert.numerics.bounded.value import Bounded, computed, doubt, either, trace
-from basalt_cert.numerics.formats import FLOAT32, Array, finite
+from basalt_cert.numerics.bounded.value import Bounded, computed, either, error_array, trace, working
+from basalt_cert.numerics.formats import Array, finite
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def _deviations(x: Bounded, error: Array, centred: bool) -> _Estimate:
         return _Estimate(x.value, error)
     mean_error = trace().how.summing(x.shape[-1] + 4) * _row_mean(x.size) + _row_mean(error)
     # x * r - mean * r, a common way to normalise, rounds at the size of x and not of the deviation.
-    return _Estimate(x.value - _row_mean(x.value), mean_error + error + 4 * FLOAT32.u * x.size)
+    return _Estimate(x.value - _row_mean(x.value), mean_error + error + 4 * working().u * x.size)
 
 
 def _mean_square(deviations: _Estimate) -> _Estimate:
@@ -35,7 +35,7 @@ def _mean_square(deviations: _Estimate) -> _Estimate:
     relative = how.summing(deviations.value.shape[-1] + 8) + 4 * how.step
     error = moved + (finite(value) + moved) * relative + 2 * how.floor
     # Squared deviations that overflow float32 are not judged.
-    overflows = finite(value) * deviations.value.shape[-1] > FLOAT32.largest
+    overflows = finite(value) * deviations.value.shape[-1] > working().largest
     return _Estimate(value, np.where(overflows, np.inf, error))
 
 
@@ -59,7 +59,7 @@ def _normalised(x: Bounded, error: Array, eps: float, centred: bool) -> tuple[_E
     most = (np.maximum(spread.value - spread.error, 0) + eps) ** -0.5
     most = np.where(np.isinf(spread.error), np.inf, np.where(np.isnan(most), 0.0, most))
     # Adding eps, a root (3 ULP) and a division (2.5 ULP).
-    scale_error = most - finite(scale) + most * (12 * FLOAT32.u + 2 * how.step)
+    scale_error = most - finite(scale) + most * (12 * working().u + 2 * how.step)
     size = np.abs(finite(deviations.value))
     error = deviations.error * (most + scale_error) + size * (scale_error + 2 * how.step * most) + how.floor
     return _Estimate(deviations.value * scale, error), _Estimate(scale, scale_error)
@@ -71,8 +71,8 @@ def norm(x: Bounded, weight: Bounded, bias: Bounded, eps: float, centred: bool) 
     unit, _ = _normalised(x, error, eps, centred)
     size = np.abs(finite(unit.value))
     magnitude = size * weight.size + bias.size
-    roundoff = unit.error * weight.size * (1 + 2 * how.step) + (size + unit.error) * doubt(weight)
-    roundoff += doubt(bias) + 2 * how.step * magnitude + how.floor
+    roundoff = unit.error * weight.size * (1 + 2 * how.step) + (size + unit.error) * error_array(weight)
+    roundoff += error_array(bias) + 2 * how.step * magnitude + how.floor
     if not (x.is_finite and weight.is_finite):
         # Where the normalised value may have either sign, so may its product with an infinite weight.
         unknown = np.where(np.isinf(weight.value) & (np.abs(unit.value) <= unit.error), np.inf, unknown)
@@ -97,7 +97,7 @@ def norm_gradients(
     how, (error, unknown, nan_ok) = trace().how, row_operand(x)
     unit, scale = _normalised(x, error, eps, centred)
     size, g, rows = np.abs(unit.value), dy.value * weight.value, len(x.value)
-    g_error = doubt(dy) * weight.size + dy.size * doubt(weight)
+    g_error = error_array(dy) * weight.size + dy.size * error_array(weight)
     # The mean may be saved for the backward pass in the dtype.
     unit_error = unit.error + centred * how.step * np.abs(_row_mean(x.value)) * scale.value
     along = _row_mean(np.abs(g) * size)
@@ -111,7 +111,7 @@ def norm_gradients(
 
     trace().reductions.append(("sum", rows))
     dweight, terms = (dy.value * unit.value).sum(axis=0), (dy.size * (size + unit_error)).sum(axis=0)
-    dweight_error = (dy.size * unit_error + doubt(dy) * size + unknown).sum(axis=0) + rows * how.floor
+    dweight_error = (dy.size * unit_error + error_array(dy) * size + unknown).sum(axis=0) + rows * how.floor
     dweight_error += (how.summing(rows + 4) + 3 * how.step) * terms
     return (
         computed("norm_gradient", dx, x.dtype, dx_error, nan_ok, magnitude=finite(scale.value * magnitude)),

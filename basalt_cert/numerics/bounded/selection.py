@@ -11,13 +11,13 @@ from basalt_cert.numerics.bounded.value import (
     Bounded,
     Undecided,
     computed,
-    doubt,
     either,
+    error_after_rounding,
+    error_array,
     joined,
     settled,
     total,
     trace,
-    used,
 )
 from basalt_cert.numerics.formats import Array, finite
 
@@ -26,7 +26,8 @@ def compare(
     relation: Callable[[Array, Array], Array], a: Bounded, b: Bounded, at_rest: bool = False
 ) -> Bounded:
     """`at_rest` says that an exact tie is no kink, as for the zeros that a ReLU gives."""
-    error = total(used(a), used(b))
+    error = total(error_after_rounding(a), error_after_rounding(b))
+    trace().has_tested_nan |= not (a.is_finite and b.is_finite)
     unsure = None
     if error is not None:
         unsure = (error > 0) & (np.isinf(error) | (np.abs(a.value * 1.0 - b.value) <= error))
@@ -38,7 +39,8 @@ def compare(
 
 def classify(test: Callable[[Array], Array], x: Bounded) -> Bounded:
     """isnan, isinf and isfinite."""
-    error = used(x)
+    trace().has_tested_nan = True
+    error = error_after_rounding(x)
     unsure = either(None if error is None else np.isinf(error), x.nan_ok)
     return computed("classify", test(x.value), "bool", unsure, stored=True)
 
@@ -68,9 +70,14 @@ def _chosen(name: str, picks_a: Array, a: Bounded, b: Bounded, dtype: str) -> Bo
 def where(condition: Bounded, a: Bounded, b: Bounded, dtype: str) -> Bounded:
     a, b = _as_selected(a), _as_selected(b)
     picked = _chosen("where", condition.value, a, b, dtype)
+    if not ((a.is_finite and b.is_finite) or trace().has_tested_nan):  # A kernel may mask by multiplying.
+        hides_nan = np.isnan(np.where(condition.value, b.value, a.value))
+        picked = replace(picked, nan_ok=_flags(picked, picked.nan_ok, hides_nan if hides_nan.any() else None))
     if condition.error is None or not condition.error.any():
         return picked
-    apart = np.where(a.value == b.value, 0.0, np.abs(a.value * 1.0 - b.value)) + doubt(a) + doubt(b)
+    apart = (
+        np.where(a.value == b.value, 0.0, np.abs(a.value * 1.0 - b.value)) + error_array(a) + error_array(b)
+    )
     return replace(picked, error=settled(np.where(condition.error > 0, apart, picked.errors), picked.shape))
 
 
@@ -87,6 +94,8 @@ def extreme(larger: bool, a: Bounded, b: Bounded, dtype: str, drops_nan: bool = 
     a, b = _as_selected(a), _as_selected(b)
     wins = a.value >= b.value if larger else a.value <= b.value
     picked = _chosen("extreme", wins | np.isnan((b if drops_nan else a).value), a, b, dtype)
+    # Terms cannot be regrouped across a choice, so what follows rounds at the size of the result.
+    picked = replace(picked, magnitude=None, terms=1)
     if a.error is None and b.error is None:
         return picked
     pick = np.maximum if larger else np.minimum
@@ -106,7 +115,7 @@ def absolute(x: Bounded) -> Bounded:
 
 
 def sign(x: Bounded) -> Bounded:
-    error = used(x)
+    error = error_after_rounding(x)
     unsure = None if error is None else 2.0 * ((error > 0) & (x.size <= error))
     # NumPy's sign of NaN is NaN, and PyTorch's is 0.
     unsure = total(unsure, None if x.is_finite else np.where(np.isnan(x.value), np.inf, 0.0))
@@ -115,7 +124,7 @@ def sign(x: Bounded) -> Bounded:
 
 def sign_bit(x: Bounded) -> Bounded:
     """That of a computed zero is not followed, and neither is that of a NaN."""
-    unsure = np.isnan(x.value) | ((x.size <= doubt(x)) & ~np.isinf(x.value) & (not x.stored))
+    unsure = np.isnan(x.value) | ((x.size <= error_array(x)) & ~np.isinf(x.value) & (not x.stored))
     return computed("classify", np.signbit(x.value), "bool", either(unsure, x.nan_ok), stored=True)
 
 
@@ -136,19 +145,22 @@ def ranked(name: str, reduce: Callable[[Array], Array], x: Bounded, length: int)
 
 
 def order(x: Bounded, axis: int, descending: bool) -> Bounded:
-    """argsort. Where two cells may trade places, their indices may be any that are in range."""
+    """argsort. Cells that may trade places may have any index between the lowest and highest of theirs."""
     keys = np.moveaxis(x.value * 1.0, axis, -1) * (-1 if descending else 1)
-    errors, length = np.moveaxis(doubt(x), axis, -1), keys.shape[-1]
+    errors, length = np.moveaxis(error_array(x), axis, -1), keys.shape[-1]
     index = np.argsort(keys, -1, kind="stable")
     keys, errors = np.take_along_axis(keys, index, -1), np.take_along_axis(errors, index, -1)
     highest_before = np.maximum.accumulate(keys + errors, -1)[..., :-1]
     lowest_after = np.minimum.accumulate((keys - errors)[..., ::-1], -1)[..., ::-1][..., 1:]
     # NaN has no place in an order, so a row that holds one is left open.
     tied = ~(highest_before < lowest_after)
-    edge = np.zeros((*keys.shape[:-1], 1), bool)
-    unsure = np.concatenate([edge, tied], -1) | np.concatenate([tied, edge], -1)
+    starts = np.concatenate([np.ones((*keys.shape[:-1], 1), bool), ~tied], -1).ravel()
+    runs, firsts = starts.cumsum() - 1, np.flatnonzero(starts)
+    low, high = (
+        end.reduceat(index.ravel(), firsts)[runs].reshape(index.shape) for end in (np.minimum, np.maximum)
+    )
     trace().reductions.append(("order", length))
-    error = np.moveaxis(unsure * np.maximum(index, length - 1 - index), -1, axis)
+    error = np.moveaxis(np.maximum(high - index, index - low), -1, axis)
     return computed("argsort", np.moveaxis(index, -1, axis), "int64", error, stored=True)
 
 

@@ -11,13 +11,14 @@ from basalt_cert.numerics.bounded.value import (
     Bounded,
     along_last,
     computed,
-    doubt,
     either,
+    error_array,
     joined,
     stored,
     trace,
+    working,
 )
-from basalt_cert.numerics.formats import FLOAT32, Array, finite
+from basalt_cert.numerics.formats import Array, finite
 
 # An online softmax may rescale its sums at every term: an exp (3 ULP, so 6u), a product and a sum.
 ROUNDINGS_PER_TERM = 8
@@ -34,7 +35,7 @@ def row_any(x: Array) -> Array:
 
 def row_operand(x: Bounded) -> tuple[Array, Array, Any]:
     """The error of each cell; what to add to rows in which one is unknown; and the rows that may be NaN."""
-    error = doubt(x)
+    error = error_array(x)
     trace().reductions.append(("sum", x.shape[-1]))
     unknown = np.where(row_any(np.isinf(error)), np.inf, 0.0)
     return finite(error), unknown, None if x.nan_ok is None else row_any(x.nan_ok)
@@ -63,7 +64,7 @@ def _weights(x: Array, error: Array) -> Weights:
     peak = finite(np.where(np.isfinite(x), x, -np.inf).max(axis=-1, keepdims=True))
     gap = x - peak
     # The difference may be rounded to the dtype, and exp2 scales both x and the peak in float32.
-    drift = error + how.step * np.abs(finite(gap)) + 4 * FLOAT32.u * (np.abs(finite(x)) + np.abs(peak))
+    drift = error + how.step * np.abs(finite(gap)) + 4 * working().u * (np.abs(finite(x)) + np.abs(peak))
     drift += how.function(*EXP_ULPS)
     return Weights(peak, np.exp(gap), np.exp(gap - drift), np.exp(np.minimum(gap + drift, 600)))
 
@@ -131,8 +132,8 @@ def log_softmax(x: Bounded) -> Bounded:
     peak, log_total, error, nan_ok = _log_total(x)
     value, step = x.value - peak - log_total, trace().how.step
     # Either x - max, or the log-sum-exp in float32, is rounded on the way.
-    own = step * np.abs(finite(x.value - peak)) + 2 * FLOAT32.u * np.abs(finite(peak + log_total))
-    error = np.where(np.isinf(log_total), np.inf, error + own + doubt(x))
+    own = step * np.abs(finite(x.value - peak)) + 2 * working().u * np.abs(finite(peak + log_total))
+    error = np.where(np.isinf(log_total), np.inf, error + own + error_array(x))
     return computed("log_softmax", value, x.dtype, error, nan_ok)
 
 
@@ -157,7 +158,7 @@ def softmax_gradient(p: Bounded, g: Bounded) -> Bounded:
 
 def _gated(name: str, x: Bounded, gate: Array) -> Bounded:
     """GELU in either form. The bound is absolute, since 1 + erf and 1 + tanh cancel below zero."""
-    how, error = trace().how, doubt(x)
+    how, error = trace().how, error_array(x)
     if x.stored:  # A flushed value may be zero and nothing else, which the judge sees to.
         error = np.where(how.inputs.is_subnormal(x.value), x.errors, error)
     own = (x.size + error) * (how.function(*ERF_ULPS) / 4 + 4 * how.step) + 2 * how.inputs.least

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from basalt_cert.numerics.bounded.arithmetic import DIVISION
+from basalt_cert.numerics.bounded.arithmetic import division_error, wrapped
 from basalt_cert.numerics.bounded.value import (
     Bounded,
     computed,
-    doubt,
     either,
+    error_after_rounding,
+    error_array,
     joined,
     step_of,
     total,
     trace,
-    used,
+    working,
 )
-from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, finite
+from basalt_cert.numerics.formats import FORMATS, Array, finite
 
 Axes = int | tuple[int, ...] | None
 
@@ -51,7 +52,7 @@ def _summing_error(magnitude: Array, terms: int, grain: float) -> Array | None:
 
 def _counted(terms: int, count: Callable[[], Array]) -> int:
     """Adding zero rounds nothing. That matters, and is worth counting, where the accumulator is narrow."""
-    return terms if trace().how.accumulator == FLOAT32 else int(np.max(count(), initial=1))
+    return terms if trace().how.accumulator == working() else int(np.max(count(), initial=1))
 
 
 def summed(name: str, add: Callable[[Array], Array], x: Bounded, terms: int, dtype: str) -> Bounded:
@@ -59,8 +60,8 @@ def summed(name: str, add: Callable[[Array], Array], x: Bounded, terms: int, dty
     trace().reductions.append(("sum", terms))
     if dtype not in FORMATS:
         unsure = None if x.error is None else add(x.error)
-        return computed(name, add(x.value.astype(np.int64)), dtype, unsure, stored=True)
-    error = used(x)
+        return computed(name, wrapped(add(x.value.astype(np.int64)), dtype), dtype, unsure, stored=True)
+    error = error_after_rounding(x)
     magnitude, moved = np.asarray(add(x.extent)), None if error is None else add(error)
     rounded = _counted(terms, lambda: add((x.extent > 0) * 1.0))
     own = _summing_error(np.asarray(total(magnitude, moved)), rounded, x.divisor)
@@ -80,7 +81,7 @@ def mean(x: Bounded, axis: Axes, keepdims: bool, dtype: str) -> Bounded:
     count, whole = length_along(x.shape, axis), reduce_sum(x, axis, keepdims, dtype)
     magnitude = whole.extent / count
     # Each term may be scaled before it is added, or the mean kept as a running one.
-    error = whole.errors / count + (DIVISION + trace().how.summing(min(count, 64))) * magnitude
+    error = whole.errors / count + (division_error() + trace().how.summing(min(count, 64))) * magnitude
     error += trace().how.floor * (magnitude > 0)
     return replace(whole, value=whole.value / count, error=error, magnitude=magnitude, grain=0.0)
 
@@ -97,7 +98,10 @@ def scattered(x: Bounded, cells: Array, shape: tuple[int, ...]) -> Bounded:
     size, places = math.prod(shape), cells.ravel()
 
     def add(terms: Array) -> Array:
-        return np.bincount(places, terms.ravel(), size)[:size].reshape(shape).astype(terms.dtype, copy=False)
+        if terms.dtype.kind != "i":
+            return np.bincount(places, terms.ravel(), size)[:size].reshape(shape)
+        np.add.at(totals := np.zeros(size + 1, terms.dtype), places, terms.ravel())
+        return totals[:size].reshape(shape)
 
     return summed("scatter_add", add, x, int(np.bincount(places)[:size].max(initial=0)), x.dtype)
 
@@ -106,7 +110,7 @@ def multiplied_out(scan: Callable[[Array], Array], x: Bounded, factors: int, dty
     """prod and cumprod. Their partial products may be rounded to the dtype, as a loop over `*` would."""
     trace().reductions.append(("product", factors))
     value, size = np.asarray(scan(x.value)), np.asarray(scan(x.size))
-    most = scan(x.size + doubt(x)) * (1 + math.expm1(min(factors * math.log1p(step_of(x)), 100)))
+    most = scan(x.size + error_array(x)) * (1 + math.expm1(min(factors * math.log1p(step_of(x)), 100)))
     growth = scan(np.maximum(x.size, 1))
     # In some order a partial product may underflow or overflow.
     error = np.where(growth > x.format.largest, np.inf, most - size + factors * trace().how.floor * growth)
@@ -123,8 +127,11 @@ def product(a: Array, b: Array) -> Array:
 
 
 def _as_factor(x: Bounded) -> Array | None:
-    """Matrix units take their operands in the dtype under test, whatever the reference holds them in."""
-    error = used(x, by_terms=False)
+    """Matrix units take their operands in the dtype under test, whatever the reference holds them in.
+
+    A factor that is itself a product may be multiplied out in another order, so it is charged by its terms.
+    """
+    error = error_after_rounding(x, by_terms=True)
     return error if error is None or x.stored else error + trace().how.floor * (error > 0)
 
 
@@ -142,8 +149,10 @@ def matmul(a: Bounded, b: Bounded, dtype: str) -> Bounded:
     )
     left, right = a.value.astype(np.float64, copy=False), b.value.astype(np.float64, copy=False)
     if dtype not in FORMATS:
-        return computed("matmul", (left @ right).astype(np.int64), dtype, moved, stored=True)
-    magnitude, grain = a.size @ b.size, a.divisor * b.divisor
+        fits = terms * a.size.max(initial=0) * b.size.max(initial=0) < 2.0**53
+        exact = (left @ right).astype(np.int64) if fits else a.value @ b.value
+        return computed("matmul", wrapped(exact, dtype), dtype, moved, stored=True)
+    magnitude, grain = _reach(a) @ _reach(b), a.divisor * b.divisor
     ordinary = a.is_finite and b.is_finite
     value = left @ right if ordinary else product(left, right)
     rounded = _counted(terms, lambda: ((a.size > 0) * 1.0) @ (b.size > 0))
@@ -154,11 +163,21 @@ def matmul(a: Bounded, b: Bounded, dtype: str) -> Bounded:
     if not ordinary and not (a.stored and b.stored):
         # An Inf that meets a computed factor, which may be zero or of either sign, may give anything.
         meets = _any_along(np.isinf(left), -1) | _any_along(np.isinf(right), -2)
-        error = total(error, np.where(meets, np.inf, 0.0))
+        error = total(error, np.where(meets | _is_masked_nan(left, right, value), np.inf, 0.0))
     if how.behaviour.algorithm == "transform":
         error = total(error, _transformed(a, b, value))
     known = {"magnitude": magnitude, "terms": max(terms, 2), "grain": grain}
     return computed("matmul", value, dtype, error, nan_ok, **known)
+
+
+def _reach(x: Bounded) -> Array:
+    return x.extent if x.terms > 1 else x.size
+
+
+def _is_masked_nan(left: Array, right: Array, value: Array) -> Array:
+    """Cells that are NaN only because one meets a computed zero, such as the weight of a masked key."""
+    seen = (np.isnan(left) * 1.0) @ (right != 0) + (left != 0) @ (np.isnan(right) * 1.0)
+    return np.asarray(np.isnan(value) & (seen == 0))
 
 
 def _any_along(flags: Array | None, axis: int) -> Any:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from basalt_cert.numerics.bounded.arithmetic import DIVISION
-from basalt_cert.numerics.bounded.value import Bounded, computed, doubt, either, trace
+from basalt_cert.numerics.bounded.arithmetic import division_error
+from basalt_cert.numerics.bounded.value import Bounded, computed, either, error_array, trace
 from basalt_cert.numerics.formats import Array, finite
 
 
@@ -25,15 +25,15 @@ def solved(a: Bounded, b: Bounded, has_unit_diagonal: bool) -> Bounded:
     trace().reductions.append(("sum", length))
     is_read = np.tri(length, k=-has_unit_diagonal, dtype=bool)
     matrix = np.where(is_read, a.value, np.eye(length))
-    relative = 2 * (how.summing(length) + DIVISION + 2 * how.step)
+    relative = 2 * (how.summing(length) + division_error() + 2 * how.step)
     size = np.abs(finite(matrix))
-    moved = np.where(is_read, doubt(a), 0) + relative * size
+    moved = np.where(is_read, error_array(a), 0) + relative * size
 
     def solve(cells: Array, sign: int, side: Array) -> Array:
         return _substituted(np.diagonal(cells, 0, -2, -1)[..., None], sign * cells, side)
 
     worst = np.where(np.eye(length, dtype=bool), np.maximum(size - moved, 0), size + moved)
-    most = solve(worst, -1, (b.size + doubt(b)) * (1 + relative) + length * how.floor * b.size.any())
+    most = solve(worst, -1, (b.size + error_array(b)) * (1 + relative) + length * how.floor * b.size.any())
     error = most - solve(size, -1, b.size)
     # Where a NaN, an Inf or an overflow goes depends on the algorithm.
     spoiled = (either(~np.isfinite(a.value), a.nan_ok) & is_read).any((-2, -1), keepdims=True)

@@ -11,11 +11,15 @@ import numpy as np
 
 from basalt_cert.errors import KcertError
 from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import FLOAT32, FORMATS, FP8_DTYPES, Array, Format, name_of, quantum
+from basalt_cert.numerics.formats import FORMATS, FP8_DTYPES, Array, Format, name_of, quantum
 
 
 class NoRule(KcertError):
     """A reference used a primitive whose error is not known. The message is the primitive's name."""
+
+
+class IsRandom(NoRule):
+    """A reference drew random numbers, and so has no one right result."""
 
 
 class Undecided(Exception):
@@ -31,6 +35,7 @@ class Trace:
     reductions: list[tuple[str, int]] = field(default_factory=list)  # each kind, with its length
     ties_are_open: bool = False  # in a backward pass, where either side of a kink has a right gradient
     has_open_order: bool = False  # some cells came in an order that is up to the kernel, as from a partition
+    has_tested_nan: bool = False  # so a NaN that is left out may be left out on purpose, not by a mask
     turn: int = 0  # by how many places those are rotated
 
 
@@ -49,6 +54,10 @@ def tracing(how: Arithmetic) -> Iterator[Trace]:
 
 def trace() -> Trace:
     return _TRACE.get()
+
+
+def working() -> Format:
+    return trace().how.working
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +83,8 @@ class Bounded:
 
     @property
     def format(self) -> Format:
-        """No kernel is asked for more than float32, whatever the reference computes in."""
-        return FORMATS[self.dtype] if self.is_real and self.dtype != "float64" else FLOAT32
+        """No kernel is asked for more than the working format, whatever the reference computes in."""
+        return FORMATS[self.dtype] if self.is_real and self.dtype != "float64" else working()
 
     @cached_property
     def is_finite(self) -> bool:
@@ -193,7 +202,7 @@ def is_exact(x: Bounded, magnitude: Array, grain: float) -> Array | bool:
     return magnitude < min(grain / step_of(x), x.format.largest)
 
 
-def used(x: Bounded, by_terms: bool = False) -> Array | None:
+def error_after_rounding(x: Bounded, by_terms: bool = False) -> Array | None:
     """The error of `x` as the next primitive receives it, once it may have been rounded.
 
     Rounding is charged at the size of its terms, which covers every regrouping of them. A long sum is kept
@@ -217,9 +226,9 @@ def used(x: Bounded, by_terms: bool = False) -> Array | None:
     return np.asarray(total(rounding, x.error))
 
 
-def doubt(x: Bounded) -> Array:
-    """`used`, as an array."""
-    error = used(x)
+def error_array(x: Bounded) -> Array:
+    """`error_after_rounding`, as an array."""
+    error = error_after_rounding(x)
     return np.zeros(x.shape) if error is None else error
 
 

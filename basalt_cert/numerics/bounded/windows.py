@@ -39,7 +39,7 @@ class Sliding:
         steps: list[Any] = [
             slice(None, end, step) for end, step in zip_longest(ends, (*self.stride, *self.dilation))
         ]
-        return np.asarray(views[..., *steps])
+        return views[..., *steps]
 
 
 def windows(x: Bounded, sliding: Sliding, fill: float) -> Bounded:

@@ -186,7 +186,6 @@ def gradients_of(q: Any, k: Any, v: Any, mask: Any, dy: Any, scale: float) -> An
     steps=Steps(("matmul", "softmax"), _by_steps),
     probes=_PROBES,
     real_sizes={"H": (1, 2, 8), "S": ROWS, "T": KEYS, "D": HEAD_SIZES},
-    since=1,
 )
 def attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
     return _attended(q, k, v, mask)

@@ -68,17 +68,17 @@ def subnormal_in_the_target(draft: Draft) -> Values:
     }
 
 
-@rowwise(homogeneous={"x": 1}, probes=SELECTIONS, since=1)
+@rowwise(homogeneous={"x": 1}, probes=SELECTIONS)
 def relu(x: Any) -> Any:
     return np.maximum(x, 0)
 
 
-@rowwise("fuses", probes=_GELU, mistakes={TANH_FORM: primitives.gelu_tanh}, since=1)
+@rowwise("fuses", probes=_GELU, mistakes={TANH_FORM: primitives.gelu_tanh})
 def gelu(x: Any) -> Any:
     return primitives.gelu(x)
 
 
-@rowwise(probes=_EXP, since=1)
+@rowwise(probes=_EXP)
 def exp(x: Any) -> Any:
     return np.exp(x)
 
@@ -115,7 +115,6 @@ def _expect_cast(x: Array, dtype: str) -> Expected:
     own_variants=_targets,
     expect=_expect_cast,
     probes=_CAST,
-    since=1,
 )
 def cast(x: Any, dtype: str) -> Any:
     return x.astype(storage(dtype))

@@ -139,7 +139,7 @@ def _expect_scatter(values: Array, index: Array, rows: int) -> Expected:
     return _by_policy(index, rows, scatter, dropped)
 
 
-@rowwise("moves", homogeneous={"x": 1}, probes=SELECTIONS | MOVERS, since=1)
+@rowwise("moves", homogeneous={"x": 1}, probes=SELECTIONS | MOVERS)
 def transpose(x: Any) -> Any:
     return x.T
 
@@ -155,7 +155,6 @@ def transpose(x: Any) -> Any:
     expect=_expect_gather,
     probes=_GATHER,
     real_sizes={"R": (8, 1000, 32000), "I": FEW_ROWS, "N": (1, 64, 768, 4096)},
-    since=1,
 )
 def gather(table: Any, index: Any) -> Any:
     return table[index]
@@ -184,7 +183,6 @@ def gather_backward(table: Any, index: Any, dy: Any) -> Any:
     expect=_expect_scatter,
     probes=_SCATTER,
     real_sizes={"I": FEW_ROWS, "R": (1, 8, 1000), "N": (1, 64, 768, 4096)},
-    since=1,
 )
 def scatter_add(values: Any, index: Any, rows: int) -> Any:
     return _added_into_rows(values, index, rows)

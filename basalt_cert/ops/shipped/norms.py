@@ -47,7 +47,6 @@ def _standardised(x: Any, under: float, outside: float = 0, ddof: int = 0) -> An
     homogeneous={"x": 2},
     probes=MOMENTS | _VARIANCE,
     mistakes={_N_LESS_ONE: lambda x: x.var(axis=-1, ddof=1)},
-    since=1,
 )
 def variance(x: Any) -> Any:
     return x.var(axis=-1)
@@ -61,7 +60,6 @@ def variance(x: Any) -> Any:
         _N_LESS_ONE: lambda x, w, bias, eps: _standardised(x, eps, ddof=1) * w + bias,
         _EPS_OUTSIDE: lambda x, w, bias, eps: _standardised(x, 0, eps) * w + bias,
     },
-    since=1,
 )
 def layernorm(x: Any, weight: Any, bias: Any, eps: float) -> Any:
     return norm(x, weight, bias, eps, True)
@@ -78,7 +76,6 @@ def layernorm_backward(x: Any, weight: Any, bias: Any, eps: float, dy: Any) -> A
     homogeneous={"weight": 1},
     probes=MOMENTS | _NORMS,
     mistakes={_EPS_OUTSIDE: lambda x, w, eps: x / (np.sqrt((x * x).mean(axis=-1, keepdims=True)) + eps) * w},
-    since=1,
 )
 def rmsnorm(x: Any, weight: Any, eps: float) -> Any:
     return norm(x, weight, None, eps, False)

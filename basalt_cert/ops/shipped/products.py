@@ -29,7 +29,7 @@ def odd_sums(draft: Draft) -> Values:
     return values
 
 
-@probe("normal", _LINEAR_GELU)
+@probe("normal", _LINEAR_GELU, ordinary=True)
 def normal_near_the_bend(draft: Draft) -> Values:
     """Scaled so that the sums fall where GELU curves."""
     return {"b": draft.draws.normal(draft.shape("b")) * 2.0 ** -(draft.sizes["K"].bit_length() // 2)}
@@ -61,7 +61,6 @@ def _product(traits: str, inputs: dict[str, str] | None = None, size: int = 8, *
         "M N",
         summed="K",
         batch="M",
-        since=1,
         real_sizes=real_sizes.PRODUCTS,
         **more,
     )
@@ -139,7 +138,7 @@ def linear_gelu(a: Any, b: Any, bias: Any) -> Any:
     {"B": 2, "C": 4, "H": 2, "W": 3, "O": 4, "h": 2, "w": 2},
     "C B O",
     "reduces sums accumulates",
-    "B C H W h w",
+    "B C*h*w+O H-h+1 W-w+1",
     summed="C",
     batch="B",
     homogeneous={"x": 1, "w": 1},
@@ -151,7 +150,6 @@ def linear_gelu(a: Any, b: Any, bias: Any) -> Any:
         **dict.fromkeys("HW", (7, 14, 33)),
         **dict.fromkeys("hw", (1, 3, 7)),
     },
-    since=1,
 )
 def conv2d(x: Any, w: Any) -> Any:
     return convolve(x, w, Sliding(w.shape[2:], stride=(1, 1), padding=(0, 0), dilation=(1, 1)), 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.numerics.bounded.value import trace
-from basalt_cert.numerics.formats import E4M3, FLOAT32, Array, finite, wide
+from basalt_cert.numerics.formats import DTYPES, E4M3, FLOAT32, Array, finite, wide
 from basalt_cert.numerics.primitives import dot
 from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.drafts import NO_PROBE, Draft, Probes, Values, probe
@@ -65,6 +65,7 @@ def matmul_int8(a: Any, b: Any) -> Any:
     _PRODUCT,
     "M N",
     batch="M",
+    dtypes=DTYPES,
     homogeneous={"x": 1},
     allowed={"G": Allowed(only=BLOCKS)},
     real_sizes=_IN_BLOCKS,
@@ -143,6 +144,7 @@ def _expect_quantised(x: Array, block: int) -> list[Expected]:
     batch="R",
     allowed={"block": Allowed(only=BLOCKS)},
     fitted=lambda sizes: sizes | {"N": sizes["N"] + -sizes["N"] % sizes["block"]},
+    dtypes=DTYPES,
     expect=_expect_quantised,
     probes={"subnormal_inputs": NO_PROBE},
     real_sizes=CELLWISE,

@@ -14,12 +14,12 @@ from basalt_cert.ops.shipped.row_probes import SELECTIONS, SOFTMAXES, subnormal_
 from basalt_cert.ops.shipped.sum_probes import SUMS
 
 
-@rowwise("reduces sums accumulates", homogeneous={"x": 1}, probes=SUMS, since=1)
+@rowwise("reduces sums accumulates", homogeneous={"x": 1}, probes=SUMS)
 def reduce_sum(x: Any) -> Any:
     return x.sum(axis=-1)
 
 
-@rowwise("reduces sums accumulates", homogeneous={"x": 1}, probes=SUMS, since=1)
+@rowwise("reduces sums accumulates", homogeneous={"x": 1}, probes=SUMS)
 def cumsum(x: Any) -> Any:
     return x.cumsum(axis=-1)
 
@@ -27,12 +27,12 @@ def cumsum(x: Any) -> Any:
 _SPIKES_AND_RUNS = {name: SOFTMAXES[name] for name in ("exact.cover", "minus_inf_runs")}
 
 
-@rowwise("reduces", homogeneous={"x": 1}, probes=SELECTIONS | _SPIKES_AND_RUNS, since=1)
+@rowwise("reduces", homogeneous={"x": 1}, probes=SELECTIONS | _SPIKES_AND_RUNS)
 def reduce_max(x: Any) -> Any:
     return x.max(axis=-1)
 
 
-@rowwise("reduces sums fuses", probes=SOFTMAXES, real_sizes=LOGITS, since=1)
+@rowwise("reduces sums fuses", probes=SOFTMAXES, real_sizes=LOGITS)
 def logsumexp(x: Any) -> Any:
     return primitives.logsumexp(x)
 
@@ -41,7 +41,6 @@ def logsumexp(x: Any) -> Any:
     "reduces sums fuses",
     probes=SOFTMAXES | {"subnormal_results": Probe(subnormal_exponentials)},
     real_sizes=LOGITS,
-    since=1,
 )
 def softmax(x: Any) -> Any:
     return primitives.softmax(x)
@@ -72,7 +71,6 @@ def log_softmax_backward(x: Any, dy: Any) -> Any:
     homogeneous={"shards": 1},
     allowed={"P": Allowed(max=MAX_RANKS)},
     probes=SUMS,
-    since=1,
 )
 def all_reduce(shards: Any) -> Any:
     return np.tile(shards.sum(axis=0), (len(shards), 1))

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from basalt_cert.numerics.formats import FLOAT32, FORMATS, Array, bits_of, is_real, name_of
+from basalt_cert.numerics.formats import FORMATS, Array, bits_of, is_real, name_of
 from basalt_cert.stacks.model import Kernel
 
 
 def cut(x: Array, bits: int) -> Array:
     """To that many significant bits, towards zero."""
-    dropped = FLOAT32.bits - bits
-    return np.asarray(bits_of(x.astype(np.float32)) >> dropped << dropped).view(np.float32).astype(x.dtype)
+    wide = x.astype(np.float64 if x.dtype == np.float64 else np.float32)
+    dropped = (53 if x.dtype == np.float64 else 24) - bits
+    return np.asarray(bits_of(wide) >> dropped << dropped).view(wide.dtype).astype(x.dtype)
 
 
 def flushed(x: Array) -> Array:

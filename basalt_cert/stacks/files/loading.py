@@ -4,7 +4,6 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,41 @@ from basalt_cert.stacks.model import Forms, Stack, StackSpec
 from basalt_cert.user_files import UserFile, dependencies, run_file
 
 _MATH_LIBRARIES = ("math", "numpy", "scipy", "torch", "jax", "cupy", "triton")
+_TERMS = ("DECLARES", "DOMAIN")
 run_once = cache(run_file)
 
 
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
-    file = run_once(Path(spec.path))
+    file = terms = run_once(Path(spec.path))
     try:
         names = file.names | _solution(file, device, forms)
-        offers = names["OFFERS"] if "OFFERS" in names else _found_by_name(file, spec, forms)
-        stack = own_stack(names | {"OFFERS": offers}, device, forms, f"DECLARES in {file.path.name}")
+        names, terms = _on_the_problems_terms(names, file, forms)
+        offers = names["OFFERS"] if "OFFERS" in names else _found_by_name(file, forms)
+        stack = own_stack(names | {"OFFERS": offers}, device, forms, f"DECLARES in {terms.path.name}")
     except SettingError as error:
-        raise InputError(f"{file.path}, line {_line_of(file.tree, error)}: {error}") from error
-    hints = () if "OFFERS" in names else tuple(_hints(file, set(stack.ops), forms))
+        at_fault = terms if error.name in _TERMS else file
+        raise InputError(f"{at_fault.path}, line {_line_of(at_fault.tree, error)}: {error}") from error
+    hints = () if "ModelNew" in names else tuple(_hints(file, set(stack.ops), forms))
+    if terms is not file:
+        ignored = (
+            name for name in _TERMS if name in file.names and file.names[name] != terms.names.get(name)
+        )
+        hints += tuple(
+            f"{file.path}: {name} is ignored; the terms belong in {terms.path.name}" for name in ignored
+        )
     return replace(stack, hints=hints, dependencies=partial(dependencies, file, stack.arrays))
+
+
+def _on_the_problems_terms(
+    names: dict[str, Any], file: UserFile, forms: Forms
+) -> tuple[dict[str, Any], UserFile]:
+    """Whoever accepts a solution sets the terms, so they are read from the problem's file."""
+    problem = next((form.problem for name, form in forms.items() if form.problem and name in names), "")
+    if not problem:
+        return names, file
+    terms = run_once(Path(problem))
+    own = {name: value for name, value in names.items() if name not in _TERMS}
+    return own | {name: terms.names[name] for name in _TERMS if name in terms.names}, terms
 
 
 def _solution(file: UserFile, device: Device, forms: Forms) -> dict[str, Any]:
@@ -48,18 +69,12 @@ def _solution(file: UserFile, device: Device, forms: Forms) -> dict[str, Any]:
     return {name: kernel_of(file, form, device), "OFFERS": [name], "ARRAYS": "torch"}
 
 
-def _found_by_name(file: UserFile, spec: StackSpec, forms: Forms) -> list[str]:
-    """An older file may have a helper called `log`, so an op of a later edition must be asked for."""
+def _found_by_name(file: UserFile, forms: Forms) -> list[str]:
+    """Every function that has the name of an op, but for those imported from a library."""
     helpers = _imported_helpers(file.tree, forms)
-    offers = [
-        name
-        for name, form in forms.items()
-        if callable(file.names.get(name)) and name not in helpers
-        if form.since <= 1
-        or any(fnmatchcase(form.forward or name, each) or each == name for each in spec.ops)
-    ]
+    offers = [name for name in forms if callable(file.names.get(name)) and name not in helpers]
     if not offers:
-        known = ", ".join(name for name, form in forms.items() if form.since <= 1)
+        known = ", ".join(name for name, form in forms.items() if not form.forward)
         otherwise = f"{file.path}, line 1: offers no op; define a function named one of {known}"
         raise InputError(next(_hints(file, set(), forms), otherwise))
     return offers
@@ -86,7 +101,7 @@ def _hints(file: UserFile, offered: set[str], forms: Forms) -> Iterator[str]:
             continue
         if name in forms:
             yield f"{file.path}, line {line}: {name} is not judged; to offer it, list it in OFFERS"
-        else:
+        elif "OFFERS" not in file.names:
             yield f"{file.path}, line {line}: not judged: {unknown('op', name, [by_letters[near[0]]])}"
 
 

@@ -101,7 +101,10 @@ def _check_arity(name: str, function: Any, form: Form) -> None:
     try:
         inspect.signature(function).bind(*operands)
     except TypeError as error:
-        raise InputError(f"must be callable as {name}({', '.join(operands)}): {error}") from error
+        raise InputError(
+            f"must be callable as {name}({', '.join(operands)}): {error}; "
+            "if it is only a helper, list the file's ops in OFFERS"
+        ) from error
     except ValueError:  # A built-in with no signature to check.
         pass
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.optim.adamw import adamw as adamw_step
 
 
 def in_mode(op: Any, mode: str) -> Any:
@@ -210,11 +211,12 @@ def matmul_int4(x: Any, q: Any, scales: Any) -> Any:
 def adamw(
     p: Any, g: Any, m: Any, v: Any, step: int, lr: float, beta1: float, beta2: float, eps: float, decay: float
 ) -> Any:
-    """The kernel behind `AdamW(fused=True)`. It works in place, so on copies."""
+    """What `AdamW` runs: its fused kernel, or compiled, its steps. It works in place, so on copies."""
     p, g, m, v = (each.clone(memory_format=torch.contiguous_format) for each in (p, g, m, v))
     settings = {"lr": lr, "beta1": beta1, "beta2": beta2, "eps": eps, "weight_decay": decay}
-    steps = torch.tensor(float(step), device=p.device)
-    torch._fused_adamw_([p], [g], [m], [v], [], [steps], **settings, amsgrad=False, maximize=False)
+    steps = torch.full((), step - 1.0, device=p.device)
+    fused = not torch.compiler.is_compiling()
+    adamw_step([p], [g], [m], [v], [], [steps], False, fused=fused, **settings, amsgrad=False, maximize=False)
     return p, m, v
 
 

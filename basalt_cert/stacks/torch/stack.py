@@ -1,7 +1,9 @@
 """PyTorch's own ops, on the host or on any accelerator that it reaches."""
 
 import re
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import torch
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, describe
 from basalt_cert.numerics.declarations import Declaration
-from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, OPTIONAL_DTYPES, Array, storage
 from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.domain import Domain
 from basalt_cert.ops.model import MAX_RANKS
@@ -80,6 +82,16 @@ class TorchMemory(Memory):
 
     def matches(self, snapshot: Any, result: Any) -> bool:
         return bool(torch.equal(result.contiguous().view(torch.uint8), snapshot))
+
+    def calling(self) -> AbstractContextManager[object]:
+        """Past its limit of recompilations, or on an error, Dynamo would run eagerly in silence."""
+        if not (dynamo := sys.modules.get("torch._dynamo")):
+            return nullcontext()
+        limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), 1 << 20)
+        patched: AbstractContextManager[object] = dynamo.config.patch(
+            **limits, suppress_errors=False, fail_on_recompile_limit_hit=True
+        )
+        return patched
 
     def check_health(self) -> None:
         if not self.on_host:
@@ -189,6 +201,5 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
         versions["built for"] = str(torch.version.cuda or torch.version.hip)
     schedules = dict.fromkeys(ops, tuple(THREAD_SCHEDULES)) if memory.on_host else {}
     declared, lacks = _switched_on(memory), _lacks(memory)
-    return Stack(
-        memory, ops, DTYPES + FP8_DTYPES, versions, declared, schedules, lacks, ranks, _domains(memory)
-    )
+    dtypes = DTYPES + FP8_DTYPES + (() if memory.device.type == "mps" else OPTIONAL_DTYPES)
+    return Stack(memory, ops, dtypes, versions, declared, schedules, lacks, ranks, _domains(memory))

@@ -1,11 +1,16 @@
 """What a rule for an ATen op is given. Tensors reach it as `Bounded`, in the order of the op's schema."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from basalt_cert.numerics.bounded.value import Bounded, constant
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
+
+from basalt_cert.numerics.bounded.value import Bounded, constant, working
 from basalt_cert.numerics.formats import FORMATS
 
 Rule = Callable[..., Any]
@@ -40,7 +45,33 @@ class Call:
         if isinstance(x, Bounded):
             return x
         dtype = like.dtype if isinstance(like, Bounded) else self.dtype
-        return constant(x, "float32" if isinstance(x, float) and dtype not in FORMATS else dtype)
+        return constant(x, working().name if isinstance(x, float) and dtype not in FORMATS else dtype)
+
+
+@contextmanager
+def step_by_step() -> Iterator[None]:
+    """Attention and recurrent layers take no fused kernel, so that the rules see their steps."""
+    was_on, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mkldnn.enabled = was_on
+
+
+def written_by(op: Any, args: Sequence[Any], options: dict[str, Any]) -> list[Any]:
+    """The tensors among its arguments that an op writes to."""
+    if not op._schema.is_mutable:
+        return []
+    given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | options
+    names = (each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write)
+    return list(filter(torch.is_tensor, tree_leaves([given.get(name) for name in names])))
+
+
+def outputs_of(op: Any, args: Sequence[Any], options: dict[str, Any], result: Any) -> list[Any]:
+    """What an op returns, and then what else it has written to."""
+    returned = [] if result is None else list(result) if isinstance(result, tuple | list) else [result]
+    return returned + [x for x in written_by(op, args, options) if not any(x is y for y in returned)]
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:

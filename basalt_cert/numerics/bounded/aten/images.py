@@ -11,8 +11,8 @@ import numpy as np
 
 from basalt_cert.numerics.bounded import arithmetic, selection, sums, windows
 from basalt_cert.numerics.bounded.aten.calls import Call, rule
-from basalt_cert.numerics.bounded.value import Bounded, constant, joined, stored
-from basalt_cert.numerics.formats import FLOAT32, Array
+from basalt_cert.numerics.bounded.value import Bounded, constant, joined, stored, working
+from basalt_cert.numerics.formats import Array
 
 
 def _each(values: Sequence[int] | int, count: int) -> list[int]:
@@ -158,7 +158,7 @@ def _window_counts(
     """What an average pool divides each window by."""
     counted = np.pad(np.ones(image), [(pad, pad) for pad in sliding.padding], constant_values=padded)
     inside = replace(sliding, padding=[0] * counted.ndim)
-    return constant(divisor or inside.of(counted).sum(tuple(range(-counted.ndim, 0))), "float32")
+    return constant(divisor or inside.of(counted).sum(tuple(range(-counted.ndim, 0))), working().name)
 
 
 @rule("avg_pool2d", "avg_pool3d")
@@ -166,9 +166,9 @@ def _avg_pool(
     call: Call, x: Bounded, size: Any, stride: Any = (), padding: Any = 0, ceil: bool = False, *counting: Any
 ) -> Bounded:
     sliding = _pool(call, x.shape, call.shape, size, stride, padding)
-    totals = sums.reduce_sum(windows.windows(x, sliding, 0), -1, False, "float32")
+    totals = sums.reduce_sum(windows.windows(x, sliding, 0), -1, False, working().name)
     counts = _window_counts(x.shape[-len(sliding.size) :], sliding, *counting)
-    return arithmetic.divide(totals, counts, "float32")
+    return arithmetic.divide(totals, counts, working().name)
 
 
 @rule("avg_pool2d_backward", "avg_pool3d_backward")
@@ -192,8 +192,8 @@ def _spans(length: int, size: int) -> list[range]:
 def _adaptive_avg_pool(call: Call, x: Bounded, sizes: Sequence[int]) -> Bounded:
     for axis, size in enumerate(sizes, start=-len(sizes)):
         pieces = [x.moved(partial(np.take, indices=span, axis=axis)) for span in _spans(x.shape[axis], size)]
-        means = [sums.mean(piece, axis, True, "float32") for piece in pieces]
-        x = joined(partial(np.concatenate, axis=axis), means, "float32")
+        means = [sums.mean(piece, axis, True, working().name) for piece in pieces]
+        x = joined(partial(np.concatenate, axis=axis), means, working().name)
     return x
 
 
@@ -202,7 +202,7 @@ def _adaptive_avg_pool_gradient(call: Call, dy: Bounded, x: Bounded) -> Bounded:
     for axis in range(-3 if "3d" in call.op.__name__ else -2, 0):
         spans = _spans(x.shape[axis], dy.shape[axis])
         lengths = np.array([len(span) for span in spans]).reshape(-1, *[1] * (-1 - axis))
-        shares = arithmetic.divide(dy, constant(lengths, "float32"), dy.dtype)
+        shares = arithmetic.divide(dy, constant(lengths, working().name), dy.dtype)
         shape = (*dy.shape[:axis], x.shape[axis], *dy.shape[axis:][1:])
         cells = np.arange(math.prod(shape)).reshape(shape).take(np.concatenate(spans), axis)
         dy = sums.scattered(
@@ -222,10 +222,10 @@ def _interpolation_gradient(
         else:
             source = np.maximum((np.arange(made) + 0.5) / (scale or made / given) - 0.5, 0)
         # The place is worked out in float32, so a little may go to the cells beside its two neighbours.
-        taps, drift = np.floor(source)[:, None] + np.arange(-1, 3), 4 * FLOAT32.u * (source[:, None] + 1)
+        taps, drift = np.floor(source)[:, None] + np.arange(-1, 3), 4 * working().u * (source[:, None] + 1)
         nearness = 1 - np.abs(source[:, None] - taps)
         cell, tap = np.nonzero(nearness > -drift)
-        weights = Bounded(np.maximum(nearness, 0)[cell, tap], "float32", drift[cell, 0])
+        weights = Bounded(np.maximum(nearness, 0)[cell, tap], working().name, drift[cell, 0])
         shares = arithmetic.multiply(
             dy.moved(partial(np.take, indices=cell, axis=axis)),
             weights.moved(partial(np.expand_dims, axis=tuple(range(1, len(sizes) - axis)))),

@@ -11,7 +11,7 @@ from basalt_cert.numerics.bounded import functions, moments, selection, stable, 
 from basalt_cert.numerics.bounded.aten.calls import RULES, Call, rule
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.tracked import Tracked
-from basalt_cert.numerics.bounded.value import Bounded, along_last, stored
+from basalt_cert.numerics.bounded.value import Bounded, along_last, error_array, stored, working
 from basalt_cert.numerics.formats import Array
 
 
@@ -105,7 +105,13 @@ def _topk(call: Call, x: Bounded, k: int, dim: int = -1, largest: bool = True, s
 def _running_extreme(call: Call, x: Bounded, dim: int) -> Any:
     pick = np.maximum if "max" in call.op.__name__ else np.minimum
     values = selection.ranked("cummax", lambda v: pick.accumulate(v, dim), x, x.shape[dim])
-    return values, selection.unknown_where(stored(call.result[1].numpy().copy()), np.array(True))
+    # Of cells that may tie, any may be named. The latest that may is the furthest from the earliest.
+    places = np.indices(x.shape)[dim] if x.shape else np.array(0)
+    may_lead = ~(np.abs(x.value * 1.0 - values.value) > error_array(x) + error_array(values))
+    latest = np.maximum.accumulate(np.where(may_lead, places, 0), dim)
+    rises = np.abs(np.diff(values.value * 1.0, axis=dim, prepend=np.inf)) > 2 * error_array(values)
+    earliest = np.maximum.accumulate(np.where(rises, places, 0), dim)
+    return values, Bounded(latest, "int64", (latest - earliest) * 1.0, stored=True)
 
 
 @rule("var", "std", "var_mean", "std_mean")
@@ -122,9 +128,9 @@ def _spread(call: Call, x: Bounded, dim: Any = None, *, correction: Any = None, 
 def _vector_norm(
     call: Call, x: Bounded, ord: float = 2, dim: Any = None, keepdim: bool = False, **_: Any
 ) -> Any:
-    size, axes = Tracked(cast(selection.absolute(x), "float32")), _axes(x, dim)
+    size, axes = Tracked(cast(selection.absolute(x), working().name)), _axes(x, dim)
     if ord == 0:
-        return sums.reduce_sum(cast(cast(x, "bool"), "float32"), axes, keepdim, "float32")
+        return sums.reduce_sum(cast(cast(x, "bool"), working().name), axes, keepdim, working().name)
     if math.isinf(ord):
         return selection.extreme_along(size.bounded, axes, ord > 0, keepdim)
     return ((size**ord).sum(axes, keepdims=keepdim) ** (1 / ord)).bounded
@@ -144,7 +150,7 @@ def _normalised(
     """The result, the means and the scales, from rows against which the weight and bias broadcast."""
     weight, bias = weight or stored(1, rows.dtype), bias or stored(0, rows.dtype)
     result = moments.norm(rows, weight, bias, eps, centred)
-    saved = [sums.mean(cast(rows, "float32"), -1, True, "float32")] * centred
+    saved = [sums.mean(cast(rows, working().name), -1, True, working().name)] * centred
     parts = [result, *saved, moments.inverse_deviation(rows, eps, centred)]
     return [
         part.moved(lambda array, shape=tensor.shape: array.reshape(shape))  # type: ignore[misc]

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 from basalt_cert.numerics.bounded import arithmetic, selection, sums
 from basalt_cert.numerics.bounded.aten.calls import Call, rule
 from basalt_cert.numerics.bounded.casts import cast
-from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored, trace
+from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored, trace, working
 from basalt_cert.numerics.formats import Array
 
 _INDEX_ARGUMENTS = ("index", "indices", "mask")
@@ -155,7 +155,7 @@ def _scatter_reduce(
     elif reduce == "sum" or (reduce == "mean" and x.is_real):
         result = sums.scattered(terms, places, x.shape)
         if reduce == "mean":
-            result = arithmetic.divide(result, constant(counts, "float32"), call.dtype)
+            result = arithmetic.divide(result, constant(counts, working().name), call.dtype)
     else:
         raise NoRule(f"aten.scatter_reduce with {reduce}")
     return _placed(result, {"dim": dim, "index": index})
@@ -176,7 +176,7 @@ def _embedding_bag(call: Call, *args: Any, **options: Any) -> list[Bounded]:
     result = sums.scattered(rows, bags[:, None] * width + np.arange(width), call.shape)
     if mode == _MEAN:
         lengths = np.maximum(np.bincount(bags, minlength=count), 1)[:, None]
-        result = arithmetic.divide(result, constant(lengths, "float32"), call.dtype)
+        result = arithmetic.divide(result, constant(lengths, working().name), call.dtype)
     # The others are what the kernel saves for its backward pass.
     saved = [
         selection.unknown_where(stored(each.numpy().copy()), np.array(True)) for each in call.tensors[1:]

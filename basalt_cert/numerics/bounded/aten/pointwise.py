@@ -10,7 +10,7 @@ from basalt_cert.numerics.bounded import arithmetic, functions, selection, stabl
 from basalt_cert.numerics.bounded.aten.calls import RULES, Call, rule
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.tracked import Tracked, as_bounded
-from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, stored
+from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, stored, working
 
 _COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 _COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
@@ -71,7 +71,7 @@ RULES |= {
     "fmax": partial(_binary, partial(selection.extreme, True, drops_nan=True)),
     "fmin": partial(_binary, partial(selection.extreme, False, drops_nan=True)),
     "hypot": lambda call, a, b: as_bounded(
-        np.hypot(Tracked(cast(a, "float32")), Tracked(cast(b, "float32")))
+        np.hypot(Tracked(cast(a, working().name)), Tracked(cast(b, working().name)))
     ),
     "signbit": lambda call, x: selection.sign_bit(x),
     "relu": lambda call, x: selection.extreme(True, x, stored(0, x.dtype), call.dtype),
@@ -113,10 +113,11 @@ def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Bounde
     a, b = call.operand(a), call.operand(b)
     if not rounding_mode:
         return arithmetic.divide(a, b, call.dtype)
-    rounding = _ROUNDINGS[rounding_mode]
+    if rounding_mode == "floor":
+        return _on_integers("floor_divide", call, a, b)
     if a.is_real or b.is_real:
-        return functions.whole_quotient(rounding, a, b, call.dtype)
-    return arithmetic.whole("div", lambda x, y: rounding(x / y).astype(np.int64), call.dtype, a, b)
+        return functions.whole_quotient(np.trunc, a, b, call.dtype)
+    return arithmetic.whole("div", lambda x, y: (x - np.fmod(x, y)) // y, call.dtype, a, b)
 
 
 @rule("clamp", "hardtanh")

@@ -13,7 +13,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from basalt_cert.numerics.bounded.aten import (  # noqa: F401 (the last four fill RULES)
@@ -24,10 +23,10 @@ from basalt_cert.numerics.bounded.aten import (  # noqa: F401 (the last four fil
     movers,
     pointwise,
 )
-from basalt_cert.numerics.bounded.aten.calls import RULES, Call, dtype_name
+from basalt_cert.numerics.bounded.aten.calls import RULES, Call, dtype_name, step_by_step
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.selection import decided
-from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored
+from basalt_cert.numerics.bounded.value import Bounded, IsRandom, NoRule, constant, joined, stored
 from basalt_cert.numerics.formats import Array, storage
 
 _WHOLE_NUMBERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -84,7 +83,7 @@ def is_view(op: Any) -> bool:
 
 
 @cache
-def _is_composite(op: Any) -> bool:
+def is_composite(op: Any) -> bool:
     """Whether it is nothing but calls of other ops. Only the steps of a decomposition arrive in that form."""
     keys = torch._C.DispatchKey
     return op.has_kernel_for_dispatch_key(keys.CompositeImplicitAutograd) and not any(
@@ -135,7 +134,7 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         options, name = options or {}, op.overloadpacket.__name__
         if name == "lift_fresh" and args[0].is_floating_point():  # torch.tensor(0.1)
             self.write(args[0], constant(to_array(args[0]), dtype_name(args[0].dtype)))
-        if _is_composite(op):  # Such as `to` and `reshape`, which count as views and yet may copy.
+        if is_composite(op):  # Such as `to` and `reshape`, which count as views and yet may copy.
             with self:
                 return op.decompose(*args, **options)
         if is_view(op):
@@ -155,7 +154,7 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         if plain in RULES:
             return self._by_rule(op, plain, args, options)
         if torch.Tag.nondeterministic_seeded in op.tags:
-            raise NoRule(f"{op.overloadpacket}: a reference must give the same result each time")
+            raise IsRandom(str(op.overloadpacket))
         return self._by_steps(op, args, options)
 
     def _number(self, tensor: Any) -> Any:
@@ -193,6 +192,8 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
         for tensor, cells in zip(leaves, parts, strict=True):
             if tensor is not None and tensor.numel():
                 self.write(tensor, cells)
+                if not tensor.is_floating_point():  # Shapes that depend on it then follow the true values.
+                    tensor.numpy()[...] = self.read(tensor).value
         return result
 
     def _by_steps(self, op: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -204,6 +205,8 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
             try:
                 self._primitives |= {op} if op.namespace == "prims" else set()
                 result = steps(*args, **options) if steps else op.decompose(*args, **options)
+            except IsRandom:
+                raise
             except NoRule as missing:
                 raise NoRule(f"{op.overloadpacket}" if "prims" in str(missing) else str(missing)) from None
             finally:
@@ -219,6 +222,5 @@ def _length(tensor: Any) -> int:
 
 @contextmanager
 def shadowing() -> Iterator[Shadows]:
-    """Attention is taken step by step, so that the rules of its steps cover it and its gradient."""
-    with sdpa_kernel(SDPBackend.MATH), Shadows() as shadows:
+    with step_by_step(), Shadows() as shadows:
         yield shadows

@@ -1,4 +1,4 @@
-"""PyTorch's fused calls as their steps, for those that it does not decompose itself. Each gives one result.
+"""PyTorch's fused calls as their steps, where it does not decompose them itself.
 
 Arguments arrive by the names in the op's schema, which differ from one attention kernel to the next.
 """
@@ -27,6 +27,15 @@ def _attention(query: Any, key: Any, value: Any, **how: Any) -> Any:
     if how.get("is_causal"):
         scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
     return functional.dropout(scores.softmax(-1), how.get("dropout_p", 0.0)) @ value
+
+
+def _attention_gradients(query: Any, key: Any, value: Any, **how: Any) -> Any:
+    """From the inputs alone. What the forward pass has saved for it is the kernel's own affair."""
+    leaves = [each.detach().requires_grad_() for each in (query, key, value)]
+    with torch.enable_grad():
+        return torch.autograd.grad(
+            _attention(*leaves, **how), leaves, how.get("grad_out", how.get("grad_out_"))
+        )
 
 
 def _self_attention(
@@ -76,6 +85,7 @@ def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = 
 _ATTENTIONS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 STEPS: dict[str, Callable[..., Any]] = {
     **{f"_scaled_dot_product_{kind}": _attention for kind in (*_ATTENTIONS, "fused_attention_overrideable")},
+    **{f"_scaled_dot_product_{kind}_backward": _attention_gradients for kind in _ATTENTIONS},
     "_native_multi_head_attention": _self_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
     "_fused_rms_norm": _rms_norm,

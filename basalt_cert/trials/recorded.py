@@ -1,0 +1,49 @@
+"""A call that a program has made, as its worker reports it: ATen's steps, their inputs and results."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from basalt_cert.numerics.formats import Array, name_of, storage
+
+
+class Packed(Struct, frozen=True, array_like=True):
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+    @classmethod
+    def of(cls, array: Array) -> "Packed":
+        return cls(name_of(array.dtype), array.shape, array.tobytes())
+
+    def array(self) -> Array:
+        return np.frombuffer(self.data, storage(self.dtype)).reshape(self.shape)
+
+
+class Step(Struct, frozen=True, array_like=True):
+    """Among its arguments, {"value": n} is the nth tensor, and {"torch": name} a dtype or the like.
+
+    The inputs are the first tensors, and each step's results are those that follow.
+    """
+
+    op: str  # such as aten.addmm.default
+    args: list[Any]
+    options: dict[str, Any]
+    results: int = 1
+
+
+class Recorded(Struct, frozen=True, tag=True, omit_defaults=True):
+    op: str  # such as aten.addmm, or compiled
+    module: str
+    dtype: str
+    shapes: tuple[tuple[int, ...], ...]  # of its inputs
+    steps: tuple[Step, ...] = ()  # one, but for a graph
+    arrays: tuple[Packed, ...] = ()
+    strides: tuple[tuple[int, ...], ...] = ()  # that those had, where later steps may view them
+    outputs: tuple[int, ...] = ()  # which tensors the results should be
+    results: tuple[Packed, ...] = ()
+    input_precision: str = ""  # that the program has asked for in float32 products
+    obstacle: str = ""  # why it cannot be judged
+    is_draw: bool = False  # It only draws random numbers.
+    is_numbered: bool = True  # A call that takes no tensor has the number of the one before.

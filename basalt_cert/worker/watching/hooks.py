@@ -1,0 +1,68 @@
+"""Everything that must be in place to see all that a program computes."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+
+from basalt_cert.worker.watching.calls import Watcher, Watching
+from basalt_cert.worker.watching.compiled import watch_compiler
+from basalt_cert.worker.watching.evidence import tensors_in
+
+_WAYS_OUT = ("numpy", "tolist", "__dlpack__")
+
+
+def install(watcher: Watcher, hooks: ExitStack) -> None:
+    """They last until `hooks` is closed. The caller enters `Watching` itself, as new threads do."""
+    watch_compiler(watcher, hooks)
+    _follow_modules(watcher, hooks)
+    for name in _WAYS_OUT:
+        hooks.enter_context(patch.object(torch.Tensor, name, _lending(watcher, getattr(torch.Tensor, name))))
+    start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def start_watched(thread: threading.Thread) -> None:
+        with Watching(watcher):
+            start(thread)
+
+    hooks.enter_context(patch.object(threading.Thread, "_bootstrap_inner", start_watched))
+
+
+def name_modules(watcher: Watcher, model: Any) -> None:
+    watcher.names.update((each, name) for name, each in model.named_modules())
+
+
+def _follow_modules(watcher: Watcher, hooks: ExitStack) -> None:
+    def enter(module: Any, _: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        if len(watcher.modules) == 1 and module not in watcher.names:
+            name_modules(watcher, module)
+        watcher.modules.append(watcher.names.get(module, watcher.modules[-1]))
+
+    def leave(module: Any, _: Any, result: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        if len(watcher.modules) == 2 and not watcher.is_paused:
+            watcher.check_sources(tensors_in(result))
+            watcher.provenance.has_lent = False
+        del watcher.modules[max(len(watcher.modules) - 1, 1) :]
+
+    hooks.enter_context(register_module_forward_pre_hook(enter))
+    hooks.enter_context(register_module_forward_hook(leave, always_call=True))
+
+
+def _lending(watcher: Watcher, method: Callable[..., Any]) -> Callable[..., Any]:
+    """Inside a module, real values that leave PyTorch may come back changed. Outside, they are logged."""
+
+    @wraps(method)
+    def lend(tensor: Any, *args: Any, **options: Any) -> Any:
+        if not torch.compiler.is_compiling() and tensor.is_floating_point() and len(watcher.modules) > 1:
+            watcher.provenance.has_lent |= not watcher.is_paused
+        return method(tensor, *args, **options)
+
+    return lend
