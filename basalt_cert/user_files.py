@@ -107,8 +107,17 @@ def _users_modules() -> dict[str, Path]:
 
 def dependencies(file: UserFile, also: str = "") -> Dependencies:
     """As of now, so that what a kernel imports when it is first called counts too."""
-    modules, trees = {}, [file.tree]
-    for name, path in _users_modules().items():
+    return _dependencies(_users_modules(), [file.tree], also)
+
+
+def imported_so_far(script: Path | None) -> Dependencies:
+    """Of a whole program."""
+    return _dependencies(_users_modules() | ({script.name: script} if script else {}), [], "torch")
+
+
+def _dependencies(files: dict[str, Path], trees: list[ast.Module], also: str) -> Dependencies:
+    modules = {}
+    for name, path in files.items():
         data, name = path.read_bytes(), re.sub(r"^kcert_folder_\w+(\._)*", "", name)
         text = decode_source(data) if path.suffix == ".py" else data.decode("latin-1")
         modules[name] = text_digest(text)

@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from basalt_cert.contract.loader import shipped_contracts
 from basalt_cert.contract.plan import Choices, checks_of, fresh_cases_of
-from basalt_cert.judge.cases import Ending
+from basalt_cert.judge.cases import CaseRunner
 from basalt_cert.judge.tally import tally_cases
+from basalt_cert.judge.verdict import Ending
 from basalt_cert.ops.catalogue import shipped_ops
 from basalt_cert.runs.discover import inventory_for
 from basalt_cert.runs.subjects import Subject, open_stack
@@ -32,9 +33,8 @@ def main(count="200", wanted="0"):
                     Choices("standard", seed, one_path=True) for seed in seeds if stack.offers(op.name, dtype)
                 ]
                 tally = tally_cases(
-                    contract,
+                    CaseRunner(contract, stack),
                     (c for each in choices for c in fresh_cases_of(contract, op, dtype, each)),
-                    stack,
                 )
                 judged, alarms = (
                     judged + tally.judged,

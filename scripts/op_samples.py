@@ -18,27 +18,28 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves
 
-from basalt_cert.judge.model_calls import NotJudged, judge_call
+from basalt_cert.judge.program_calls import judge_call
 from basalt_cert.numerics.declarations import Behaviour
-from basalt_cert.worker.model_runner import Recording
-from basalt_cert.worker.protocol import OpCall
+from basalt_cert.trials.program_calls import ProgramCall
+from basalt_cert.trials.recorded import Recorded
+from basalt_cert.worker.watching.calls import Watcher, Watching
 
 
 def needing_gradients(tree: Any) -> list[Any]:
     return [leaf for leaf in tree_leaves(tree) if torch.is_tensor(leaf) and leaf.requires_grad]
 
 
-def calls_of(op: Any, dtype: Any, most: int) -> Iterator[OpCall]:
+def calls_of(op: Any, dtype: Any, most: int) -> Iterator[Recorded]:
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     torch.manual_seed(0)
     samples = list(islice(op.sample_inputs_func(op, "cpu", dtype, differentiable), 20 * most))
     for sample in samples[:: -(-len(samples) // most) or 1]:
-        calls: list[OpCall] = []
-        with suppress(RuntimeError, AssertionError), Recording(calls.append, [""]):  # A few need a GPU.
+        calls: list[Recorded] = []
+        with suppress(RuntimeError, AssertionError), Watching(Watcher(calls.append)):  # A few need a GPU.
             results = needing_gradients(op(sample.input, *sample.args, **sample.kwargs))
             if results and (leaves := needing_gradients((sample.input, sample.args, sample.kwargs))):
                 torch.autograd.grad(results, leaves, list(map(torch.randn_like, results)), allow_unused=True)
-        yield from calls
+        yield from (call for call in calls if (call.results or call.obstacle) and not call.is_draw)
 
 
 def main() -> None:
@@ -52,15 +53,14 @@ def main() -> None:
     for op in ops:
         for dtype in (torch.float32, torch.bfloat16):
             for call in calls_of(op, dtype, options.most) if op.supports_dtype(dtype, "cpu") else ():
-                try:
-                    judged = judge_call(call, Behaviour())
-                except NotJudged as reason:
+                judged = judge_call(ProgramCall(op.name, call), Behaviour())
+                if reason := judged.reason:
                     counts["not judged"] += 1
                     reasons[f"{call.op}: {reason}"].add(op.name)
                     continue
-                counts["accused" if judged.finding else "passed"] += 1
-                if judged.finding:
-                    excess = f"{judged.worst_ratio:.3g} times its bound"
+                counts["accused" if judged.assessment.finding else "passed"] += 1
+                if judged.assessment.finding:
+                    excess = f"{judged.assessment.worst_ratio:.3g} times its bound"
                     print(
                         f"ACCUSED {op.name}: {call.op} {call.dtype} {call.shapes}: {excess}",
                         flush=True,

@@ -72,8 +72,8 @@ class Kcert:
         out, err = process.communicate(timeout=600)
         return Result(process.returncode, out, err)
 
-    def start(self, *args, **variables):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    def start(self, *args, stdin=None, **variables):
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(
             [*COMMAND, *map(str, args)],
             cwd=self.folder,

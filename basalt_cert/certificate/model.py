@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import field
 
+from basalt_cert.certificate.trace import Trace
 from basalt_cert.devices.model import Device
 from basalt_cert.judge.results import Calibration, Check, Record, Traits, Verdict, Witness
 from basalt_cert.numerics.declarations import Declaration
@@ -112,7 +113,7 @@ class CheckAtShapes(Record, frozen=True):
 
 
 class ModelRun(Record, frozen=True):
-    """One forward pass of a user's model. A check is all calls of one ATen op in one dtype."""
+    """A run of a user's program or model. A check is all calls of one ATen op in one dtype."""
 
     name: str
     vendor: str
@@ -126,10 +127,17 @@ class ModelRun(Record, frozen=True):
     at_shapes: tuple[CheckAtShapes, ...] = ()
     problem: str = ""  # why it did not run to its end, which counts against nobody
     draws: int = 0  # of its calls, those that only draw random numbers, and so have no right result
+    past_limit: int = 0  # further calls, of ops and shapes that had been judged, past the limit of calls
+    weights: str = ""  # their digest, as the modules were first called
+    command: str = ""  # of a program, less its arguments
+    runtime: str = ""  # the stack that ran an ONNX file
+    trace: Trace | None = None
+    fingerprint: dict[str, Traits] = field(default_factory=dict)  # of PyTorch's ops that it uses
 
     @property
     def title(self) -> str:
-        return f"model {self.name} on {self.device.id}"
+        through = f" through {self.runtime}" if self.runtime else ""
+        return f"{'program' if self.command else 'model'} {self.name}{through} on {self.device.id}"
 
 
 class Score(Record, frozen=True):

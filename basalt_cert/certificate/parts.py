@@ -44,6 +44,7 @@ class Part:
     stack: StackRecord | None = None
     fingerprint: dict[str, Traits] = field(default_factory=dict)
     seconds: float = 0.0  # of a soak
+    model: ModelRun | None = None
 
 
 def parts_of(predicate: Predicate, scoring: int = SCORING) -> list[Part]:
@@ -105,7 +106,17 @@ def _soak(soak: Soak) -> Part:
 
 def _model(model: ModelRun) -> Part:
     checks = [(MODEL, check) for check in model.checks]
-    return Part(MODEL, _row(model), model.title, "tested", checks, model.device, model.stack)
+    return Part(
+        MODEL,
+        _row(model),
+        model.title,
+        "tested",
+        checks,
+        model.device,
+        model.stack,
+        model.fingerprint,
+        model=model,
+    )
 
 
 def _names(paths: Sequence[str]) -> list[str]:

@@ -1,8 +1,6 @@
 """Signing, writing and printing a result, for the commands that issue one. Import it inside the command."""
 
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -10,59 +8,29 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from basalt_cert.certificate import store
 from basalt_cert.certificate.envelope import Envelope
 from basalt_cert.certificate.model import Predicate
-from basalt_cert.certificate.page import sign_page
 from basalt_cert.certificate.parts import parts_of
 from basalt_cert.certificate.report_model import Report
 from basalt_cert.certificate.score import checks_in
 from basalt_cert.cli.common import Exit
-from basalt_cert.errors import InputError
-from basalt_cert.home import cache_root
 from basalt_cert.render import html, words
 from basalt_cert.render.console import say
+from basalt_cert.render.issuing import write_certificate, write_signed
 from basalt_cert.render.report import print_report
 from basalt_cert.render.terminal import MAX_PROBLEMS, print_certificate
 
 
 def issue_certificate(predicate: Predicate, key: Ed25519PrivateKey, out: Path, as_json: bool) -> None:
-    certificate = store.sign(predicate, key)
-    first = predicate.tested[0]
-    name = f"{'soak ' * bool(predicate.soaks)}{first.vendor} {first.device.name}"
-    paths = _write(
-        certificate.envelope,
-        html.certificate_page(certificate),
-        key,
-        out,
-        store.file_stem(name, predicate.created),
-    )
-    _announce(
-        certificate.envelope,
-        paths,
-        as_json,
-        lambda: print_certificate(predicate, str(paths[0]), MAX_PROBLEMS),
-    )
+    envelope, paths = write_certificate(predicate, key, out)
+    _announce(envelope, paths, as_json, lambda: print_certificate(predicate, str(paths[0]), MAX_PROBLEMS))
 
 
 def issue_report(report: Report, key: Ed25519PrivateKey, out: Path, as_json: bool) -> Path:
     signed = store.sign_report(report, key)
-    paths = _write(
+    paths = write_signed(
         signed.envelope, html.report_page(signed), key, out, store.file_stem("report", report.created)
     )
     _announce(signed.envelope, paths, as_json, lambda: print_report(report))
     return paths[0]
-
-
-def _write(envelope: Envelope, page: str, key: Ed25519PrivateKey, out: Path, stem: str) -> list[Path]:
-    """The work must not be lost, so if `out` has filled up or gone, the files go wherever they can."""
-    texts = {".json": envelope.to_json(), ".html": sign_page(page, envelope, key)}
-    try:
-        return store.write_together(out, stem, texts)
-    except InputError as error:
-        for spare in (cache_root() / "rescued", Path(tempfile.gettempdir()), Path.cwd()):
-            with suppress(InputError):
-                paths = store.write_together(spare, stem, texts)
-                say(f"kcert: {error}; the files are in {spare} instead", "yellow", stderr=True)
-                return paths
-        raise
 
 
 def _announce(envelope: Envelope, paths: list[Path], as_json: bool, print_text: Callable[[], None]) -> None:

@@ -26,6 +26,7 @@ def replay(
 ) -> None:
     """Run one case of a certificate again."""
     from basalt_cert.certificate.store import read_certificate
+    from basalt_cert.files import write_over
     from basalt_cert.processes import leaving_no_process
     from basalt_cert.render.console import say
     from basalt_cert.render.terminal import print_problem
@@ -37,7 +38,14 @@ def replay(
             target = replaying.find_target(predicate, case, stack, device, contracts, ops or ())
             again = replaying.replay(predicate, target, device, timeout, script)
         elif script:
-            raise InputError("there is no script for a model's call; `replay` without --script runs it")
+            if not (text := replaying.wrong_call(predicate, case)[1].script):
+                raise InputError("there is no script for this call; `replay` without --script runs it")
+            write_over(script, text.encode())
+            say(
+                f"Wrote {script}. It is the certificate's own text, so read it before you run it.",
+                stderr=as_json,
+            )
+            raise typer.Exit(Exit.VIOLATION)
         else:
             again = replaying.replay_model_call(predicate, case, stack, device, timeout)
     if as_json:

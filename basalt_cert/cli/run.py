@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +32,12 @@ if TYPE_CHECKING:
 
 
 def run(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- COMMAND...]", help="Run this Python program, and judge its PyTorch calls."
+        ),
+    ] = None,
     device: Device = None,
     every_device: Annotated[bool, typer.Option("--all", help="Every usable device.")] = False,
     stack: Stacks = None,
@@ -39,7 +46,7 @@ def run(
     ops: OwnOps = None,
     model: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.py", help="Judge every op call of this PyTorch model; repeatable."),
+        typer.Option(metavar="FILE.py|FILE.onnx", help="Judge every op call of this model; repeatable."),
     ] = None,
     op: Annotated[
         list[str] | None, typer.Option(metavar="NAME_OR_GLOB", help="Only these ops; repeatable.")
@@ -101,7 +108,7 @@ def run(
     from basalt_cert.render.console import progress_bars, say
     from basalt_cert.runs.run import Plan, certify, open_pool
     from basalt_cert.runs.settings import Selection, Settings, seed_or_fresh
-    from basalt_cert.runs.subjects import model_subjects, subjects_for
+    from basalt_cert.runs.subjects import is_onnx, model_subjects, subjects_for
     from basalt_cert.stacks.libraries import parse_stack
     from basalt_cert.worker.pool import default_jobs
 
@@ -110,6 +117,10 @@ def run(
     if audit and no_audit:
         raise InputError("give --audit or --no-audit, not both")
     _check_early([*(audit or ()), *(ops or ()), *(model or ())], prove or [])
+    if command:
+        from basalt_cert.runs.programs import require_runnable
+
+        require_runnable(command)
     selection = Selection(
         ops_files=tuple(str(path.resolve()) for path in ops or ()),
         own_contracts=str(contracts or ""),
@@ -128,9 +139,20 @@ def run(
 
     with leaving_no_process(), open_pool(jobs or default_jobs()) as pool:
         devices = _devices(device, every_device)
-        subjects = subjects_for(devices, specs) if specs or contract or not model else []
-        models = model_subjects(model or (), devices, is_named=device is not None)
-        plan = Plan(selection, subjects, settings, None if no_audit else audit or (), prove or (), models)
+        runtimes = specs if any(map(is_onnx, model or ())) else []  # --stack then says what runs the file.
+        has_stacks = (specs and not runtimes) or contract or not (model or command)
+        subjects = subjects_for(devices, specs) if has_stacks else []
+        models = model_subjects(model or (), devices, device is not None, runtimes)
+        program = None
+        if command:
+            from basalt_cert.runs.programs import judge_program
+
+            program = partial(
+                judge_program, command, devices, settings.seed, selection.ops_files, is_quiet=as_json
+            )
+        plan = Plan(
+            selection, subjects, settings, None if no_audit else audit or (), prove or (), models, program
+        )
         with progress_bars() as progress:
             predicate = certify(plan, pool, progress, lambda hint: say(hint, "yellow", stderr=True))
     for finished in predicate.runs:

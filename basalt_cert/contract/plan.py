@@ -27,6 +27,7 @@ from basalt_cert.ops.axes import Sizes, size_range
 from basalt_cert.ops.catalogue import Catalogue
 from basalt_cert.ops.covering import Row, cover
 from basalt_cert.ops.domain import Domain, Layout
+from basalt_cert.ops.examples.definition import CALL
 from basalt_cert.ops.model import Op
 from basalt_cert.ops.shipped.real_sizes import ANY_OP
 
@@ -37,6 +38,7 @@ _COVER_ELEMENTS: dict[Level, tuple[int, int]] = {
     "standard": (1 << 15, 1 << 17),
     "thorough": (1 << 18, 1 << 22),
 }
+_EXAMPLE_CALLS: dict[Level, int] = {"quick": 8, "standard": 24, "thorough": 200}  # of a function for `args`
 Lists: TypeAlias = dict[str, list[range]]  # of sizes, by axis
 _Row: TypeAlias = tuple[Sizes, str, tuple[str, str], Layout]  # with a variant, and a probe with its option
 
@@ -85,6 +87,8 @@ def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[C
         cases = for_one_path(cases)
     if op.problem:
         cases = _distinct([at_the_given_shape(case) for case in cases])
+    if op.example:
+        cases = _distinct([replace(case, layout="dense") for case in cases])
     if op.is_heavy:
         cases = for_heavy_reference(cases)
     if choices.coarse:
@@ -236,7 +240,11 @@ def _as_given(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[
         return []
     sizes, variant = op.given_sizes or op.friendly, next(iter(op.variants(dtype)))
     given = Case(contract.id, op, dtype, sizes, variant, "dense", "given")
-    return [given, replace(given, probe="normal", seed=choices.seed)]
+    fresh = replace(given, probe="normal", seed=choices.seed)
+    if not (op.example and op.example.varies):
+        return [given, fresh]
+    numbers = range(1 + choices.seed, 1 + choices.seed + _EXAMPLE_CALLS[choices.level])
+    return [given, fresh, *(replace(fresh, probe="given", variant=f"{CALL}={number}") for number in numbers)]
 
 
 def require_within_limit(contract: Contract, op: Op, sizes: Sizes) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -89,7 +90,10 @@ def _by_a_line(case: Case, finding: Finding, stack: RemoteStack) -> Cause | None
     line = rivals.line_through(called(ordinary(case), stack), finding.result)
     if not (line and finding.miss and line.leaves(wide(finding.miss.observed), finding.miss.true) < 1 / 2):
         return None
-    for seen in _unseen(ordinary(case), stack):
+    longer = ordinary(
+        measures.with_long_axis(case, stack, 3 + case.sizes.get(case.op.roles[0].get("K", ""), 0))
+    )
+    for seen in chain([called(longer, stack)], _unseen(ordinary(case), stack)):
         other = rivals.line_through(seen, finding.result)
         if not (other and np.allclose([other.gain - 1, other.offset], [line.gain - 1, line.offset], 0.2, 0)):
             return None

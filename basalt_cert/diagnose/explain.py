@@ -140,7 +140,9 @@ def _sentence(finding: Finding, name: str) -> str:
     else:
         observed, expected = number(float(finding.observed)), number(finding.expected)
         wanted = f"exactly {expected}" if finding.bound == 0 else f"{expected} +/- {finding.bound:.2g}"
-        if observed == expected:
+        if observed == expected and float(finding.observed) != finding.expected and finding.bound:
+            observed, wanted = repr(float(finding.observed)), f"{finding.expected!r} +/- {finding.bound:.2g}"
+        elif observed == expected:
             wanted = "the input's own bits"
         elif not abs(finding.expected) < VAST:
             wanted = expected
@@ -155,7 +157,9 @@ def _inputs_at(failure: CaseResult) -> str:
         return ""
     shapes = [result.shape for result in finding.call.outcome.results]
     for operand, arg in zip(failure.case.op.operands, finding.call.attempt.args, strict=True):
-        if not isinstance(arg, np.ndarray):
+        if not isinstance(arg, np.ndarray) and failure.case.op.example:
+            parts += [f"args(numpy.random.default_rng({arg}))"] if failure.case.op.example.varies else []
+        elif not isinstance(arg, np.ndarray):
             parts.append(f"{operand.name} = {arg!r}")
         elif arg.size <= _MOST_VALUES:
             parts.append(f"{operand.name} = [{', '.join(number(float(value)) for value in arg.flat)}]")

@@ -10,8 +10,9 @@ from basalt_cert.contract.fitting import fitted, limits_of
 from basalt_cert.contract.probes import probe_for
 from basalt_cert.diagnose.rivals import Seen
 from basalt_cert.judge.cases import call_of
+from basalt_cert.judge.findings import Miss
 from basalt_cert.numerics.declarations import Behaviour
-from basalt_cert.numerics.formats import BFLOAT16, FLOAT32
+from basalt_cert.numerics.formats import BFLOAT16, FLOAT32, wide
 from basalt_cert.ops.drafts import ACCUMULATOR_BITS
 from basalt_cert.ops.model import Args, Trait
 from basalt_cert.trials.cases import is_large, usual_standard
@@ -54,9 +55,14 @@ def _most_bits(
     survivors = bisect_left(widths, True, key=lambda bits: not at(bits).is_right())
     if 0 < survivors < len(widths):
         finding = at(widths[survivors]).finding()
-        if not (finding and finding.miss and finding.miss.relative_error >= least_error):
+        if not (finding and finding.miss and _largest_share(finding.miss) >= least_error):
             return np.nan
     return widths[survivors - 1] if survivors else np.nan
+
+
+def _largest_share(miss: Miss) -> float:
+    """Of a cell's own size, by which one is off."""
+    return float(np.nanmax((np.abs(wide(miss.observed) - miss.true) / np.abs(miss.true))[miss.is_wrong]))
 
 
 def _options(like: Case, name: str) -> list[str]:

@@ -11,12 +11,23 @@ from basalt_cert.diagnose.shape import shape_of
 from basalt_cert.diagnose.suspects import Cause, altered_values
 from basalt_cert.judge.findings import Finding
 from basalt_cert.judge.results import Witness
+from basalt_cert.judge.verdict import Judgement
+from basalt_cert.numerics.declarations import Behaviour
 from basalt_cert.numerics.formats import is_real
+from basalt_cert.trials.program_calls import ProgramCall
 from basalt_cert.trials.recorded import Recorded
 
 
+def explained(result: Judgement[ProgramCall], behaviour: Behaviour) -> Cause:
+    call, miss = result.case, result.finding.miss
+    args, results = call.args, [each.array() for each in result.calls[0].outcome.results]
+    if miss and miss.args:
+        args, results = miss.args, list(miss.results)
+    return _cause_of(call.recorded, Seen(call.standard(behaviour), args, results))
+
+
 @np.errstate(all="ignore")
-def cause_of(call: Recorded, seen: Seen) -> Cause:
+def _cause_of(call: Recorded, seen: Seen) -> Cause:
     """`seen` is the call, or the sample of it that was judged. It cannot be made again with other inputs."""
     finding = seen.finding()
     if not (finding and finding.miss):
@@ -58,5 +69,12 @@ def witness_of_call(case: str, number: int, call: Recorded, finding: Finding) ->
     )
     shape = shape_of(finding.miss) if finding.miss else None
     return Witness(
-        case=case, fault=str(finding.fault), detail=f"{place}: {what}", cell=finding.cell, shape=shape
+        case=case,
+        fault=str(finding.fault),
+        detail=f"{place}: {what}",
+        cell=finding.cell,
+        shape=shape,
+        ops=call.narrowed,
+        script=call.script,
+        boundary=f"It narrows to {', '.join(call.narrowed)}." if call.narrowed else "",
     )

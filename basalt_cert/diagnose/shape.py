@@ -77,7 +77,8 @@ def shape_of(miss: Miss) -> Shape:
         return Shape(
             looks_like="special", error="inf", explained=0.0, size=size, where=where, picture=picture
         )
-    is_local = bool(where) or wrong.mean() < 0.05
+    is_slight = rms(finite(observed - true)) < 2 * rms(finite(miss.explained))  # over the whole result
+    is_local = bool(where) or wrong.mean() < 0.05 or (is_slight and not wrong.all())
     counted = wrong if is_local else np.isfinite(observed - true) & np.isfinite(miss.explained)
     scale = max(rms(true[counted]), rms(finite(true)) / 100) or rms(observed[counted]) or 1.0
     error, explained = rms((observed - true)[counted]) / scale, rms(finite(miss.explained[counted])) / scale

@@ -106,7 +106,7 @@ class CaseRunner:
             return _Pending(case, settled=Judgement(case, Ending.WITHHELD, reason=reason))
         offer = Offer()
         if self.contract.terms.postcondition.relation in ("scheduled", "ranks_agree"):
-            offer = Offer(self.stack.info.schedules.get(case.op.name, ()), self.stack.domain(case.op.name))
+            offer = Offer(self.stack.schedules(case.op.name), self.stack.domain(case.op.name))
         store = self.store if case.seed is None and not case.op.is_users else None
         key = f"{self.contract.digest[:16]} {case.id} {offer.schedules} {offer.domain}"
         if store and (trial := store.get(key)):

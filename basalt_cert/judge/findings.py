@@ -45,6 +45,7 @@ class Miss:
     is_spread: bool = False  # It lies inside the worst case, and outside the spread.
 
     @property
+    @np.errstate(all="ignore")
     def relative_error(self) -> float:
         """The largest error over the largest true value; infinite for a wrong NaN or Inf."""
         errors = np.abs(wide(self.observed) - self.true)[self.is_wrong]

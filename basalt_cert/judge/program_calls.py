@@ -7,8 +7,8 @@ from basalt_cert.judge.values import compare
 from basalt_cert.judge.verdict import Ending, Judgement, judge
 from basalt_cert.numerics.declarations import Behaviour
 from basalt_cert.numerics.formats import FORMATS, name_of
-from basalt_cert.trials.aten_calls import ProgramCall
 from basalt_cert.trials.limits import NoExpectation
+from basalt_cert.trials.program_calls import ProgramCall
 from basalt_cert.trials.sampling import true_results
 from basalt_cert.worker.protocol import Outcome, Status
 

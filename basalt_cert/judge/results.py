@@ -65,6 +65,8 @@ class Witness(Sparse, frozen=True, kw_only=True):
     inputs: str = ""  # at the failing cell
     traceback: str = ""
     shape: Shape | None = None
+    ops: tuple[str, ...] = ()  # the fewest of a graph that show the fault
+    script: str = ""  # that shows it with those alone
 
 
 class FailedCase(Struct, frozen=True, array_like=True):
@@ -127,9 +129,13 @@ class Calibration(Record, frozen=True):
 
 
 def resolutions(checks: Iterable[Check]) -> dict[tuple[str, str], float]:
-    """By op and dtype, the finest among its checks: a fault is caught if any one of them fails."""
+    """Of each op and dtype that passed: the finest of its checks, since one that fails is enough."""
     found: dict[tuple[str, str], float] = {}
+    failed = set()
     for check in checks:
-        if check.resolution and check.verdict == "pass":
-            found[check.op, check.dtype] = min(check.resolution, found.get((check.op, check.dtype), math.inf))
-    return found
+        kernel = check.op, check.dtype
+        if check.verdict in WRONG:
+            failed.add(kernel)
+        elif check.resolution and check.verdict == "pass":
+            found[kernel] = min(check.resolution, found.get(kernel, math.inf))
+    return {kernel: resolution for kernel, resolution in found.items() if kernel not in failed}

@@ -118,7 +118,7 @@ def ordinary(draft: Draft, operand: Operand) -> Any:
 
 def _stored(value: Array, operand: Operand, draft: Draft, chosen: Probe) -> Array:
     format = draft.format_of(operand)
-    if value.dtype == format.dtype:
+    if value.dtype == format.dtype != np.float64:  # Its probe has chosen the very bits.
         return value
     if operand.dtype and not format.has_infinity:
         value = np.where(np.isnan(value), value, np.clip(value, -format.largest, format.largest))

@@ -184,13 +184,16 @@ def good_kernel(op: Op) -> Callable[..., Any]:
 
     def good(*args: Any) -> Any:
         tested = (a for o, a in zip(op.operands, args, strict=True) if is_real(a) and not o.dtype)
-        how = Arithmetic(next((FORMATS[each.dtype.name] for each in tested), FLOAT32))
+        usual = FORMATS[op.dtypes[0]] if op.example else FLOAT32
+        how = Arithmetic(next((FORMATS[each.dtype.name] for each in tested), usual))
         results = [op.reference(*args)] if op.has(Trait.MOVES) else run_plain(op, args, how.working.name)
         key = tuple(getattr(arg, "dtype", type(arg) if type(arg) in (int, float) else arg) for arg in args)
         if key not in dtypes:
             dtypes[key] = result_dtypes(op, how, args)
         parts = [_rounded(part, dtype) for part, dtype in zip(results, dtypes[key], strict=True)]
-        return tuple(parts) if len(parts) > 1 else parts[0]
+        for place in reversed(op.writes):
+            args[place][...] = parts.pop()
+        return parts[0] if len(parts) == 1 else tuple(parts)
 
     return good
 

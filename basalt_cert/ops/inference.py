@@ -19,6 +19,7 @@ from basalt_cert.ops.expected import Expected, expect, expect_by_replays
 from basalt_cert.ops.model import ROLES, Args, Op, Trait, Variant
 from basalt_cert.ops.references import replays, run_plain, traced
 from basalt_cert.ops.signature import Kind, axes_of
+from basalt_cert.ops.writes import with_writes
 
 MAX_LOOPED = 130  # an axis that the reference walks in a Python loop; just past a block of 128
 _MAX_SAMPLE = 1 << 22  # elements
@@ -240,6 +241,7 @@ def inferred(op: Op) -> Op:
     """`op` has a signature and a reference, and nothing else yet. Errors of the reference pass through."""
     op = replace(op, friendly=dict.fromkeys(axes_of(op.operands), 1))
     base = _first_sizes(op)
+    op = with_writes(op, (sample(op, base, variant) for variant in op.variants(op.dtypes[0]).values()))
     op = with_way_to_judge(op, base)
     _require_sound(op, base)
     op = replace(op, allowed={axis: _learnt_limits(op, base, axis) for axis in base})

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from basalt_cert.numerics.formats import DTYPES, FORMATS, OPTIONAL_DTYPES, Format
 from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.covering import pairwise
+from basalt_cert.ops.examples.calls import Example
 from basalt_cert.ops.signature import Kind, Operand
 
 Args: TypeAlias = tuple[Any, ...]
@@ -69,6 +70,10 @@ class Op:
     problem: str = ""
     given_shapes: tuple[tuple[int, ...], ...] = ()
     given_sizes: Sizes = field(default_factory=dict)  # where those are too large for most cases
+    example: Example | None = None  # of an op that has no signature
+    examples_file: str = ""  # in which a worker finds that example
+    writes: tuple[int, ...] = ()  # the operands that its reference writes into, which are its last results
+    result_names: tuple[str, ...] = ()
     # What a shipped op may add.
     probes: Mapping[str, Any] = field(default_factory=dict)
     expect: Callable[..., Any] | None = None  # in place of a plain run of the reference on bounded values
@@ -140,7 +145,11 @@ class Op:
         return _elements(self, tuple(sizes.items()))
 
     def result_name(self, place: int, count: int) -> str:
-        return f"d{self.differentiated[place]}" if self.forward else f"y{place}" if count > 1 else "y"
+        if self.forward:
+            return f"d{self.differentiated[place]}"
+        if place < len(self.result_names):
+            return self.result_names[place]
+        return f"y{place}" if count > 1 else "y"
 
 
 @lru_cache(4096)

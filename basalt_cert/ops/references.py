@@ -18,7 +18,7 @@ from basalt_cert.numerics.bounded.value import Bounded, Trace, stored, tracing
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import FLOAT32, Array, is_real, name_of, wide
 from basalt_cert.numerics.spread.arrays import Replayed, opaque, replayed, rounding_as
-from basalt_cert.numerics.spread.rounding import Inputs, Rounding
+from basalt_cert.numerics.spread.rounding import Inputs, Rounding, repeats_in
 from basalt_cert.ops.model import Args, Op
 
 REFERENCE_SECONDS = ContextVar("seconds", default=0.0)  # that a user's reference may take; 0 for no limit
@@ -54,6 +54,8 @@ def _time_limit(op: Op, args: Args) -> Iterator[None]:
 
 
 def several(result: Any) -> list[Any]:
+    if result is None:  # It only writes into its arguments.
+        return []
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
@@ -105,7 +107,10 @@ class Replays:
 def replays(op: Op, how: Arithmetic, args: Args, count: int, inputs: Inputs = Inputs.ORDINARY) -> Replays:
     """The reference in float64: once as it is, and `count` times rounded at random."""
     first = Rounding(how, 0, inputs, is_backward=bool(op.forward))
-    turns = [Rounding(how, 1 + turn, inputs, first.is_backward, first.compared) for turn in range(count)]
+    repeats = repeats_in(args) if count else 1.0
+    turns = [
+        Rounding(how, 1 + turn, inputs, first.is_backward, first.compared, repeats) for turn in range(count)
+    ]
     run = _replay_on_arrays
     if op.arrays == "torch":
         from basalt_cert.ops.torch_references import replay as run

@@ -19,6 +19,7 @@ _TENSOR = re.compile(r"\s*([\w.]*)\s*\[([^\[\]]*)\]\s*(?:in\s+(.+?)\s*\.\.\s*([^
 class Kind(Enum):
     REAL = auto()
     WHOLE = auto()  # a tensor of integers or booleans
+    GIVEN = auto()  # a tensor of an example, which no probe may fill with values of its own
     GRADIENT = auto()  # of one of the results, and so of its shape and dtype
     PARAMETER = auto()
     SIZE = auto()  # the size of an axis, as a plain integer
@@ -41,7 +42,7 @@ class Operand:
 
     @property
     def is_tensor(self) -> bool:
-        return self.kind in (Kind.REAL, Kind.WHOLE)
+        return self.kind in (Kind.REAL, Kind.WHOLE, Kind.GIVEN)
 
     def shape(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple([dim(sizes) for dim in self.dims])

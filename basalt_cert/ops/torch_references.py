@@ -1,6 +1,7 @@
 """References that are written in PyTorch, and their gradients. Imported only when there is one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,20 @@ from basalt_cert.numerics.formats import Array, is_real
 from basalt_cert.numerics.spread.rounding import Rounding
 from basalt_cert.numerics.spread.tapes import Tape, record
 from basalt_cert.ops.model import Args, Op
+from basalt_cert.ops.references import several
+
+_WORTH_THREADS = 1 << 20  # cells
+
+
+@contextmanager
+def _threads_for(args: Args) -> Iterator[None]:
+    """On a busy machine, waking a second thread takes a thousand times as long as a small op does."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1 if max(map(np.size, args), default=0) < _WORTH_THREADS else usual)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 def _tensors(args: Args) -> list[Any]:
@@ -21,8 +36,7 @@ def _tensors(args: Args) -> list[Any]:
 
 
 def _several(result: Any) -> list[Any]:
-    parts = list(result) if isinstance(result, tuple | list) else [result]
-    for part in parts:
+    for part in (parts := several(result)):
         if not torch.is_tensor(part):
             raise InputError(f"returns a {type(part).__name__}, not a tensor or a tuple of tensors")
     return parts
@@ -42,7 +56,8 @@ def _call(op: Op, given: list[Any], before_backward: Callable[[], None] = lambda
 
 
 def run_plain(op: Op, args: Args) -> list[Array]:
-    return [to_array(part) for part in _call(op, _tensors(args))]
+    with _threads_for(args):
+        return [to_array(part) for part in _call(op, _tensors(args))]
 
 
 def run_bounded(op: Op, args: Args) -> list[Bounded]:
@@ -50,7 +65,7 @@ def run_bounded(op: Op, args: Args) -> list[Bounded]:
         trace().ties_are_open = True
 
     given = _tensors(args)
-    with shadowing() as shadows:
+    with _threads_for(args), shadowing() as shadows:
         results = _call(op, given, open_ties)
     return [shadows.read(part) for part in results]
 
@@ -70,9 +85,10 @@ def replay(op: Op, args: Args, rounding: Rounding) -> tuple[list[Array], list[st
     )
     kept, given = _tapes(op, form), _tensors(args)
     inputs = list(filter(torch.is_tensor, given))
-    if kept:
-        return kept[0].replay(inputs, rounding), kept[0].dtypes
-    tape, results = record(lambda: _call(op, given), inputs, rounding)
+    with _threads_for(args):
+        if kept:
+            return kept[0].replay(inputs, rounding), kept[0].dtypes
+        tape, results = record(lambda: _call(op, given), inputs, rounding)
     if not tape.is_steered:
         kept.append(tape)
     return results, tape.dtypes
@@ -81,14 +97,17 @@ def replay(op: Op, args: Args, rounding: Rounding) -> tuple[list[Array], list[st
 def gradient_flow(op: Op, args: Args) -> tuple[list[str], list[tuple[tuple[int, ...], str]]]:
     """The operands that a gradient reaches, and the shape and dtype of each result that takes one."""
     given = _tensors(args)
+    wanted = [operand.name for operand in op.reals]
+    if call := op.example and op.example.call():
+        wanted = [name for name, tensor in zip(call.names, call.given, strict=True) if tensor.requires_grad]
     reals = {
         operand.name: tensor.requires_grad_()
         for operand, tensor in zip(op.operands, given, strict=True)
-        if operand in op.reals and tensor.element_size() > 1
+        if operand.name in wanted and tensor.element_size() > 1
     }
     with torch.enable_grad():
         results = [y for y in _several(op.reference(*given)) if y.requires_grad]
-        if not results:
+        if not (results and reals):
             return [], []
         gradients = torch.autograd.grad(
             [y.float().sum() for y in results], list(reals.values()), allow_unused=True

@@ -15,6 +15,8 @@ from basalt_cert.numerics.bounded.value import IsRandom, NoRule
 from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, OPTIONAL_DTYPES
 from basalt_cert.ops.axes import allowed
 from basalt_cert.ops.drafts import Draft
+from basalt_cert.ops.examples.calls import Example
+from basalt_cert.ops.examples.definition import op_of_example
 from basalt_cert.ops.inference import inferred, sample, with_way_to_judge
 from basalt_cert.ops.model import Op
 from basalt_cert.ops.references import ReferenceHung
@@ -22,6 +24,7 @@ from basalt_cert.ops.signature import Kind, Operand, axes_of, parse_inputs
 from basalt_cert.user_files import run_file
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
+REFERENCE_ARRAYS = ("numpy", "torch", "jax")
 MAX_OPS = 200  # in one file
 _MARK = "_kcert_definition"
 
@@ -34,20 +37,38 @@ class Definition:
     inputs: object
     arrays: object = "numpy"
     sizes: object = None
+    args: object = None
+    kwargs: object = None
 
     @property
     def name(self) -> str:
         name = getattr(self.reference, "__name__", type(self.reference).__name__)
         return name if name.isidentifier() else "reference"
 
+    @property
+    def is_described(self) -> bool:
+        """One with no signature and no example serves only to judge a program's calls."""
+        return any(each is not None for each in (self.inputs, self.sizes, self.args, self.kwargs))
+
+    def example(self) -> Example:
+        return Example(self.reference, () if self.args is None else self.args, self.kwargs)
+
 
 def op(
-    *, inputs: Mapping[str, object], arrays: str = "numpy", sizes: Mapping[str, object] | None = None
+    *,
+    inputs: Mapping[str, object] | None = None,
+    arrays: str = "numpy",
+    sizes: Mapping[str, object] | None = None,
+    args: Sequence[Any] | Callable[[Any], Sequence[Any]] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
 ) -> Callable[[Reference], Reference]:
-    """Define an op by its reference function, which stays callable. See docs/own-ops.md."""
+    """Define an op by its reference function, which stays callable.
+
+    Give either a signature as `inputs`, or an example as `args` and `kwargs`. See docs/own-ops.md.
+    """
 
     def mark(reference: Reference) -> Reference:
-        setattr(reference, _MARK, Definition(reference, inputs, arrays, sizes))
+        setattr(reference, _MARK, Definition(reference, inputs, arrays, sizes, args, kwargs))
         return reference
 
     return mark
@@ -71,7 +92,13 @@ def ops_in_file(path: Path, taken: Container[str] = ()) -> list[Op]:
         raise InputError(f"{path}, line 1: defines no op; put @op(inputs={{...}}) on a reference function")
     if len(definitions) > MAX_OPS:
         raise InputError(f"{path}: defines more ops than the limit of {MAX_OPS}")
-    return [each for definition in definitions for each in ops_of(definition)]
+    found = [each for definition in definitions if definition.is_described for each in ops_of(definition)]
+    return [replace(each, examples_file=str(file.path)) if each.example else each for each in found]
+
+
+def definitions_in(paths: Sequence[str]) -> dict[str, Definition]:
+    found = (definition_of(each) for path in paths for each in run_file(Path(path)).names.values())
+    return {each.name: each for each in found if each}
 
 
 def place_of(reference: Callable[..., Any], error: BaseException | None = None) -> str:
@@ -109,7 +136,9 @@ def ops_of(definition: Definition, name: str = "") -> list[Op]:
     """The op, and its backward pass where PyTorch can differentiate the reference."""
     name = name or definition.name
     with blaming(name, definition.reference):
-        forward = inferred(from_signature(definition, name))
+        forward = _forward(definition, name)
+    if forward.writes:
+        return [forward]
     try:
         return [forward, *(_backward(forward) if forward.arrays == "torch" else ())]
     except NoRule as missing:
@@ -123,11 +152,24 @@ def ops_of(definition: Definition, name: str = "") -> list[Op]:
         return [forward]
 
 
+def _forward(definition: Definition, name: str) -> Op:
+    if definition.args is None and definition.kwargs is None:
+        return inferred(from_signature(definition, name))
+    if definition.inputs is not None or definition.sizes is not None:
+        raise InputError("give either inputs and sizes, or args and kwargs")
+    return op_of_example(definition.example(), name)
+
+
 def from_signature(definition: Definition, name: str) -> Op:
     operands = _in_order_of_call(definition.reference, parse_inputs(definition.inputs))
     arrays, axes, sizes = str(definition.arrays).lower(), axes_of(operands), definition.sizes or {}
-    if arrays not in ("numpy", "torch"):
-        raise InputError(unknown("kind of arrays", arrays, ("numpy", "torch")))
+    if arrays not in REFERENCE_ARRAYS:
+        raise InputError(unknown("kind of arrays", arrays, REFERENCE_ARRAYS))
+    reference = definition.reference
+    if arrays == "jax":
+        from basalt_cert.ops.jax_references import on_numpy
+
+        reference, arrays = on_numpy(reference), "numpy"
     if not isinstance(sizes, Mapping):
         raise InputError('sizes must be a dict such as {"D": [64, 128]}')
     for axis in sizes.keys() - set(axes):
@@ -139,7 +181,7 @@ def from_signature(definition: Definition, name: str) -> Op:
     return Op(
         name,
         operands,
-        definition.reference,
+        reference,
         friendly={},
         roles=(),
         arrays=arrays,

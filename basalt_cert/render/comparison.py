@@ -1,10 +1,12 @@
 """A comparison in the terminal, and the wording that its page shares."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 
+from basalt_cert.ops.aten_names import as_shipped
 from basalt_cert.render import words
 from basalt_cert.render.console import console, indented, row, table, text
 from basalt_cert.reports.compare import (
@@ -16,6 +18,7 @@ from basalt_cert.reports.compare import (
     Outcome,
     Pair,
 )
+from basalt_cert.reports.parting import Drift, FirstCall
 
 OUTCOMES: dict[Outcome, str] = {
     "same_bits": "same bits",
@@ -26,6 +29,7 @@ OUTCOMES: dict[Outcome, str] = {
     "gained_coverage": "coverage gained",
     "unjudged": "judged in neither",
 }
+_PRODUCTS = ("linear", "bmm")  # They are built on matmul.
 _SHOWN = 12  # checks of one kind; the JSON and the page have them all
 
 
@@ -95,6 +99,51 @@ def explained(cause: Cause) -> str:
     return "; ".join(f"{words.trait(t.what)}: {t.baseline} → {t.other}" for t in cause.traits)
 
 
+def parting_lines(pair: Pair, label: str) -> Iterator[str]:
+    if not (found := pair.parting):
+        return
+    if not found.has_same_weights:
+        yield "The weights differed from the start."
+    if not (call := found.first_call):
+        yield f"All {found.calls:,} calls that both made have the same bits."
+        return
+    where = f"call {call.number:,}, {call.op} in {call.module or 'the model itself'} ({call.dtype})"
+    if not call.is_same_op:
+        yield f"The two runs take other ops from {where}."
+    elif not call.has_same_inputs:
+        yield f"The inputs differed from the start: first at {where}, after calls that all had the same bits."
+    else:
+        yield f"The bits first differ at {where}, on the same inputs. {_whose(call)}"
+        shipped = as_shipped(call.op.rpartition(".")[2], ())[0]
+        kernels = [
+            f"{name}.{call.dtype}" for name in ((shipped, "matmul") if shipped in _PRODUCTS else (shipped,))
+        ]
+        for cause in (cause for cause in pair.causes if cause.kernel in kernels):
+            yield f"Its arithmetic differs, A → {label}: {explained(cause)}."
+    if choice := found.first_choice:
+        margins = " and ".join(words.share(margin) for margin in choice.margins)
+        yield (
+            f"The first choice to go another way is {choice.op} number {choice.count:,} "
+            f"(token {choice.count:,}, if it picks tokens), at call {choice.call:,}. "
+            f"Its margin was {margins} of the largest value."
+        )
+    else:
+        yield "No choice, such as an argmax, went another way."
+
+
+def _whose(call: FirstCall) -> str:
+    if call.at_fault:
+        return f"At fault: {' and '.join(call.at_fault)}."
+    return "Both are honest rounding." if call.is_honest else "It was not judged in both."
+
+
+def drift_dots(drift: Sequence[Drift]) -> Iterator[tuple[float, float, Drift]]:
+    """In percent of a plot, whose height runs from an error of 1 down to 1e-8."""
+    for each in drift:
+        decades = min(max(-math.log10(each.error or 1e-9), 0), 9)
+        yield round(2 + 96 * each.call / drift[-1].call, 2), round(5 + 10 * decades, 2), each
+
+
 def pair_title(pair: Pair, label: str) -> str:
     if pair.baseline and pair.other:
         return f"A: {pair.baseline}  ·  {label}: {pair.other}"
@@ -148,6 +197,8 @@ def _print_pair(out: Console, pair: Pair, label: str) -> None:
     out.print()
     out.print(text(pair_title(pair, label), "bold"))
     _print_differences(out, pair.environment, label)
+    for line in parting_lines(pair, label):
+        out.print(text(line))
     for heading, checks in violations(pair).items():
         _print_violations(out, heading, checks)
     _print_groups(out, named_groups(pair).items())

@@ -143,7 +143,8 @@ def _print_model(out: Console, model: ModelRun, path: str, limit: int | None) ->
     failures = words.model_failures(model)
     out.print()
     out.print(text(words.model_heading(model), "bold red" if failures else "bold"))
-    out.print(text(f"{model.device.name}, torch {model.stack.versions.get('torch', '')}", "dim"))
+    library = model.runtime.partition(":")[0] or "torch"
+    out.print(text(f"{model.device.name}, {library} {model.stack.versions.get(library, '')}", "dim"))
     for number, check in enumerate(failures[:limit], start=1):
         assert check.witness
         out.print()
@@ -151,7 +152,8 @@ def _print_model(out: Console, model: ModelRun, path: str, limit: int | None) ->
         for line in words.explanation(check.diagnosis, check.witness)[1:]:
             out.print(indented(text(line), 3))
         out.print(indented(text(f"Wrong calls: {check.failed} of {check.cases}."), 3))
-        say(f"   {words.replay_words(path, check.witness.case)}", "cyan")
+        if command := words.model_replay_command(path, model, check.witness):
+            say(f"   {command}", "cyan")
     _print_sharpness(out, model.checks)
     for note in words.model_notes(model):
         out.print(text(note, "yellow"))

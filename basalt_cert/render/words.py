@@ -229,6 +229,8 @@ def model_notes(model: ModelRun) -> list[str]:
     notes = [f"It did not run to its end, which counts against nobody: {model.problem}."] * bool(
         model.problem
     )
+    if model.past_limit:
+        notes.append(f"Past the limit, {plural(model.past_limit, 'more call')} of known shapes ran unjudged.")
     return notes + [f"Not judged, {plural(count, 'call')} of {why}." for why, count in model.unjudged.items()]
 
 
@@ -252,6 +254,13 @@ def replay_words(certificate: str, case: str, *options: str) -> str:
     return shlex.join(["kcert", "replay", certificate, case, *options])
 
 
+def model_replay_command(certificate: str, model: ModelRun, witness: Witness) -> str:
+    """A program cannot be run again without its arguments, which a certificate does not hold."""
+    if witness.script:
+        return replay_words(certificate, witness.case, "--script", "bug.py")
+    return "" if model.command else replay_words(certificate, witness.case)
+
+
 def replay_command(certificate: str, predicate: Predicate, run: Run, case: str) -> str:
     which = ["--stack", run.stack.name, "--device", run.device.id] if len(predicate.runs) > 1 else []
     return replay_words(certificate, case, *which)
@@ -266,7 +275,11 @@ def explanation(diagnosis: str, witness: Witness | None) -> list[str]:
 
 def shape_words(shape: Shape | None, said: str = "") -> str:
     """Less what has been said already."""
-    return " ".join(each for each in (shape.size, shape.where) if each not in said) if shape else ""
+    if not shape:
+        return ""
+    return " ".join(
+        each for each in (shape.size, shape.where) if each[1:].replace(" of a sample", "") not in said
+    )
 
 
 def problem_lines(contract: str, check: Check) -> list[str]:

@@ -6,8 +6,10 @@ from typing import Literal, TypeAlias
 
 from basalt_cert.certificate.model import Predicate, Source
 from basalt_cert.certificate.parts import Part, parts_of
+from basalt_cert.certificate.score import code_of
 from basalt_cert.certificate.trust import Admitted
 from basalt_cert.judge.results import JUDGED, WRONG, Check, Record, Sparse, Verdict, Witness
+from basalt_cert.reports.parting import Parting, parting
 
 Outcome: TypeAlias = Literal[
     "same_bits",
@@ -67,6 +69,7 @@ class Pair(Record, frozen=True):
     environment: tuple[Difference, ...]
     causes: tuple[Cause, ...]
     checks: tuple[Compared, ...]
+    parting: Parting | None = None  # of two runs of a program
 
 
 class Comparison(Record, frozen=True):
@@ -107,9 +110,10 @@ def _label(number: int) -> str:
 
 def compare(baseline: Predicate, other: Predicate, label: str = "B") -> Comparison:
     suite = tuple(_suite_changes(baseline, other))
-    only_suite = bool(suite) and _setting(baseline) == _setting(other)  # has changed, but for the subjects
+    is_same_machine = _setting(baseline) == _setting(other)
     pairs = tuple(
-        _pair(a, b, only_suite, label) for a, b in _paired(parts_of(baseline, 1), parts_of(other, 1))
+        _pair(a, b, bool(suite), is_same_machine, label)
+        for a, b in _paired(parts_of(baseline, 1), parts_of(other, 1))
     )
     checks = [check for pair in pairs for check in pair.checks]
     changes = Counter(check.change for check in checks)
@@ -162,14 +166,14 @@ def _paired(first: list[Part], second: list[Part]) -> Iterator[tuple[Part | None
     yield from ((None, part) for part in unmatched)
 
 
-def _pair(a: Part | None, b: Part | None, only_suite: bool, label: str) -> Pair:
+def _pair(a: Part | None, b: Part | None, has_new_suite: bool, is_same_machine: bool, label: str) -> Pair:
     first, second = (
         {(name, c.op, c.dtype): c for name, c in (part.checks if part else ())} for part in (a, b)
     )
     is_users = bool(a and b and b.stack and b.stack.origin == "user")
-    is_same_subject = bool(only_suite and a and b and _subject(a) == _subject(b))
+    unchanged = _unchanged_kernels(a, b, is_same_machine) if a and b and has_new_suite else set()
     checks = tuple(
-        _compared(key, first.get(key), second.get(key), label, is_users, is_same_subject)
+        _compared(key, first.get(key), second.get(key), label, is_users, key[1:] in unchanged)
         for key in first | second
     )
     return Pair(
@@ -178,7 +182,17 @@ def _pair(a: Part | None, b: Part | None, only_suite: bool, label: str) -> Pair:
         environment=_differences(_part_facts(a), _part_facts(b)) if a and b else (),
         causes=tuple(_causes(a, b, checks)) if a and b else (),
         checks=checks,
+        parting=parting(a.model, b.model, label) if a and b and a.model and b.model else None,
     )
+
+
+def _unchanged_kernels(a: Part, b: Part, is_same_machine: bool) -> set[tuple[str, str]]:
+    """Every one, of the same subject. Of the same code on another machine, those with a known defect."""
+    if is_same_machine and _subject(a) == _subject(b):
+        return {(check.op, check.dtype) for _, check in b.checks}
+    if a.stack and b.stack and (code_of(a.stack), a.stack.digest) == (code_of(b.stack), b.stack.digest):
+        return {(check.op, check.dtype) for _, check in a.checks if check.verdict in WRONG}
+    return set()
 
 
 def _title(part: Part | None) -> str:

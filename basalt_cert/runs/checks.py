@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from basalt_cert.contract.model import Contract
 from basalt_cert.contract.plan import Choices, cases_of
 from basalt_cert.diagnose.explain import diagnose, witness
 from basalt_cert.diagnose.shrink import Shrunk, shrink
-from basalt_cert.errors import HungError, OutOfMemoryError
+from basalt_cert.errors import DeviceError, HungError, OutOfMemoryError
 from basalt_cert.files import text_digest
 from basalt_cert.judge.calibration import Calibrator
 from basalt_cert.judge.cases import FIXED_SHAPES, NO_ROOM, CaseResult, CaseRunner, bytes_for
@@ -25,10 +26,13 @@ from basalt_cert.ops.references import ReferenceHung
 from basalt_cert.privacy import scrub
 from basalt_cert.runs.settings import Settings
 from basalt_cert.runs.subjects import is_portable
+from basalt_cert.stacks.model import FILE
 from basalt_cert.trials.store import shared_store
 from basalt_cert.version import __version__
+from basalt_cert.worker.protocol import Call
 from basalt_cert.worker.remote import RemoteStack
 
+CUT_GRADIENT = "The reference has a gradient, and the kernel cuts it"
 SHRINK_ELEMENTS = 1 << 22
 MAX_HANGS_IN_A_ROW = 3  # of one op; its other checks are then not run, or one loop would cost an hour
 
@@ -88,6 +92,8 @@ class Checker:
         if bad_indices and stack.behaviour(op.name, dtype).out_of_bounds == "undefined":
             reason = "A bad index is declared to be undefined behaviour, so there is nothing to certify."
             return replace(blank, diagnosis=reason, excused=bad_indices)
+        if contract.terms.postcondition.relation == "scheduled" and stack.spec.kind == FILE:
+            self._find_configurations(cases)
         tally = self._tally(contract, cases)
         withheld = tally.firsts.get(Ending.WITHHELD)
         if (
@@ -101,7 +107,7 @@ class Checker:
         is_hung = tally.error and isinstance(tally.error.error, HungError)
         self._hangs[op.name] = self._hangs[op.name] + 1 if is_hung else 0
         if tally.counts[Ending.ABSENT] and not tally.judged:
-            return blank
+            return replace(blank, diagnosis=_cut_gradient(tally) if stack.spec.kind == FILE else "")
         check = tally.check(op.name, dtype)
         if domain := stack.domain(op.name):
             check = replace(check, relied_on=(*check.relied_on, f"domain: {domain}"))
@@ -112,6 +118,12 @@ class Checker:
             cases_digest=_cases_digest(contract, cases),
         )
         return self._accusation(contract, check, tally) if tally.failure else _concluded(check, tally)
+
+    def _find_configurations(self, cases: Sequence[Case]) -> None:
+        """Only a call shows whether a kernel is autotuned. What goes wrong in it will do so again."""
+        for case in (case for case in cases[:1] if not self.stack.calls[case.op.name]):
+            with suppress(DeviceError):
+                self.stack.call(Call(case.op.name, case.inputs()))
 
     def _accusation(self, contract: Contract, check: Check, tally: Tally[Case]) -> Check:
         failures = [each for each in tally.failures.values() if self._calibrator.control(contract, each.case)]
@@ -180,6 +192,10 @@ def _concluded(check: Check, tally: Tally[Case]) -> Check:
     return check
 
 
+def _cut_gradient(tally: Tally[Case]) -> str:
+    return f"{CUT_GRADIENT}: {scrub(tally.firsts[Ending.ABSENT].reason).rstrip('.')}."
+
+
 def _lack_of_room(case: Case) -> str:
     if not case.op.given_sizes:
         return f"Not run in full: {NO_ROOM} for its largest cases."
@@ -191,6 +207,8 @@ def _lack_of_room(case: Case) -> str:
 
 def _untested(contract: Contract, cases: Sequence[Case], stack: RemoteStack) -> tuple[str, ...]:
     """Cases of a layout that the stack cannot be given are run on dense inputs."""
+    if example := cases[0].op.example if cases else None:
+        return ("other layouts",) if example.varies else ("other shapes", "other layouts")
     layouts = dict.fromkeys(case.layout for case in cases if case.layout not in stack.info.layouts)
     lacks_guards = "guard_bands" in contract.terms.postcondition.untouched and not stack.info.has_guards
     return *(f"{layout} layout" for layout in layouts), *(["guard bands"] if lacks_guards else [])

@@ -7,10 +7,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import TypeAlias
 
-from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from basalt_cert.certificate.model import ContractRecord, ModelRun, StackRecord
@@ -152,15 +150,12 @@ class Judge:
 
     def _model(self, order: JudgeModel, suite: Suite, calibrator: Calibrator) -> ModelRun:
         with importing():
-            from basalt_cert.runs.models import ModelJudge, checks_at_shapes
+            from basalt_cert.runs.model_files import judge_file, with_checks_at_shapes
 
         self._turn_to(order.subject)
-        device, settings = order.subject.device, order.settings
-        judge = ModelJudge(Path(order.subject.spec.path), device, settings.seed)
-        model = judge.run(self._tested, settings.call_seconds)
+        model, judge = judge_file(order.subject, self._tested, order.settings, order.selection.ops_files)
         with suppress(DeviceError):  # The model's own verdict must not be lost with them.
-            found = tuple(checks_at_shapes(judge, device, self._tested, suite, calibrator, settings))
-            model = replace(model, at_shapes=found)
+            model = with_checks_at_shapes(model, judge, self._tested, suite, calibrator, order.settings)
         return model
 
     def _turn_to(self, subject: Subject) -> None:

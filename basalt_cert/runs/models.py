@@ -1,24 +1,18 @@
-"""Judges every op call that a user's model makes, and tries the contracts at the model's shapes."""
+"""Judges every op call that a user's model or program makes."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-import torch
 from msgspec.structs import replace
 
-from basalt_cert.certificate.model import CheckAtShapes, ModelRun, StackRecord
-from basalt_cert.contract.fitting import within_budget
-from basalt_cert.contract.model import Level
-from basalt_cert.devices.host import host_device
+from basalt_cert.certificate.model import ModelRun, StackRecord
+from basalt_cert.certificate.trace import FAILED, HELD, UNJUDGED, Tracer
 from basalt_cert.devices.model import Device
-from basalt_cert.devices.profiles import cited_declarations, vendor_of
-from basalt_cert.diagnose.program_calls import cause_of, witness_of_call
-from basalt_cert.diagnose.rivals import Seen
-from basalt_cert.errors import DeviceError
-from basalt_cert.judge.calibration import Calibrator
+from basalt_cert.devices.profiles import vendor_of
+from basalt_cert.diagnose.program_calls import explained, witness_of_call
+from basalt_cert.files import text_digest
 from basalt_cert.judge.program_calls import judge_call
 from basalt_cert.judge.results import COARSEST_RESOLUTION, Check, Witness
 from basalt_cert.judge.tally import Tally
@@ -26,22 +20,15 @@ from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
 from basalt_cert.ops.aten_names import as_shipped
 from basalt_cert.ops.axes import Sizes
+from basalt_cert.ops.users import Definition
 from basalt_cert.privacy import scrub, scrubbed
-from basalt_cert.runs.checks import Checker
-from basalt_cert.runs.settings import Settings
-from basalt_cert.runs.subjects import Subject, file_record, open_stack
-from basalt_cert.runs.suite import Suite
-from basalt_cert.stacks.model import StackSpec
-from basalt_cert.trials.aten_calls import ProgramCall
-from basalt_cert.trials.recorded import Recorded
-from basalt_cert.worker.process import Worker
-from basalt_cert.worker.protocol import ModelEnd, RunModel
-from basalt_cert.worker.remote import PATIENCE
+from basalt_cert.trials.collectives import as_one_call
+from basalt_cert.trials.program_calls import ProgramCall
+from basalt_cert.trials.recorded import Recorded, Share, Weights
+from basalt_cert.worker.protocol import ModelEnd
 
-MAX_CALLS = 200_000
+_MOST_FAILED_CALLS = 64  # of an op, that a later run is compared with
 MOST_SHAPES = 16  # of one op, that the contracts try
-# A larger shape is cut down to so many elements for the contracts, along its shorter axes.
-_SHAPE_BUDGETS: dict[Level, int] = {"quick": 1 << 12, "standard": 1 << 15, "thorough": 1 << 22}
 _PRODUCTS = ("matmul", "linear", "bmm", "sdpa")
 _MEASURED_CALLS = 2  # of an op, in which faults are planted; and more while it has not been found sharp
 
@@ -53,6 +40,7 @@ class _Calls:
     tally: Tally[ProgramCall] = field(default_factory=Tally)
     unjudged: Counter[str] = field(default_factory=Counter)  # by reason
     first_wrong: float = math.inf
+    module: str = ""  # of the first call that was not judged
     diagnosis: str = ""
     cause: str = ""
     witness: Witness | None = None
@@ -76,53 +64,67 @@ class _Calls:
 
 
 class ModelJudge:
-    """With `only`, just the calls of that number are judged."""
+    """Takes the reports of one program. With `only`, just the calls of that number are judged."""
 
-    def __init__(self, path: Path, device: Device, seed: int, only: int | None = None) -> None:
-        self._path, self._device, self._seed, self._only = path, device, seed, only
-        self._declarations = cited_declarations(device, "torch", {"torch": str(torch.__version__)})
+    def __init__(
+        self,
+        name: str,
+        device: Device,
+        seed: int,
+        declarations: Sequence[Declaration],
+        definitions: Mapping[str, Definition] | None = None,
+        only: int | None = None,
+    ) -> None:
+        self.name, self.device, self._seed, self._only = scrub(name), device, seed, only
+        self.declarations, self._definitions = declarations, definitions or {}
         self._by_op: dict[tuple[str, str], _Calls] = {}
+        self._shares: dict[str, list[Share]] = {}  # of collectives that some ranks have yet to report
         self._number = self._calls = self._draws = 0
+        self._tracer, self._weights = Tracer(), ""
         self.shapes: dict[tuple[str, str], list[Sizes]] = {}  # by shipped op and dtype
 
-    def run(self, worker: Worker, seconds: float) -> ModelRun:
-        end = ModelEnd(problem=f"it makes more calls than the limit of {MAX_CALLS:,}")
-        worker.stop()  # What the model's file does to PyTorch must reach nothing else, and nothing reach it.
-        worker.send(RunModel(str(self._path), self._device))
-        try:
-            while self._calls < MAX_CALLS:
-                reply: Recorded | ModelEnd = worker.receive(Recorded | ModelEnd, seconds * PATIENCE)  # type: ignore[arg-type]
-                if isinstance(reply, ModelEnd):
-                    end = reply
-                    break
-                self.add(reply)
-        except DeviceError as error:
-            hint = "; it may have run out of memory" if "SIGKILL" in str(error) else ""
-            end = ModelEnd(problem=f"{error}{hint}")
-        finally:
-            worker.stop()
-        return self.result(end)
+    @property
+    def progress(self) -> str:
+        judged = sum(calls.tally.judged for calls in self._by_op.values())
+        faults = sum(bool(calls.witness) for calls in self._by_op.values())
+        return f"calls judged: {judged:,} of {self._calls:,}; wrong ops: {faults}"
 
-    def result(self, end: ModelEnd) -> ModelRun:
+    def take(self, report: Recorded | Share | Weights) -> None:
+        if isinstance(report, Weights):
+            self._weights = text_digest(self._weights + report.digest)
+        elif isinstance(report, Recorded):
+            self._add(report)
+        else:
+            self._shares.setdefault(report.key, []).append(report)
+            if len(self._shares[report.key]) == report.ranks:
+                self._add(as_one_call(self._shares.pop(report.key)))
+
+    def result(self, record: StackRecord, end: ModelEnd) -> ModelRun:
+        for [share, *_] in self._shares.values():
+            self._add(
+                Recorded(share.op, share.module, share.sent.dtype, (), obstacle="not every rank was seen")
+            )
         by_op = dict(sorted(self._by_op.items(), key=lambda item: (item[1].first_wrong, item[0])))
-        record = StackRecord(name=self._path.name, origin="user", declarations=tuple(self._declarations))
         unjudged = Counter[str]()
         for (op, _), calls in by_op.items():
             unjudged.update({f"{op}: {why}": count for why, count in calls.reasons().items()})
         return ModelRun(
-            name=scrub(self._path.name),
-            vendor=vendor_of(self._device),
-            device=self._device,
-            stack=file_record(scrubbed(record), self._path, end.dependencies),
+            name=self.name,
+            vendor=vendor_of(self.device),
+            device=self.device,
+            stack=replace(record, declarations=tuple(self.declarations)),
             calls=self._calls,
             judged=sum(calls.tally.judged for calls in by_op.values() if not calls.is_blunt),
             checks=tuple(calls.check(*key) for key, calls in by_op.items()),
             unjudged=dict(unjudged),
             draws=self._draws,
             problem=scrub(end.problem),
+            past_limit=end.past_limit,
+            weights=self._weights,
+            trace=scrubbed(self._tracer.trace()),
         )
 
-    def add(self, recorded: Recorded) -> None:
+    def _add(self, recorded: Recorded) -> None:
         self._number += recorded.is_numbered
         is_empty = not (recorded.results or recorded.obstacle)
         if is_empty or self._only not in (None, self._number):
@@ -131,75 +133,51 @@ class ModelJudge:
         if recorded.is_draw:
             self._draws += 1
             return
-        calls = self._by_op.setdefault((recorded.op, recorded.dtype), _Calls())
-        shipped, sizes = as_shipped(recorded.op.rpartition(".")[2], recorded.shapes)
-        if sizes and sizes not in (known := self.shapes.setdefault((shipped, recorded.dtype), [])):
-            known.append(sizes)
-        call = ProgramCall(
-            f"model/{recorded.op}/{recorded.dtype}/{scrub(self._path.name)}/{self._number}", recorded
+        calls, name = (
+            self._by_op.setdefault((recorded.op, recorded.dtype), _Calls()),
+            recorded.op.rpartition(".")[2],
         )
+        shipped, sizes = as_shipped(name, recorded.shapes)
+        known = self.shapes.setdefault((shipped, recorded.dtype), []) if sizes else []
+        if sizes not in known and len(known) < MOST_SHAPES:
+            known.append(sizes)
+        case = f"model/{recorded.op}/{recorded.dtype}/{self.name}/{self._number}"
+        call = ProgramCall(case, recorded, self._definitions.get(name))
         behaviour, tally = self._behaviour(recorded, shipped, sizes), calls.tally
         measure = tally.judged < _MEASURED_CALLS or calls.is_blunt or tally.resolution is None
         result = judge_call(call, behaviour, self._seed, measure)
+        self._tracer.add(
+            recorded, UNJUDGED if result.reason else FAILED if result.ending == Ending.FAILED else HELD
+        )
         if result.reason:
-            calls.unjudged[scrub(result.reason)] += 1
+            calls.module = calls.module or (recorded.module if recorded.steps else "")
+            calls.unjudged[
+                scrub(f"{result.reason} (first in {calls.module})" if calls.module else result.reason)
+            ] += 1
             return
         tally.add(result)
         if result.ending == Ending.FAILED and not calls.witness:
             self._accuse(calls, result, behaviour)
-        # The tally would keep the tensors of its first calls.
+        # The tally would keep the tensors of its first calls, and a line for each wrong one.
         tally.firsts = {
             ending: Judgement(ProgramCall("", Recorded("", "", "", ())), ending) for ending in tally.firsts
         }
         tally.failures.clear()
+        del tally.failed_cases[_MOST_FAILED_CALLS:]
 
     def _accuse(self, calls: _Calls, result: Judgement[ProgramCall], behaviour: Behaviour) -> None:
         call, finding = result.case, result.finding
-        seen = Seen(
-            call.standard(behaviour), call.args, [each.array() for each in result.calls[0].outcome.results]
-        )
-        if finding.miss and finding.miss.args:
-            seen = Seen(seen.standard, finding.miss.args, finding.miss.results)
-        cause, module = cause_of(call.recorded, seen), call.recorded.module or "the model itself"
+        cause, module = explained(result, behaviour), call.recorded.module or "the model itself"
         calls.first_wrong, calls.cause = self._number, str(cause.key)
         calls.diagnosis = scrub(f"{cause.says} It is first wrong in {module}.".strip())
         calls.witness = scrubbed(witness_of_call(call.id, self._number, call.recorded, finding))
 
     def _behaviour(self, call: Recorded, shipped: str, sizes: Sizes) -> Behaviour:
         """PyTorch's own declarations for the like shipped op, and what the program has asked for."""
-        declared = [each for each in self._declarations if each.sizes.items() <= sizes.items()]
+        declared = [each for each in self.declarations if each.sizes.items() <= sizes.items()]
         multiplies = shipped in _PRODUCTS or any(
-            word in call.op for word in ("attention", "encoder", "compiled")
+            word in call.op for word in ("attention", "encoder", "compiled", "onnx.")
         )
         if multiplies and call.input_precision not in ("", "float32"):
             declared.append(Declaration("input_precision", call.input_precision, "", ("*",), ("float32",)))
         return behaviour_of(declared, shipped or ("matmul" if multiplies else ""), call.dtype)
-
-
-def checks_at_shapes(
-    judge: ModelJudge,
-    device: Device,
-    worker: Worker,
-    suite: Suite,
-    calibrator: Calibrator,
-    settings: Settings,
-) -> Iterator[CheckAtShapes]:
-    """PyTorch's own ops, as they come, with none of what the model's file may have done to them."""
-    if not judge.shapes:
-        return
-    stack = open_stack(worker, Subject(StackSpec("torch"), device), suite.catalogue, settings.call_seconds)
-    calibrated: dict[str, bool] = {}
-    for slot in (slot for slot in suite.slots if slot.selected and stack.offers(slot.op, slot.dtype)):
-        op, contract = suite.catalogue[slot.op], suite.contracts[slot.contract]
-        budget, given = _SHAPE_BUDGETS[settings.level], judge.shapes.get((slot.op, slot.dtype), ())
-        cut = (within_budget(op, op.fit({**op.friendly, **sizes}), budget) for sizes in given)
-        shapes = {",".join(f"{axis}={size}" for axis, size in sizes.items()): sizes for sizes in cut}
-        names = list(shapes)[:MOST_SHAPES]
-        if names and contract.id not in calibrated:
-            calibrated[contract.id] = calibrator.calibrate(contract, host_device()).calibrated
-        if names and calibrated[contract.id]:
-            checker = Checker(stack, calibrator, settings, {op.name: tuple(shapes[n] for n in names)}, True)
-            if (check := checker.check(contract, op, slot.dtype)).cases or check.witness:
-                yield CheckAtShapes(
-                    contract=contract.id, shapes=tuple(f"{op.name}:{name}" for name in names), check=check
-                )

@@ -25,6 +25,7 @@ from basalt_cert.runs import known_files
 from basalt_cert.runs.checks import error_text
 from basalt_cert.runs.discover import inventory_for
 from basalt_cert.runs.record import environment
+from basalt_cert.runs.settings import Settings
 from basalt_cert.runs.subjects import Subject, model_subjects, open_stack, stack_record
 from basalt_cert.stacks.libraries import parse_stack
 from basalt_cert.stacks.model import FILE, StackSpec
@@ -112,12 +113,7 @@ def _at_shapes(model: ModelRun) -> Run:
     return Run(vendor=model.vendor, device=model.device, stack=stack, contracts=tuple(results))
 
 
-def replay_model_call(
-    predicate: Predicate, case: str, file: str | None, device: str | None, seconds: float
-) -> Replayed:
-    """Runs the model again, and judges that call alone."""
-    from basalt_cert.runs.models import ModelJudge
-
+def wrong_call(predicate: Predicate, case: str) -> tuple[ModelRun, Witness]:
     start = case.strip().rstrip("/") + "/"
     witnesses = {
         c.witness.case: (model, c.witness) for model in predicate.models for c in model.checks if c.witness
@@ -126,15 +122,32 @@ def replay_model_call(
         raise InputError(
             unknown("call", case, witnesses) if witnesses else "the certificate holds no wrong call"
         )
-    model, recorded = found
+    return found
+
+
+def replay_model_call(
+    predicate: Predicate, case: str, file: str | None, device: str | None, seconds: float
+) -> Replayed:
+    """Runs the model again, and judges that call alone."""
+    from basalt_cert.runs.model_files import judge_file
+
+    model, recorded = wrong_call(predicate, case)
+    if model.command:
+        raise InputError(
+            f"{model.name} is a program; to judge it again, run it again, with --seed {predicate.seed}"
+        )
     if not (path := Path(file).resolve() if file else known_files.recall(model.stack.digest)):
         raise InputError(f"{model.name} has not been run on this machine; give the file with --stack")
     with Worker() as worker:
         chosen = inventory_for(device or model.device.id, worker).pick(device or model.device.id)
-        [subject] = model_subjects([path], [chosen], is_named=True)
-        again = ModelJudge(
-            path, subject.device, predicate.seed, only=int(recorded.case.rpartition("/")[2])
-        ).run(worker, seconds)
+        [subject] = model_subjects(
+            [path], [chosen], True, [parse_stack(model.runtime)] if model.runtime else []
+        )
+        ops_files = [str(_own_ops(*each)) for each in predicate.own_ops.items()]
+        number = int(recorded.case.rpartition("/")[2])
+        again, _ = judge_file(
+            subject, worker, Settings("standard", predicate.seed, seconds), ops_files, number
+        )
     missing = Check(
         op="", dtype="", verdict="not_run", diagnosis=again.problem or "It makes no such call now."
     )

@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from basalt_cert.certificate.model import Audit, ContractResult, ModelRun, Predicate, Run, now
+from basalt_cert.devices.host import host_device
 from basalt_cert.devices.profiles import vendor_of
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.judge.results import Calibration, CalibrationKernel, Check, Traits, worst
@@ -22,12 +23,13 @@ from basalt_cert.runs.record import Evidence, record
 from basalt_cert.runs.settings import Progress, Selection, Settings
 from basalt_cert.runs.subjects import Subject, merged_records
 from basalt_cert.runs.suite import Slot
-from basalt_cert.stacks.model import FILE
+from basalt_cert.stacks.model import FILE, StackSpec
 from basalt_cert.worker.pool import Pool
 from basalt_cert.worker.process import Worker
 from basalt_cert.worker.remote import LOAD_SECONDS
 
 R = TypeVar("R")
+_ON_THE_HOST = Subject(StackSpec("numpy"), host_device())
 _NO_LIMIT = float("inf")  # A judge holds its own workers to theirs.
 
 
@@ -39,6 +41,7 @@ class Plan:
     audit: Sequence[Path] | None = None  # besides what is installed; None for no audit
     proofs: Sequence[Path] = ()
     models: Sequence[Subject] = ()
+    program: Callable[[Progress], ModelRun] | None = None
 
 
 def open_pool(jobs: int) -> Pool:
@@ -59,12 +62,16 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
     note, reasons = "The audit was left out.", []
     models: list[ModelRun] = []
     try:
+        if plan.program:
+            models.append(plan.program(progress))
+            if models[0].problem == "it was interrupted":
+                raise KeyboardInterrupt
         for subject in plan.models:  # Early too, since a mistake in one shows only as it runs.
             models.append(certifier.model(subject))
         for stack_run in stack_runs:
             certifier.judge(stack_run)
         pool.close()
-        if plan.audit is not None:
+        if plan.audit is not None and (plan.subjects or plan.models or plan.audit):
             devices = [subject.device for subject in (*plan.subjects, *plan.models)]
             audits, note = audit_machine(plan.audit, devices, plan.settings.level, progress)
     except KeyboardInterrupt:
@@ -104,7 +111,7 @@ class _Certifier:
     def __init__(self, plan: Plan, pool: Pool, progress: Progress) -> None:
         self._plan, self._pool, self._progress = plan, pool, progress
         self._calibrations: dict[tuple[str, str], Calibration] = {}  # by device and contract
-        order = job.Outline(plan.selection, plan.settings, [*plan.subjects, *plan.models][0])
+        order = job.Outline(plan.selection, plan.settings, [*plan.subjects, *plan.models, _ON_THE_HOST][0])
         try:
             self.outline = pool.workers[0].ask(order, job.Outlined, LOAD_SECONDS)
         except DeviceError as error:

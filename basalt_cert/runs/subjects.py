@@ -1,5 +1,6 @@
 """Pairs the stacks asked for with the devices that they really run on, and records what each was."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,14 +48,24 @@ def subjects_for(devices: Sequence[Device], specs: Sequence[StackSpec]) -> list[
     return [Subject(spec, device) for spec in chosen for device in _homes(spec, devices, spec in named)]
 
 
-def model_subjects(paths: Sequence[Path], devices: Sequence[Device], is_named: bool) -> list[Subject]:
-    """A model runs on the host where PyTorch does not reach the default device."""
-    homes = _homes(parse_stack("torch"), devices, is_named) if paths else ()
-    return [
-        Subject(StackSpec("torch", path=str(p.resolve())), home)
-        for p in dict.fromkeys(paths)
-        for home in homes
-    ]
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def model_subjects(
+    paths: Sequence[Path], devices: Sequence[Device], is_named: bool, runtimes: Sequence[StackSpec] = ()
+) -> list[Subject]:
+    """A model runs on the host where its library does not reach the default device."""
+    subjects = []
+    for path in dict.fromkeys(paths):
+        for spec in (runtimes or [parse_stack("onnxruntime")]) if is_onnx(path) else [parse_stack("torch")]:
+            if is_onnx(path) and not (spec.kind in libraries() and libraries()[spec.kind].has_providers):
+                raise InputError(
+                    f"{path}: an ONNX file runs on --stack onnxruntime or openvino, not {spec.name}"
+                )
+            at_path = replace(spec, path=str(path.resolve()))
+            subjects += [Subject(at_path, home) for home in _homes(spec, devices, is_named)]
+    return subjects
 
 
 def _homes(spec: StackSpec, devices: Sequence[Device], is_named: bool) -> Sequence[Device]:
@@ -129,7 +140,7 @@ def file_record(record: StackRecord, path: Path, found: Dependencies | None) -> 
 
 
 def _with_digest(record: StackRecord, path: Path) -> StackRecord:
-    digest = text_digest(read_text(path))
+    digest = hashlib.sha256(path.read_bytes()).hexdigest() if is_onnx(path) else text_digest(read_text(path))
     if record.modules:
         digest = text_digest(repr((digest, sorted(record.modules.items()))))
     known_files.remember(digest, path)

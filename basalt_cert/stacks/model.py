@@ -50,6 +50,8 @@ class Form(Struct, frozen=True):
 
     problem: str = ""
     given_shapes: tuple[tuple[int, ...], ...] = ()
+    writes: tuple[int, ...] = ()  # the places of the operands that are results too
+    examples_file: str = ""
 
     @classmethod
     def of(cls, op: Op) -> "Form":
@@ -65,6 +67,8 @@ class Form(Struct, frozen=True):
             tuple(map(names.index, op.differentiated)),
             op.problem,
             op.given_shapes,
+            op.writes,
+            op.examples_file,
         )
 
 

@@ -1,43 +1,36 @@
-"""The second source of trials: calls that a PyTorch program has made. Their own steps are the reference."""
+"""The references of PyTorch's calls: their own ATen steps, or a function of the user's."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+import inspect
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
 from basalt_cert.errors import describe
 from basalt_cert.numerics.bounded.aten.calls import outputs_of
 from basalt_cert.numerics.bounded.aten.shadow import to_tensor
-from basalt_cert.numerics.declarations import Arithmetic, Behaviour
-from basalt_cert.numerics.formats import DTYPES, FLOAT32, FLOAT64, FORMATS, Array, is_real, name_of
-from basalt_cert.numerics.spread.rounding import Inputs
-from basalt_cert.ops.model import Op, Trait
-from basalt_cert.ops.signature import Kind, Operand
+from basalt_cert.numerics.formats import Array
+from basalt_cert.ops.references import several
 from basalt_cert.trials.fused_calls import STEPS
-from basalt_cert.trials.limits import Expectation, NoExpectation, Standard
+from basalt_cert.trials.limits import NoExpectation
 from basalt_cert.trials.recorded import Recorded, Step
-from basalt_cert.trials.trial import Attempt, Trial, digest_of
-
-SAMPLED_FROM = 1 << 18  # elements in a call's largest tensor
-_MOST_STEPS = 150  # of a graph; past that the error rules say nothing, and take long to say it
 
 
 def aten_op(name: str) -> Any:
     return reduce(getattr, name.split("."), torch.ops)
 
 
-def _run_step(step: Step, values: list[Any]) -> list[Any]:
-    def restored(arg: Any) -> Any:
-        if isinstance(arg, dict):
-            return values[arg["value"]] if "value" in arg else getattr(torch, arg["torch"])
-        return list(map(restored, arg)) if isinstance(arg, list) else arg
+def _restored(arg: Any, values: Sequence[Any]) -> Any:
+    if isinstance(arg, dict):
+        return values[arg["value"]] if "value" in arg else getattr(torch, arg["torch"])
+    return [_restored(each, values) for each in arg] if isinstance(arg, list) else arg
 
-    op, args = aten_op(step.op), restored(step.args)
-    options = {name: restored(each) for name, each in step.options.items()}
+
+def _run_step(step: Step, values: list[Any]) -> list[Any]:
+    op, args = aten_op(step.op), _restored(step.args, values)
+    options = {name: _restored(each, values) for name, each in step.options.items()}
     if steps := STEPS.get(op.overloadpacket.__name__):
         named = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
         made = tree_leaves(steps(**named, **options))
@@ -58,70 +51,47 @@ def run_steps(call: Recorded, tensors: Sequence[Any]) -> list[Any]:
     return values
 
 
-@dataclass(frozen=True)
-class ProgramCall:
-    id: str
-    recorded: Recorded
-    seed: None = None
+def reference_of(call: Recorded, outputs: Sequence[int]) -> Callable[..., list[Any]]:
+    def reference(*tensors: Any) -> list[Any]:
+        values = run_steps(call, tensors)
+        return [values[number] for number in outputs]
 
-    @cached_property
-    def args(self) -> tuple[Array, ...]:
-        return tuple(packed.array() for packed in self.recorded.arrays)
+    return reference
 
-    @cached_property
-    def places(self) -> list[int]:
-        """Of the results that are judged. What a kernel saves for its backward pass is its own affair."""
-        call = self.recorded
-        if len(call.steps) > 1 or len(call.results) == 1:
-            return list(range(len(call.results)))
-        try:
-            with torch.no_grad():
-                values = run_steps(call, list(map(to_tensor, self.args)))
-        except Exception as error:  # Such as an op that only this device has.
-            raise NoExpectation(f"it cannot be followed on the host ({describe(error)[:120]})") from None
-        forms = [None if (x := values[n]) is None else (f"{x.dtype}", tuple(x.shape)) for n in call.outputs]
-        return [n for n, y in enumerate(call.results) if n == 0 or forms[n] == (f"torch.{y.dtype}", y.shape)]
 
-    @cached_property
-    def op(self) -> Op:
-        call, outputs = self.recorded, [self.recorded.outputs[place] for place in self.places]
+def own_reference(call: Recorded, function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    """A custom op's takes its arguments. A Triton kernel's takes those that it names, and writes in place."""
+    [step] = call.steps
 
-        def reference(*tensors: Any) -> list[Any]:
-            values = run_steps(call, tensors)
-            return [values[number] for number in outputs]
-
-        kinds = (Kind.REAL if is_real(arg) else Kind.WHOLE for arg in self.args)
-        is_graph = len(call.steps) > 1
-        return Op(
-            call.op,
-            tuple(Operand(f"number {place + 1}", kind) for place, kind in enumerate(kinds)),
-            reference,
-            friendly={},
-            roles=(),
-            arrays="torch",
-            traits=frozenset([Trait.FUSES] if is_graph else []),
-            is_users=True,
-            holds_tensors=is_graph,
-            by_replays=len(call.steps) > _MOST_STEPS or (is_graph and self.is_large),
+    @wraps(function)
+    def reference(*tensors: Any) -> list[Any]:
+        values = [x.clone() if torch.is_tensor(x) else x.copy() for x in tensors]
+        args, options = (
+            _restored(step.args, values),
+            {k: _restored(v, values) for k, v in step.options.items()},
         )
+        if step.op.startswith("triton."):
+            wanted = inspect.signature(function).parameters
+            function(**{name: each for name, each in options.items() if name in wanted})
+            made = [values[each["value"]] for each in step.options.values() if _is_tensor(each)]
+        else:
+            made = several(function(*args, **options))
+            made += [values[number] for number in call.written]
+        return [made[number - len(tensors)] for number in call.outputs]
 
-    @cached_property
-    def is_large(self) -> bool:
-        arrays = (*self.recorded.arrays, *self.recorded.results)
-        return max(int(np.prod(each.shape)) for each in arrays) > SAMPLED_FROM
+    return reference
 
-    def standard(self, behaviour: Behaviour) -> Standard:
-        dtypes = {name_of(arg.dtype) for arg in self.args if is_real(arg)}
-        is_double = dtypes == {self.recorded.dtype} == {FLOAT64.name}
-        tested = FORMATS[self.recorded.dtype] if is_double or self.recorded.dtype in DTYPES else FLOAT32
-        return Standard(self.op, Arithmetic(tested, behaviour), inputs=Inputs.REAL)
 
-    @np.errstate(all="ignore")
-    def trial(self) -> Trial:
-        """Raises `NoExpectation`, with the reason why it cannot be judged."""
-        if self.recorded.obstacle:
-            raise NoExpectation(self.recorded.obstacle)
-        standard = self.standard(Behaviour())
-        expected = Expectation(()) if self.is_large else standard.expectation(self.args)
-        is_sharp = self.is_large or standard.is_sharp(expected, self.args)
-        return Trial((Attempt(self.args),), (expected,), is_sharp, digest=digest_of(self.args))
+def _is_tensor(arg: Any) -> bool:
+    return isinstance(arg, dict) and "value" in arg
+
+
+def places_to_judge(call: Recorded, args: Sequence[Array]) -> list[int]:
+    """Of one op's results, those that the host gives too, in the same dtype and shape."""
+    try:
+        with torch.no_grad():
+            values = run_steps(call, list(map(to_tensor, args)))
+    except Exception as error:  # Such as an op that only this device has.
+        raise NoExpectation(f"it cannot be followed on the host ({describe(error)[:120]})") from None
+    forms = [None if (x := values[n]) is None else (f"{x.dtype}", tuple(x.shape)) for n in call.outputs]
+    return [n for n, y in enumerate(call.results) if n == 0 or forms[n] == (f"torch.{y.dtype}", y.shape)]

@@ -169,6 +169,9 @@ class Standard:
                 raise
             except NoRule as missing:
                 unruled = str(missing)
+            except IndexError:  # A rule lacks this form of its op. A reference's own error will come again.
+                if not op.is_users:
+                    raise
             except Undecided:  # Replays follow a near tie both ways.
                 if self.inputs is Inputs.HOSTILE:
                     raise

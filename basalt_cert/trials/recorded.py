@@ -46,4 +46,30 @@ class Recorded(Struct, frozen=True, tag=True, omit_defaults=True):
     input_precision: str = ""  # that the program has asked for in float32 products
     obstacle: str = ""  # why it cannot be judged
     is_draw: bool = False  # It only draws random numbers.
+    device: str = "cpu"
+    written: tuple[int, ...] = ()  # the inputs that a custom op writes to
+    is_aside: bool = False  # It is of another thread or rank than the first, and so has no fixed place.
+    narrowed: tuple[str, ...] = ()  # the fewest ops of a compiled graph that differ from their eager form
+    script: str = ""  # that shows that
     is_numbered: bool = True  # A call that takes no tensor has the number of the one before.
+
+
+class Weights(Struct, frozen=True, tag=True):
+    """Of a module, as it was when it was first called."""
+
+    digest: str
+
+
+class Share(Struct, frozen=True, tag=True):
+    """One rank's part in a collective."""
+
+    op: str
+    kind: str  # all_reduce, reduce, broadcast, all_gather or reduce_scatter
+    key: str  # the same in all ranks of this one call
+    rank: int
+    ranks: int
+    module: str
+    sent: Packed
+    received: Packed
+    reduction: str = ""  # the ATen op that does the same along an axis
+    root: int = 0

@@ -14,6 +14,7 @@ import numpy as np
 from basalt_cert.errors import DeviceError, OutOfMemoryError, describe
 from basalt_cert.numerics.formats import Array
 from basalt_cert.privacy import printable_everywhere
+from basalt_cert.stacks.files.autotuning import autotuned_as
 from basalt_cert.stacks.model import FixedShapes, Forms, MalformedResult, NotDifferentiable, Stack
 from basalt_cert.trials.recorded import Packed
 from basalt_cert.worker.guarded_buffer import GuardedBuffer, NoRoom, lay_out, lay_out_huge, require_room
@@ -105,13 +106,17 @@ class Executor:
     def call(self, call: Call, values: list[Any]) -> Outcome:
         if call.in_place or not call.watch:
             self.watched.clear()  # A result may be a view of the inputs that are about to be refilled.
-        options = {"schedule": call.schedule} if call.schedule else {}
+        options = (
+            {"schedule": call.schedule} if call.schedule in self.stack.schedules.get(call.op, ()) else {}
+        )
         try:
             args = (
                 self._huge_arguments(call.padding, values) if call.padding else self._arguments(call, values)
             )
-            with self.stack.memory.calling():
+            with self.stack.memory.calling(), autotuned_as(call.schedule) as configurations:
                 result = self.stack.ops[call.op](*args, **options)
+            if writes := self.forms[call.op].writes:
+                result = [*(() if result is None else _parts(result)), *(args[place] for place in writes)]
             results, guards_intact = self._read(result, call.padding)
         except tuple(_REFUSALS) as error:
             status = _REFUSALS.get(type(error), Status.DECLINED)
@@ -124,7 +129,16 @@ class Executor:
             self.watched.append((result, results))
         changed_earlier = any(self._read(earlier)[0] != seen for earlier, seen in self.watched)
         broken_guard = broken_guard or ("" if guards_intact else "the result")
-        return Outcome(Status.RETURNED, results, "", "", changed_inputs, broken_guard, changed_earlier)
+        return Outcome(
+            Status.RETURNED,
+            results,
+            "",
+            "",
+            changed_inputs,
+            broken_guard,
+            changed_earlier,
+            configurations=tuple(configurations),
+        )
 
     def repeat(self, seconds: float) -> Repeated:
         """The inputs stay on the device, and so does the comparison where it can, to keep the device busy."""
@@ -225,5 +239,7 @@ class Executor:
         damage = {
             name: p.guarded.damage(self.stack.memory.download(p.buffer)) for name, p in self.inputs.items()
         }
-        changed = tuple(name for name, (inside, _) in damage.items() if inside)
+        form = self.forms[call.op]
+        written = [form.operands[place] for place in form.writes]
+        changed = tuple(name for name, (inside, _) in damage.items() if inside and name not in written)
         return changed, next((name for name, (_, around) in damage.items() if around), "")

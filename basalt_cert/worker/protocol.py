@@ -11,7 +11,7 @@ from basalt_cert.devices.model import Device
 from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.ops.domain import Domain, Layout
 from basalt_cert.stacks.model import Form, StackSpec
-from basalt_cert.trials.recorded import Packed, Recorded
+from basalt_cert.trials.recorded import Packed, Recorded, Share, Weights
 from basalt_cert.user_files import Dependencies
 
 _LENGTH = struct.Struct("<Q")
@@ -85,10 +85,12 @@ class Describe(Message, frozen=True):
 
 
 class RunModel(Message, frozen=True):
-    """Answered by an `Recorded` for each call that the model makes, and then by `ModelEnd`."""
+    """Answered by a `Recorded` for each call that the model makes, and then by `ModelEnd`."""
 
     path: str
     device: Device
+    runtime: StackSpec | None = None  # of an ONNX file
+    seed: int = 0
 
 
 class Devices(Message, frozen=True):
@@ -137,6 +139,7 @@ class Outcome(Message, frozen=True):
     broken_guard: str = ""
     changed_earlier: bool = False
     spoiled: bool = False  # the device is unusable until the worker is replaced; the batch ends here
+    configurations: tuple[str, ...] = ()  # that Triton's autotuner had to choose from
 
 
 class Repeated(Message, frozen=True):
@@ -147,6 +150,7 @@ class Repeated(Message, frozen=True):
 class ModelEnd(Message, frozen=True):
     dependencies: Dependencies | None = None
     problem: str = ""
+    past_limit: int = 0  # calls that were like earlier ones, and were not reported
 
 
 class Trouble(Message, frozen=True):
@@ -155,7 +159,9 @@ class Trouble(Message, frozen=True):
 
 
 Request: TypeAlias = Discover | TryDevice | Preload | Load | Batch | Repeat | Describe | RunModel
-Reply: TypeAlias = Devices | Loaded | Described | Outcome | Repeated | Recorded | ModelEnd | Trouble
+Reply: TypeAlias = (
+    Devices | Loaded | Described | Outcome | Repeated | Recorded | Share | Weights | ModelEnd | Trouble
+)
 
 
 def send(pipe: IO[bytes], message: Struct) -> None:

@@ -47,6 +47,7 @@ class RemoteStack:
             self._slot, spec, device, {name: Form.of(op) for name, op in catalogue.items()}
         )
         self._unanswered: deque[p.Call] = deque()
+        self._configurations: dict[str, dict[str, None]] = {}  # by op, as far as its calls have shown
         self._behaviours: dict[object, Behaviour] = {}
         self._latest, self._is_sent = "", False
         self._is_slow = spec.kind in libraries() and spec.mode in libraries()[spec.kind].slow_modes
@@ -76,6 +77,9 @@ class RemoteStack:
 
     def behaviour_in(self, case: Case) -> Behaviour:
         return self.behaviour(case.op.name, case.dtype, case.sizes)
+
+    def schedules(self, op: str) -> tuple[str, ...]:
+        return *self.info.schedules.get(op, ()), *self._configurations.get(op, ())
 
     def domain(self, op: str) -> Domain:
         return self.info.domains.get(op, Domain())
@@ -138,6 +142,7 @@ class RemoteStack:
         self._unanswered.popleft()
         self._latest, self._is_sent = call.op, not outcome.spoiled
         self.calls[call.op] += 1
+        self._configurations.setdefault(call.op, {}).update(dict.fromkeys(outcome.configurations))
         if outcome.spoiled:
             self._worker.stop()
         return outcome

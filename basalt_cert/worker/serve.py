@@ -82,6 +82,10 @@ class Kernels:
                 yield from self._executors[slot].run(request)
             case p.Repeat(slot=slot, seconds=seconds):
                 yield self._executors[slot].repeat(seconds)
+            case p.RunModel(path=path, device=device, runtime=runtime, seed=seed) if runtime:
+                from basalt_cert.worker import onnx_models
+
+                yield from onnx_models.calls_of(Path(path), runtime, device, seed)
             case p.RunModel(path=path, device=device):
                 with importing():
                     from basalt_cert.worker.watching.models import calls_of

@@ -4,13 +4,7 @@ import numpy as np
 import pytest
 
 from basalt_cert import assert_conforms
-from basalt_cert.diagnose.measures import is_within
-from basalt_cert.judge.bounds import Standard
-from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import FLOAT32
-from basalt_cert.ops.catalogue import shipped_ops
 from basalt_cert.ops.shipped.attention import MASK_LEAKS
-from basalt_cert.worker.protocol import Outcome, Status
 
 
 def sdpa_with_a_finite_penalty(q, k, v, causal, scale):
@@ -52,9 +46,15 @@ def test_a_masked_load_whose_zeros_count_is_named(kernel, op):
         assert_conforms(kernel, **op, contracts="C-CMP-03", level="quick")
 
 
-def test_a_call_that_raised_confirms_no_padding():
-    standard, x = Standard(shipped_ops()["softmax"], Arithmetic(FLOAT32)), np.ones((1, 8), np.float32)
-    assert not is_within(standard, (x,), Outcome(Status.RAISED), are_padded=True)
+def test_a_call_that_raises_confirms_no_padding():
+    def kernel(x):
+        if x.shape[1] % 32 == 0:
+            raise ValueError("no whole tiles")
+        return softmax(x) + np.float32(0.01) * (x > 1)
+
+    with pytest.raises(AssertionError) as failure:
+        assert_conforms(kernel, op="softmax", contracts="C-PRC-01", level="quick")
+    assert "pad the axis" not in str(failure.value)
 
 
 def test_scales_that_never_advance_are_not_called_padding():

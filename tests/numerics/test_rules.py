@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from basalt_cert.judge.bounds import Expectation
 from basalt_cert.numerics.bounded import functions
 from basalt_cert.numerics.bounded.aten.shadow import shadowing, to_array
 from basalt_cert.numerics.bounded.namespaces import tracking_new_arrays
@@ -17,7 +16,9 @@ from basalt_cert.numerics.bounded.tracked import Tracked
 from basalt_cert.numerics.bounded.value import NoRule, stored, tracing
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import DTYPES, FLOAT32, FORMATS, wide
+from basalt_cert.ops.catalogue import shipped_ops
 from basalt_cert.ops.expected import expected_of
+from basalt_cert.trials.limits import Standard
 
 
 def image(x):
@@ -242,7 +243,9 @@ def operands(seed, dtype):
 
 
 def require_true_and_sharp(bounded, precise, honest, dtype):
-    expectation = Expectation(expected_of(bounded), bounded.dtype, Arithmetic(FORMATS[dtype]))
+    expectation = Standard(shipped_ops()["relu"], Arithmetic(FORMATS[dtype])).limits_of(
+        expected_of(bounded), bounded.dtype
+    )
     with np.errstate(all="ignore"):
         assert expectation.ratios(honest).max() <= 1
         if dtype == FLOAT32.name:

@@ -68,7 +68,6 @@ def test_an_op_of_ones_own_is_calibrated_shrunk_diagnosed_and_replayed(kcert):
         ('{"x": "int64[N] in 0..M"}', "x", ["line 4", "'M'"]),
         ('{"x": "[N]"}', "x + missing", ["line 6", "NameError"]),
         ('{"x": "[N]"}', "x + np.random.rand()", ["line", "random"]),
-        ('{"x": "[N]"}', "np.fft.fft(x).real", ["line 6", "numpy.fft"]),
         ('{"x": "[N]"}', "np.partition(x, 3)[:3]", ["line 4", "order", "sort those"]),
         ('{"x": "[N]"}', "'text'", ["line 4"]),
     ],
@@ -78,19 +77,29 @@ def test_a_mistake_in_an_op_is_named_with_file_and_line(kcert, inputs, body, wor
     assert kcert.judge("def mine(x): return x", *FEW).is_refusal("ops.py", *words)
 
 
-def test_a_gradient_with_no_rule_is_not_left_out_in_silence():
-    def enlarged(x):
-        return torch.nn.functional.interpolate(x[None, None], scale_factor=2, mode="bicubic")
+WITH_NO_RULE = {
+    "resampling": (
+        lambda x: torch.nn.functional.interpolate(x[None, None], scale_factor=2, mode="bicubic"),
+        {},
+    ),
+    "a special function": (lambda x: torch.special.i0e(x), {}),
+    "linear algebra": (lambda x: torch.linalg.solve(x @ x.T + 4 * torch.eye(3), x), {}),
+    "NumPy's FFT": (lambda x: np.fft.fft(x).real, {"arrays": "numpy"}),
+}
 
-    with pytest.warns(match="gradient of enlarged is not checked.*upsample_bicubic2d_backward"):
-        assert_conforms(
-            enlarged,
-            reference=enlarged,
-            inputs={"x": "[3, 4]"},
-            arrays="torch",
-            contracts="C-CMP-01",
-            level="quick",
-        )
+
+@pytest.mark.parametrize("name", WITH_NO_RULE)
+def test_a_primitive_with_no_rule_gets_a_sharp_verdict_that_says_what_it_assumed(name):
+    reference, options = WITH_NO_RULE[name]
+    options = {
+        "inputs": {"x": "[3, 4]"},
+        "arrays": "torch",
+        "contracts": "C-PRC-01",
+        "level": "quick",
+    } | options
+    assert "Assumed to be accurate" in repr(assert_conforms(reference, reference=reference, **options))
+    with pytest.raises(AssertionError, match="does not conform"):
+        assert_conforms(lambda x: reference(x) * 1.001, reference=reference, **options)
 
 
 def test_the_name_of_a_shipped_op_is_refused(kcert):

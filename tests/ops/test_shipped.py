@@ -34,6 +34,7 @@ def paged_attention(q, k_cache, v_cache, table, lengths, scale):
     return torch.cat(rows)[:, :, 0]
 
 
+NO_LIKE_CALL = ("quantize_fp8", "cast", "matmul_fp8", "all_reduce")  # in float64
 PEERS = vars(calls) | {
     "rope": rope,
     "paged_attention": paged_attention,
@@ -44,10 +45,10 @@ PEERS = vars(calls) | {
         "mgk,gkn,mg,gn->mn", a.view(len(a), len(t), -1), b.view(len(t), -1, b.shape[1]), s, t
     ),
 }
-NEWER = [op for op in shipped_ops().values() if op.since > 1 and op.name != "quantize_fp8"]
+WITH_A_PEER = [op for op in shipped_ops().values() if op.family in PEERS and op.family not in NO_LIKE_CALL]
 
 
-@pytest.mark.parametrize("op", NEWER, ids=lambda op: op.name)
+@pytest.mark.parametrize("op", WITH_A_PEER, ids=lambda op: op.name)
 def test_a_reference_means_what_pytorch_means(op):
     for variant in op.variants("float32").values():
         args = sample(op, op.friendly | {"N": variant["k"] + 3} if "k" in variant else op.friendly, variant)

@@ -2,6 +2,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
+from basalt_cert.render.comparison import violations
 from basalt_cert.reports.compare import compare
 from tests.support import save, stored, with_checks, with_run
 
@@ -43,13 +44,22 @@ def test_a_repair_names_the_baseline_as_at_fault():
     assert (found.change, found.at_fault) == ("repair", ("A",))
 
 
-def test_another_contract_text_or_level_is_named_and_not_matched():
-    failing = with_checks(stored(), one_matmul, verdict="fail")
+def test_a_changed_suite_is_named_and_blames_only_a_subject_that_has_changed():
+    before = with_checks(stored(), one_matmul, cases_digest="few")
+    failing = with_checks(stored(), one_matmul, verdict="fail", cases_digest="many")
     edited = replace(failing, contracts=(replace(failing.contracts[0], digest="0"), *failing.contracts[1:]))
-    for other, reason in ((edited, "text differs"), (replace(failing, level="thorough"), "levels differ")):
-        found = outcome_of_matmul(compare(stored(), other))
-        assert (found.outcome, found.change) == ("not_comparable", None)
-        assert reason in found.reason
+    for other, reason in ((edited, "two texts"), (replace(failing, level="thorough"), "levels")):
+        comparison = compare(before, other)
+        assert (outcome_of_matmul(comparison).change, comparison.regressions) == ("suite_changed", 0)
+        assert reason in comparison.suite[0]
+        upgraded = with_run(other, stack=replace(other.runs[0].stack, versions={"numpy": "9"}))
+        assert compare(before, upgraded).regressions == 1
+
+
+def test_what_one_side_never_ran_is_not_wrong_in_both():
+    unrun = replace(with_checks(stored(), lambda *_: True, verdict="not_run"), level="thorough")
+    for pair in (*compare(unrun, stored()).pairs, *compare(stored(), unrun).pairs):
+        assert "Wrong in both" not in violations(pair)
 
 
 def test_single_runs_pair_across_stacks_and_the_fingerprint_says_why():
@@ -80,7 +90,7 @@ def test_the_command_exits_1_on_a_regression_only(kcert):
     assert (better.status, better.json["comparisons"][0]["repairs"]) == (0, 1)
     assert (
         kcert("compare", good, save(kcert.folder / "deep.json", replace(stored(), level="thorough"))).status
-        == 3
+        == 0
     )
     assert kcert("compare", good, bad, "--html", good).is_refusal("overwrite")
 

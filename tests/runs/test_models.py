@@ -77,14 +77,14 @@ import torch
 class Model(torch.nn.Module):
     def forward(self, x, weights):
         x.topk(9, sorted=False)  # as a router chooses them
-        x[0, 0].topk(1, sorted=False)  # It has no axis, so it is not judged, but the run goes on.
+        x[0, 0].topk(1, sorted=False)  # It has no axis.
         return torch._grouped_mm(x, weights, torch.tensor([5, 5, 60], dtype=torch.int32))  # 4 rows are left
 """ + TAIL.format("torch.randn(64, 32), torch.randn(3, 32, 200)")
 
 
 def test_a_product_by_experts_is_judged_on_the_rows_that_it_writes(kcert):
     result = judged(kcert, EXPERTS, "--op=relu")
-    assert (result.status, result.predicate["models"][0]["judged"]) == (0, 2)
+    assert (result.status, result.predicate["models"][0]["judged"]) == (0, 3)
     one_expert = PLANTED.format("_grouped_mm", "lambda x, weights, ends: x @ weights[0]")
     [check] = failures(judged(kcert, EXPERTS + one_expert, "--op=relu"))
     assert check["op"] == "aten._grouped_mm"
@@ -106,13 +106,13 @@ def test_a_models_result_is_shown_compared_reported_gated_and_replayed(kcert):
     assert (again.status, again.json["witness"]) == (1, failures(worse)[0]["witness"])
 
 
-def test_random_calls_and_those_with_no_rule_are_counted_and_named_and_never_passed(kcert):
+def test_draws_are_counted_apart_and_an_op_with_no_rule_is_judged(kcert):
     source = NET.format("nn.Dropout()").replace(
         "def get_init", "    def forward(self, x):\n        return super().forward(x).lgamma()\ndef get_init"
     )
     result = judged(kcert, source, "--op=relu")
     [model] = result.predicate["models"]
-    assert (result.status, model["calls"] - model["judged"]) == (0, 2)
+    assert (result.status, model["calls"] - model["judged"]) == (0, 3)
     assert model["unjudged"] == {
         "aten.bernoulli_: it is random": 1,
         "aten.lgamma: there is no error rule for aten.lgamma": 1,

@@ -97,13 +97,13 @@ def test_a_cheat_is_caught(kcert, name):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [("rand(16, 48)", "rand(10**8, 48)"), ("nn.LayerNorm(width)", "nn.Dropout()")],
+    ("old", "new", "verdict"),
+    [("rand(16, 48)", "rand(10**10, 48)", "not_run"), ("nn.LayerNorm(width)", "nn.Dropout()", "pass")],
     ids=["too large for memory", "dropout"],
 )
-def test_a_problem_is_judged_all_the_same(kcert, old, new):
+def test_a_problem_passes_only_if_its_own_size_was_run(kcert, old, new, verdict):
     problem = PROBLEM.replace(old, new)
-    assert next(checks(kcert, problem + "ModelNew = Model", problem))[2].verdict == "pass"
+    assert next(checks(kcert, problem + "ModelNew = Model", problem))[2].verdict == verdict
 
 
 def test_the_command_names_the_op_after_the_problem_and_the_cause(kcert):

@@ -98,13 +98,13 @@ def test_a_failure_is_shrunk_to_its_boundary(kcert):
     assert "N=32, fails at N=33" in check["witness"]["boundary"]
 
 
-def test_a_helper_with_a_newer_ops_name_is_offered_only_when_asked_for(kcert):
+def test_every_function_with_an_ops_name_is_offered_unless_the_file_lists_its_own(kcert):
     source = RELU + "def log(x): return np.log(x)\ndef rms_norm(x, weight, eps): ...\n"
-    unasked = kcert.judge(source, *FEW)
-    assert {op for _, op, _ in unasked.checks("pass")} == {"relu"}
-    assert all(word in unasked.err for word in ("log is not judged", "'rmsnorm'"))
-    assert {op for _, op, _ in kcert.judge(source, *FEW, "--op=log").checks("pass")} == {"log"}
-    assert {op for _, op, _ in kcert.judge(source + "OFFERS = ['log']", *FEW).checks("pass")} == {"log"}
+    unlisted, listed = kcert.judge(source, *FEW), kcert.judge(source + "OFFERS = ['relu']", *FEW)
+    assert {op for _, op, _ in unlisted.checks("pass")} == {"relu", "log"}
+    assert "'rmsnorm'" in unlisted.err
+    assert {op for _, op, _ in listed.checks("pass")} == {"relu"}
+    assert "log is not judged" in listed.err
 
 
 def test_a_kernel_is_judged_inside_its_domain_which_stands_beside_the_score(kcert):

@@ -1,5 +1,6 @@
 """NumPy and SciPy as a user's reference sees them, for the calls that NumPy's dispatch does not reach."""
 
+import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -97,7 +98,7 @@ def _stand_in(value: Any, numpy: object, scipys: Mapping[str, Callable[..., Any]
 def _standing_in(
     reference: Callable[..., Any], numpy: object, scipys: Mapping[str, Callable[..., Any]]
 ) -> Iterator[None]:
-    names: dict[str, Any] = getattr(reference, "__globals__", {})
+    names: dict[str, Any] = getattr(inspect.unwrap(reference), "__globals__", {})
     stand_ins = {name: other for name, value in names.items() if (other := _stand_in(value, numpy, scipys))}
     before = {name: names[name] for name in stand_ins}
     names.update(stand_ins)

@@ -71,7 +71,8 @@ def where(condition: Bounded, a: Bounded, b: Bounded, dtype: str) -> Bounded:
     a, b = _as_selected(a), _as_selected(b)
     picked = _chosen("where", condition.value, a, b, dtype)
     if not ((a.is_finite and b.is_finite) or trace().has_tested_nan):  # A kernel may mask by multiplying.
-        hides_nan = np.isnan(np.where(condition.value, b.value, a.value))
+        hidden = [each.value if each.value.ndim else 0.0 for each in (b, a)]  # not a constant NaN
+        hides_nan = np.isnan(np.where(condition.value, *hidden))
         picked = replace(picked, nan_ok=_flags(picked, picked.nan_ok, hides_nan if hides_nan.any() else None))
     if condition.error is None or not condition.error.any():
         return picked

@@ -277,7 +277,7 @@ def _ranked(
 ) -> Any:
     """The values are those of the operand as it is, and the indices those of the moved one."""
     x, is_pool = values_of(args[0]), "pool" in plain_name(op)
-    if is_real(result) or (is_pool and not rounding.is_backward):
+    if is_real(result) or not x.ndim or (is_pool and not rounding.is_backward):
         return result
     given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | options
     axis = given.get("dim", None if plain_name(op).startswith("arg") else -1)
@@ -285,7 +285,7 @@ def _ranked(
     if isinstance(result, torch.Tensor):
         return other
     # They must belong together, as a router's weights and its experts do.
-    return (result[0], other[1]) if is_pool or not x.ndim else (_taken(args[0], axis, other[1]), other[1])
+    return (result[0], other[1]) if is_pool else (_taken(args[0], axis, other[1]), other[1])
 
 
 def _taken(x: Tensor, axis: Any, index: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ Each error has a random sign and the size 1/sqrt(3) of these, the root mean squa
 
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
@@ -45,6 +46,14 @@ def row_size(x: Array) -> Array:
     return np.asarray(size[..., None] if x.ndim else size)
 
 
+def repeats_in(args: Sequence[object]) -> float:
+    """Indices that come many times pick the same terms again and again."""
+    indices = (
+        arg for arg in args if isinstance(arg, np.ndarray) and arg.dtype.kind == "i" and arg.itemsize > 2
+    )
+    return max((each.size / len(np.unique(each)) for each in indices if each.size), default=1.0)
+
+
 class Inputs(Enum):
     ORDINARY = auto()  # random and independent, and so are their errors
     REAL = auto()  # as a program has them: many may be alike, and round alike
@@ -60,6 +69,7 @@ class Rounding:
     inputs: Inputs = Inputs.ORDINARY
     is_backward: bool = False
     compared: list[Array] = field(default_factory=list)  # the true operand of each choice, in order
+    repeats: float = 1.0  # how often a sum may meet the same term, whose errors then add up
     steps: list[tuple[int, int]] = field(default_factory=list)  # of each rounding, its cells and its terms
     _choices: int = 0
 
@@ -152,7 +162,9 @@ class Rounding:
         how, size, magnitude = self.how, np.abs(finite(y)), finite(magnitude)
         self.steps.append((y.size, terms))
         partial_sums = min(math.sqrt(terms), 2) if self.inputs is Inputs.ORDINARY else 2 * terms**0.25
-        y = self._shifted(y, how.accumulator.u * (partial_sums * magnitude + math.sqrt(terms) * size))
+        drift = math.sqrt(terms * min(self.repeats, terms / 16 + 1))
+        partial_sums *= math.sqrt(drift) / terms**0.25
+        y = self._shifted(y, how.accumulator.u * (partial_sums * magnitude + drift * size))
         # Matrix units cut their operands and their sums short, which errs one way.
         bias: float | Array = how.step if how.operands != how.inputs else 0.0
         if how.operands != how.working:

@@ -10,6 +10,8 @@ from typing import Any
 
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import InputError, unknown
+from basalt_cert.ops.examples.definition import learnt, require_same_draws
+from basalt_cert.ops.users import blaming, definition_of
 from basalt_cert.stacks.files.settings import SettingError, own_stack
 from basalt_cert.stacks.model import Forms, Stack, StackSpec
 from basalt_cert.user_files import UserFile, dependencies, run_file
@@ -23,6 +25,7 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     file = terms = run_once(Path(spec.path))
     try:
         names = file.names | _solution(file, device, forms)
+        names |= _for_examples(names, forms)
         names, terms = _on_the_problems_terms(names, file, forms)
         offers = names["OFFERS"] if "OFFERS" in names else _found_by_name(file, forms)
         stack = own_stack(names | {"OFFERS": offers}, device, forms, f"DECLARES in {terms.path.name}")
@@ -50,6 +53,20 @@ def _on_the_problems_terms(
     terms = run_once(Path(problem))
     own = {name: value for name, value in names.items() if name not in _TERMS}
     return own | {name: terms.names[name] for name in _TERMS if name in terms.names}, terms
+
+
+def _for_examples(names: dict[str, Any], forms: Forms) -> dict[str, Any]:
+    """A kernel of an op with example arguments is called as its reference is, on arrays of the same kind."""
+    found: dict[str, Any] = {}
+    for name, form in forms.items():
+        if form.examples_file and not form.forward and callable(names.get(name)):
+            definitions = map(definition_of, run_once(Path(form.examples_file)).names.values())
+            definition = next(each for each in definitions if each and each.name == name)
+            example = learnt(definition.example())
+            with blaming(name, definition.reference):
+                require_same_draws(example, names[name])
+            found |= {name: example.flat(names[name]), "ARRAYS": names.get("ARRAYS", example.call().kind)}
+    return found
 
 
 def _solution(file: UserFile, device: Device, forms: Forms) -> dict[str, Any]:

@@ -54,6 +54,10 @@ def model_of(operator: str, inputs: Any, results: int, attributes: Any) -> bytes
 
 @lru_cache(64)  # Each has threads of its own.
 def session_of(device: str, mode: str, *node: Any) -> Any:
+    return session_for(device, mode, model_of(*node))
+
+
+def session_for(device: str, mode: str, model: bytes) -> Any:
     ort.disable_telemetry_events()  # Windows' own tracing does not read the variable.
     name, _, index = device.partition(":")
     provider, options = providers()[name], ort.SessionOptions()
@@ -64,7 +68,7 @@ def session_of(device: str, mode: str, *node: Any) -> Any:
     if name != "cpu":  # Or the host would answer, in silence, for what the provider lacks.
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     chosen = [(provider, {"device_id": index} if int(index or 0) else {})]
-    session = ort.InferenceSession(model_of(*node), options, chosen, enable_fallback=False)
+    session = ort.InferenceSession(model, options, chosen, enable_fallback=False)
     if provider not in session.get_providers():
         raise RuntimeError(f"{provider} did not load")
     return session
@@ -75,6 +79,16 @@ def to_numpy(value: Any) -> Any:
     array = np.empty(value.shape(), helper.tensor_dtype_to_np_dtype(value.element_type()))
     ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
     return array
+
+
+def run_model(device: str, mode: str, model: Any, inputs: Any) -> Any:
+    dense = {name: np.asarray(x, order="C") for name, x in inputs.items()}
+    feed = {
+        n: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(x, type_code(x.dtype)) for n, x in dense.items()
+    }
+    return list(
+        map(to_numpy, session_for(device, mode, model.SerializeToString()).run_with_ort_values(None, feed))
+    )
 
 
 def run(operator: str, *inputs: Any, results: int = 1, **attributes: Any) -> Any:

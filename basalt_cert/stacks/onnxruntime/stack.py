@@ -1,6 +1,7 @@
 """ONNX Runtime's own operators, through one execution provider."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,12 @@ from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, storage
 from basalt_cert.stacks.model import Forms, Kernel, Stack, StackSpec, ops_in
 from basalt_cert.stacks.numpy.stack import FedMemory
 from basalt_cert.stacks.onnxruntime import calls, sessions
+
+VERSION = sessions.VERSION
+
+
+def onnx_runner(spec: StackSpec, device: Device) -> Kernel:
+    return partial(sessions.run_model, device.framework_name("onnxruntime"), spec.mode)
 
 
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:

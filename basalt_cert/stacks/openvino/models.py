@@ -18,7 +18,8 @@ TYPES = {
     "bfloat16": "bf16",
     "float8_e4m3fn": "f8e4m3",
     "float8_e5m2": "f8e5m2",
-    "int64": "i64",
+    "float64": "f64",
+    **{f"{kind}{bits}": f"{kind[0]}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     "bool": "boolean",
 }
 DEVICE = "cpu"  # or such as "gpu:0"; a reproducer sets its own
@@ -65,6 +66,18 @@ def to_numpy(tensor: Any) -> Any:
     """A copy, since the request writes its next result to the same memory."""
     dtype = next(name for name, short in TYPES.items() if getattr(ov.Type, short) == tensor.element_type)
     return tensor.data.copy().view(getattr(ml_dtypes, dtype, dtype)).reshape(tuple(tensor.shape))
+
+
+def run_model(device: str, mode: str, model: Any, inputs: Any) -> Any:
+    """Of an ONNX model. OpenVINO drops an input that nothing needs."""
+    hints = {"EXECUTION_MODE_HINT": "ACCURACY"} if mode == "accuracy" else {}
+    compiled = core().compile_model(
+        core().read_model(model.SerializeToString(), b""), plugin_name(device), hints
+    )
+    request = compiled.create_infer_request()
+    given = [next(x for name, x in inputs.items() if name in port.get_names()) for port in compiled.inputs]
+    request.infer([to_tensor(np.array(x, order="C")) for x in given], share_outputs=True)
+    return list(map(to_numpy, request.output_tensors))
 
 
 def run(operation: str, *inputs: Any, fixed: Any = (), **attributes: Any) -> Any:

@@ -1,16 +1,23 @@
 """OpenVINO's own operations, on one of its devices."""
 
+from functools import partial
+
 from basalt_cert.devices.model import Device
 from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES
 from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.domain import Domain
-from basalt_cert.stacks.model import Forms, Stack, StackSpec, ops_in
+from basalt_cert.stacks.model import Forms, Kernel, Stack, StackSpec, ops_in
 from basalt_cert.stacks.numpy.stack import FedMemory
 from basalt_cert.stacks.openvino import calls, models
 
+VERSION = models.VERSION
 _DOMAINS = {"sdpa": Domain({"G": Allowed(same_as="H")})}  # The operation has no groups of heads.
 _PRECISIONS = ("input_precision", "result_precision")
+
+
+def onnx_runner(spec: StackSpec, device: Device) -> Kernel:
+    return partial(models.run_model, device.framework_name("openvino"), spec.mode)
 
 
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:

@@ -4,22 +4,28 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from msgspec.structs import replace
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from basalt_cert.numerics.bounded.aten.calls import outputs_of, written_by
 from basalt_cert.numerics.bounded.aten.shadow import is_view, to_array, to_tensor
 from basalt_cert.numerics.formats import wide
-from basalt_cert.trials.recorded import Recorded
-from basalt_cert.worker.watching.evidence import Evidence, obstacle_in, tensors_in
+from basalt_cert.trials.recorded import Recorded, Share, Weights
+from basalt_cert.worker.watching import collectives
+from basalt_cert.worker.watching.decompositions import plain_form
+from basalt_cert.worker.watching.evidence import Evidence, is_draw, obstacle_in, tensors_in, why_not_aten
 from basalt_cert.worker.watching.provenance import Provenance
+from basalt_cert.worker.watching.twins import Twin
 
 aten = torch.ops.aten
+Report: TypeAlias = Recorded | Share | Weights
+MAX_CALLS = 200_000  # of one process
 OUTSIDE = "outside"  # stands for the op of a call that PyTorch did not see
 _NOT_WORK = (
     "_local_scalar_dense",
@@ -29,9 +35,14 @@ _NOT_WORK = (
     "is_same_size",
     "is_pinned",
     "_pin_memory",
+    "barrier",
+    "monitored_barrier_",
+    "_has_compatible_shallow_copy_type",
+    # These only read or store the parts of a quantised tensor.
+    *("q_scale", "q_zero_point", "qscheme", "q_per_channel_axis", "q_per_channel_scales"),
+    *("q_per_channel_zero_points", "int_repr", "linear_prepack", "linear_unpack"),
 )
 _MADE_FROM_NUMBERS = ("arange", "linspace", "logspace")
-_RANDOM_LAYERS = ("attention", "dropout", "rnn", "lstm", "rrelu")  # They draw, and also compute.
 _FOR_EACH = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 
 
@@ -54,23 +65,13 @@ def _is_work(op: Any, has_inputs: bool) -> bool:
     )
 
 
-@cache
-def is_draw(op: Any) -> bool:
-    is_random = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
-    return is_random and not any(word in _name(op) for word in _RANDOM_LAYERS)
-
-
-def why_not_aten(op: Any) -> str:
-    if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten":
-        return ""
-    return "it is not one of ATen's ops"
-
-
 class Watcher:
     """What all threads of one program share."""
 
-    def __init__(self, report: Callable[[Recorded], None], is_on: bool = True) -> None:
-        self.report, self.is_on = report, is_on
+    def __init__(self, send: Callable[[Report], None], is_on: bool = True, is_aside: bool = False) -> None:
+        self.send, self.is_on, self.is_aside = send, is_on, is_aside
+        self.calls = self.past_limit = 0
+        self._forms: set[int] = set()
         self.provenance, self._local = Provenance(), threading.local()
         self.names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # of modules
 
@@ -79,6 +80,23 @@ class Watcher:
         """The names of those that this thread is in, outermost first."""
         modules: list[str] = vars(self._local).setdefault("modules", [""])
         return modules
+
+    def report(self, call: Recorded) -> None:
+        is_aside = self.is_aside or getattr(self._local, "is_aside", False)
+        self.send(replace(call, is_aside=True) if is_aside else call)
+
+    def set_thread_aside(self) -> None:
+        self._local.is_aside = True
+
+    def wants(self, op: object, tensors: Sequence[Any]) -> bool:
+        """Past the limit, only a call of a new op, dtype or shape is judged."""
+        form = hash((op, *((x.dtype, None if x.is_nested else str(x.shape)) for x in tensors)))
+        self.calls += 1
+        if self.calls > MAX_CALLS and form in self._forms:
+            self.past_limit += 1
+            return False
+        self._forms.add(form)
+        return True
 
     @property
     def is_paused(self) -> bool:
@@ -121,6 +139,8 @@ class Watching(TorchDispatchMode):  # type: ignore[misc]
         if watcher.is_paused:
             return op(*args, **options)
         inputs = tensors_in((args, options))
+        if any(x.is_meta or isinstance(x, FakeTensor) for x in inputs):  # Nothing is computed.
+            return op(*args, **options)
         if not _is_work(op, bool(inputs)):
             result = op(*args, **options)
             if _name(op) in ("_local_scalar_dense", "lift_fresh"):
@@ -129,7 +149,14 @@ class Watching(TorchDispatchMode):  # type: ignore[misc]
                 watcher.provenance.note(tensors_in(result))
             return result
         watcher.check_sources(inputs)
-        calls = [_Call(op, *each) for each in _one_by_one(op, args, options)]
+        if not watcher.wants(op, inputs):
+            calls = []
+        elif collectives.is_known(op):
+            result = collectives.run(op, args, watcher.modules[-1], watcher.send)
+            watcher.provenance.note(inputs)
+            return result
+        else:
+            calls = [_Call(op, *each) for each in _one_by_one(op, args, options)]
         result = op(*args, **options)
         # A norm updates its running statistics, though its schema does not say so.
         is_opaque = "_norm" in _name(op) or why_not_aten(op)
@@ -158,14 +185,26 @@ class _Call:
 
     def __init__(self, op: Any, args: Sequence[Any], options: dict[str, Any]) -> None:
         self._op, self._args, self._options, self._evidence = op, args, options, Evidence()
-        self._evidence.obstacle = why_not_aten(op) or obstacle_in(tensors_in((args, options)))
+        self._plain = plain_form(op, args, options)
+        if self._plain:
+            self._twin = Twin(self._plain.steps, self._plain.args)
+            return
+        is_op = isinstance(op, torch._ops.OpOverload)
+        self._evidence.obstacle = obstacle_in(tensors_in((args, options))) if is_op else why_not_aten(op)
         if is_draw(op):
             self._evidence.obstacle = "it is random"
         self._evidence.before(op, args if self._evidence.obstacle else _as_judged(op, args), options)
+        written = written_by(op, args, options) if is_op and why_not_aten(op) else []
+        self._written = tuple(self._evidence.name_of(x)["value"] for x in written)
 
     def finished(self, result: Any, module: str) -> Recorded:
         op, args, evidence = self._op, self._args, self._evidence
         name = ".".join(str(op).split(".")[:2])
+        if self._plain:
+            written = [self._plain.args[place] for place in self._twin.written]
+            return self._twin.report(
+                name, module, self._twin.outputs, [*self._plain.results(result), *written]
+            )
         if evidence.obstacle:
             return replace(evidence.report(name, module, [], []), is_draw=is_draw(op))
         outputs = outputs_of(op, args, self._options, result)
@@ -181,7 +220,11 @@ class _Call:
         elif _is_by_experts(op, args):
             outputs = [outputs[0][: int(args[2][-1])]]
         found = evidence.report(name, module, evidence.after(outputs), outputs)
-        return replace(found, shapes=tuple(tuple(x.shape) for x in tensors_in((args, self._options))))
+        return replace(
+            found,
+            written=self._written,
+            shapes=tuple(tuple(x.shape) for x in tensors_in((args, self._options))),
+        )
 
 
 def _is_by_experts(op: Any, args: Sequence[Any]) -> bool:

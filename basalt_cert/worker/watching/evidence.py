@@ -1,6 +1,7 @@
 """Writes ATen calls down, with copies of their inputs, in a form that the judge can make again."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,24 @@ from basalt_cert.trials.recorded import Packed, Recorded, Step
 
 MAX_BYTES = (1 << 32) - 1  # of one tensor, which is MessagePack's limit
 _NAMED = (torch.dtype, torch.layout, torch.memory_format)
+_RANDOM_LAYERS = ("attention", "dropout", "rnn", "lstm", "rrelu")  # They draw, and also compute.
 _WHOLE = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 
 
 def tensors_in(tree: Any) -> list[Any]:
     return list(filter(torch.is_tensor, tree_leaves(tree)))
+
+
+@cache
+def is_draw(op: Any) -> bool:
+    is_random = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+    return is_random and not any(word in str(op) for word in _RANDOM_LAYERS)
+
+
+def why_not_aten(op: Any) -> str:
+    if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten":
+        return ""
+    return "it is not one of ATen's ops"
 
 
 def obstacle_in(tensors: Sequence[Any]) -> str:
@@ -34,6 +48,13 @@ def obstacle_in(tensors: Sequence[Any]) -> str:
         if x.numel() * x.element_size() > MAX_BYTES:
             return "it has a tensor that is larger than the limit of 4 GiB"
     return ""
+
+
+def plainly_spelled(arg: Any) -> Any:
+    """An argument that is no tensor, as a `Step` holds it."""
+    if isinstance(arg, _NAMED):
+        return {"torch": dtype_name(arg)}
+    return "cpu" if isinstance(arg, torch.device) else arg if isinstance(arg, int | float | str) else None
 
 
 def _packed(value: Any) -> Packed:
@@ -51,9 +72,8 @@ class Evidence:
         self._steps: list[Step] = []
         self._inputs: list[Any] = []
         self._arrays: list[Packed] = []
-        self._made: list[
-            dict[str, int]
-        ] = []  # They are numbered after the inputs, once all of those are known.
+        # These are numbered after the inputs, once all of those are known.
+        self._made: list[dict[str, int]] = []
         self._names = WeakIdKeyDictionary()
 
     def name_of(self, x: Any) -> dict[str, int]:
@@ -71,13 +91,11 @@ class Evidence:
             return list(map(self._spelled, arg))
         if torch.is_tensor(arg):
             return self.name_of(arg)
-        if isinstance(arg, _NAMED):
-            return {"torch": dtype_name(arg)}
         if isinstance(arg, complex | torch.ScriptObject):
             self.obstacle = self.obstacle or f"it takes a {type(arg).__name__}"
-        return "cpu" if isinstance(arg, torch.device) else arg if isinstance(arg, int | float | str) else None
+        return plainly_spelled(arg)
 
-    def before(self, op: Any, args: Sequence[Any], options: dict[str, Any]) -> None:
+    def before(self, op: object, args: Sequence[Any], options: dict[str, Any]) -> None:
         named = {name: self._spelled(each) for name, each in options.items() if name != "pin_memory"}
         self._steps.append(Step(str(op), self._spelled(args), named))
 
@@ -124,6 +142,7 @@ class Evidence:
             tuple(numbered(name)["value"] for name, kept in zip(outputs, is_judged, strict=True) if kept),
             tuple(_packed(y) for y, kept in zip(results, is_judged, strict=True) if kept),
             torchs_precision(tensors[0]) if tensors else "",
+            device=next((str(x.device) for x in tensors if x.device.type != "cpu"), "cpu"),
         )
 
 

@@ -1,18 +1,24 @@
 """Everything that must be in place to see all that a program computes."""
 
+import hashlib
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.parameter import is_lazy
+from torch.utils._python_dispatch import _disable_current_modes
 
+from basalt_cert.numerics.bounded.aten.shadow import to_array
+from basalt_cert.trials.recorded import Weights
 from basalt_cert.worker.watching.calls import Watcher, Watching
 from basalt_cert.worker.watching.compiled import watch_compiler
-from basalt_cert.worker.watching.evidence import tensors_in
+from basalt_cert.worker.watching.evidence import Evidence, obstacle_in, tensors_in
+from basalt_cert.worker.watching.launches import on_each_launch
 
 _WAYS_OUT = ("numpy", "tolist", "__dlpack__")
 
@@ -21,11 +27,13 @@ def install(watcher: Watcher, hooks: ExitStack) -> None:
     """They last until `hooks` is closed. The caller enters `Watching` itself, as new threads do."""
     watch_compiler(watcher, hooks)
     _follow_modules(watcher, hooks)
+    on_each_launch(partial(_launch, watcher), hooks)
     for name in _WAYS_OUT:
         hooks.enter_context(patch.object(torch.Tensor, name, _lending(watcher, getattr(torch.Tensor, name))))
     start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def start_watched(thread: threading.Thread) -> None:
+        watcher.set_thread_aside()
         with Watching(watcher):
             start(thread)
 
@@ -34,6 +42,33 @@ def install(watcher: Watcher, hooks: ExitStack) -> None:
 
 def name_modules(watcher: Watcher, model: Any) -> None:
     watcher.names.update((each, name) for name, each in model.named_modules())
+    digest = hashlib.sha256()
+    with _disable_current_modes():
+        weights = [x for x in (*model.parameters(), *model.buffers()) if not (is_lazy(x) or obstacle_in([x]))]
+        for weight in weights:
+            digest.update(to_array(weight).tobytes())
+    if weights and not watcher.is_aside:
+        watcher.send(Weights(digest.hexdigest()))
+
+
+def _launch(watcher: Watcher, name: str, given: dict[str, Any], run: Callable[[], Any]) -> Any:
+    """A Triton kernel. Whatever it may have written to is a result."""
+    tensors = tensors_in(given)
+    if watcher.is_paused:
+        return run()
+    with _disable_current_modes():
+        watcher.check_sources(tensors)
+        evidence = Evidence() if watcher.wants(name, tensors) else None
+        if evidence:
+            evidence.before(f"triton.{name}", [], given)
+        with watcher.paused():
+            result = run()
+        watcher.provenance.note(tensors)
+        if evidence:
+            watcher.report(
+                evidence.report(f"triton.{name}", watcher.modules[-1], evidence.after(tensors), tensors)
+            )
+    return result
 
 
 def _follow_modules(watcher: Watcher, hooks: ExitStack) -> None:

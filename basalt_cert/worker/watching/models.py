@@ -15,18 +15,17 @@ from basalt_cert.ops.model_files import blaming, built, inputs_of, require_conve
 from basalt_cert.privacy import printable_everywhere
 from basalt_cert.processes import importing
 from basalt_cert.stacks.torch.stack import TorchMemory
-from basalt_cert.trials.recorded import Recorded
 from basalt_cert.user_files import dependencies, run_file
 from basalt_cert.worker.executor import is_out_of_memory
 from basalt_cert.worker.protocol import ModelEnd
 from basalt_cert.worker.watching import hooks
-from basalt_cert.worker.watching.calls import Watcher, Watching
+from basalt_cert.worker.watching.calls import Report, Watcher, Watching
 from basalt_cert.worker.watching.evidence import tensors_in
 
 
-def calls_of(path: Path, device: Device) -> Iterator[Recorded | ModelEnd]:
+def calls_of(path: Path, device: Device) -> Iterator[Report | ModelEnd]:
     """The model runs in a thread that waits for each report to be taken, so that they do not pile up."""
-    reports = queue.Queue[Recorded | ModelEnd | BaseException](1)
+    reports = queue.Queue[Report | ModelEnd | BaseException](1)
 
     def run() -> None:
         try:
@@ -36,14 +35,14 @@ def calls_of(path: Path, device: Device) -> Iterator[Recorded | ModelEnd]:
             reports.put(ModelEnd(problem=printable_everywhere(problem)) if is_out_of_memory(error) else error)
 
     threading.Thread(target=run, daemon=True).start()
-    while isinstance(report := reports.get(), Recorded):
+    while not isinstance(report := reports.get(), ModelEnd | BaseException):
         yield report
     if isinstance(report, BaseException):
         raise report
     yield report
 
 
-def _run(path: Path, device: Device, report: Callable[[Recorded], None]) -> ModelEnd:
+def _run(path: Path, device: Device, report: Callable[[Report], None]) -> ModelEnd:
     watcher = Watcher(report, is_on=False)  # Making the model and its inputs is not what is judged.
     with ExitStack() as installed:
         hooks.install(watcher, installed)
@@ -59,4 +58,4 @@ def _run(path: Path, device: Device, report: Callable[[Recorded], None]) -> Mode
             with Watching(watcher):
                 model(*inputs)
             watcher.is_on = False
-    return ModelEnd(dependencies(file, "torch"))
+    return ModelEnd(dependencies(file, "torch"), past_limit=watcher.past_limit)

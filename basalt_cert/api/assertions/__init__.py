@@ -1,0 +1,1 @@
+"""`pytest --kcert`: a test's own comparisons, judged against the calls that made their reference side."""

@@ -1,0 +1,1 @@
+"""Ops that are defined by a reference and an example of its arguments, with no signature."""

@@ -1,0 +1,108 @@
+"""The second source of trials: calls that a program has made. Their own steps are the reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basalt_cert.numerics.declarations import Arithmetic, Behaviour
+from basalt_cert.numerics.formats import DTYPES, FLOAT32, FLOAT64, FORMATS, Array, is_real, name_of
+from basalt_cert.numerics.spread.rounding import Inputs
+from basalt_cert.ops.model import Op, Trait
+from basalt_cert.ops.signature import Kind, Operand
+from basalt_cert.ops.users import Definition
+from basalt_cert.trials.limits import Expectation, NoExpectation, Standard
+from basalt_cert.trials.recorded import Recorded
+from basalt_cert.trials.trial import Attempt, Trial, digest_of
+
+SAMPLED_FROM = 1 << 18  # elements in a call's largest tensor
+_MOST_STEPS = 150  # of a graph; past that the error rules say nothing, and take long to say it
+
+
+@dataclass(frozen=True)
+class ProgramCall:
+    id: str
+    recorded: Recorded
+    definition: Definition | None = None  # the user's reference, of a custom op or a Triton kernel
+    seed: None = None
+
+    @cached_property
+    def args(self) -> tuple[Array, ...]:
+        return tuple(packed.array() for packed in self.recorded.arrays)
+
+    @cached_property
+    def places(self) -> list[int]:
+        """Of the results that are judged. What a kernel saves for its backward pass is its own affair."""
+        call = self.recorded
+        if len(call.steps) > 1 or len(call.results) == 1 or self.library != "aten":
+            return list(range(len(call.results)))
+        from basalt_cert.trials.aten_calls import places_to_judge
+
+        return places_to_judge(call, self.args)
+
+    @property
+    def library(self) -> str:
+        """Whose op its first step is, such as aten or onnx."""
+        return self.recorded.steps[0].op.partition(".")[0] if self.recorded.steps else "aten"
+
+    def _reference(self) -> tuple[Callable[..., list[Any]], str]:
+        """With the kind of arrays that it takes."""
+        call = self.recorded
+        if self.library == "onnx":
+            from basalt_cert.trials import onnx_calls
+
+            return onnx_calls.reference_of(call), "numpy"
+        from basalt_cert.trials import aten_calls
+
+        if self.library in ("aten", "prims", "prim"):
+            return aten_calls.reference_of(call, [call.outputs[place] for place in self.places]), "torch"
+        if not self.definition:
+            name = call.op.rpartition(".")[2]
+            raise NoExpectation(
+                f"it has no reference; define a PyTorch function {name} under @op() in a file, and give --ops"
+            )
+        arrays = "numpy" if self.definition.inputs and self.definition.arrays == "numpy" else "torch"
+        return aten_calls.own_reference(call, self.definition.reference), arrays
+
+    @cached_property
+    def op(self) -> Op:
+        call, (reference, arrays) = self.recorded, self._reference()
+        kinds = (Kind.REAL if is_real(arg) else Kind.WHOLE for arg in self.args)
+        is_graph = len(call.steps) > 1
+        return Op(
+            call.op,
+            tuple(Operand(f"number {place + 1}", kind) for place, kind in enumerate(kinds)),
+            reference,
+            friendly={},
+            roles=(),
+            arrays=arrays,
+            traits=frozenset([Trait.FUSES] if is_graph else []),
+            is_users=True,
+            holds_tensors=is_graph or self.library != "aten",
+            by_replays=self.library == "onnx"
+            or len(call.steps) > _MOST_STEPS
+            or (is_graph and self.is_large),
+        )
+
+    @cached_property
+    def is_large(self) -> bool:
+        arrays = (*self.recorded.arrays, *self.recorded.results)
+        return max(int(np.prod(each.shape)) for each in arrays) > SAMPLED_FROM
+
+    def standard(self, behaviour: Behaviour) -> Standard:
+        dtypes = {name_of(arg.dtype) for arg in self.args if is_real(arg)}
+        is_double = dtypes == {self.recorded.dtype} == {FLOAT64.name}
+        tested = FORMATS[self.recorded.dtype] if is_double or self.recorded.dtype in DTYPES else FLOAT32
+        return Standard(self.op, Arithmetic(tested, behaviour), inputs=Inputs.REAL)
+
+    @np.errstate(all="ignore")
+    def trial(self) -> Trial:
+        """Raises `NoExpectation`, with the reason why it cannot be judged."""
+        if self.recorded.obstacle:
+            raise NoExpectation(self.recorded.obstacle)
+        standard = self.standard(Behaviour())
+        expected = Expectation(()) if self.is_large else standard.expectation(self.args)
+        is_sharp = self.is_large or standard.is_sharp(expected, self.args)
+        return Trial((Attempt(self.args),), (expected,), is_sharp, digest=digest_of(self.args))
