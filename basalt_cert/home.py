@@ -44,7 +44,7 @@ def for_children() -> dict[str, str]:
 
 
 def shipped_dir(name: str) -> Path:
-    """`contracts` or `vendors`: inside the package in a wheel, beside it in a checkout."""
+    """`contracts`, `uses` or `vendors`: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent
     in_wheel = package / "shipped" / name
     return in_wheel if in_wheel.is_dir() else package.parent / name

@@ -1,57 +1,54 @@
-"""Times `kcert run` with warm caches, and beside it another checkout's if one is given.
+"""Times the four kinds of work that must be quick, and beside them another checkout's if one is given.
 
-Run from the repository's root: python -m scripts.bench_run [--peer FOLDER] [--home FOLDER] [STACK...]
+Run from the repository's root: python -m scripts.bench_run [--peer FOLDER]
 """
 
 import argparse
-import json
+import sys
 import tempfile
 from pathlib import Path
 
-from scripts.timing import kcert
+from scripts.timing import kcert, timed
 
 ROOT = Path(__file__).resolve().parents[1]
 RUN = ["run", "--no-audit", "--seed=1"]
-JOBS = {
-    "the default run": [*RUN, "--device=opencl:0", "--stack=opencl"],
-    "a stack file with one op": [*RUN, "--device=cpu", f"--stack={ROOT}/examples/stacks/softmax_numpy.py"],
-}
+SIX_CALLS = """
+import numpy as np
+from basalt_cert import assert_conforms
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+for seed in range(6):
+    assert_conforms(softmax, op="softmax", seed=seed)
+"""
 
 
-def measure(args, code, home):
-    """The better of two runs, the first of which may also have to fill the caches."""
-    with tempfile.TemporaryDirectory() as out:
-        cost = min(
-            (kcert(*args, f"--out={out}", home=home, code=code) for _ in range(2)), key=lambda c: c.seconds
-        )
-        runs = json.loads(next(Path(out).glob("*.json")).read_text())["statement"]["predicate"]["runs"]
-    cases = sum(
-        check.get("cases", 0) for run in runs for each in run["contracts"] for check in each["checks"]
-    )
-    return cost, cases
+def costs(code, level):
+    """Each kind of work has a home of its own, which is empty the first time."""
+    with tempfile.TemporaryDirectory() as scratch:
+        homes = [Path(scratch, name) for name in ("default", "torch", "calls")]
+        run = [*RUN, f"--level={level}", f"--out={scratch}"]
+        default = [*run, "--device=opencl:0", "--stack=opencl"]
+        yield "the default run, the first time", kcert(*default, home=homes[0], code=code)
+        yield "the same, again", kcert(*default, home=homes[0], code=code)
+        yield "PyTorch on the CPU", kcert(*run, "--device=cpu", "--stack=torch", home=homes[1], code=code)
+        variables = {"PYTHONPATH": str(code), "KCERT_HOME": str(homes[2])}
+        yield "six calls of assert_conforms", timed([sys.executable, "-c", SIX_CALLS], code, **variables)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stacks", nargs="*", metavar="STACK")
     parser.add_argument("--peer", type=Path, metavar="FOLDER")
-    parser.add_argument("--home", type=Path, metavar="FOLDER", help="keep the caches here")
+    parser.add_argument("--level", default="standard")
     options = parser.parse_args()
-    jobs = JOBS | {stack: [*RUN, "--device=cpu", f"--stack={stack}"] for stack in options.stacks}
-    with tempfile.TemporaryDirectory() as scratch:
-        for title, args in jobs.items():
-            found = [
-                measure(args, code, options.home or Path(scratch))
-                for code in filter(None, [ROOT, options.peer])
-            ]
-            for whose, (cost, cases) in zip((title, "  the peer"), found, strict=False):
-                rate = f"{cases:8,} cases{cases / cost.seconds:7,.0f} a second"
-                print(f"{whose:28}{cost.seconds:7.1f} s{cost.mebibytes:7,} MiB{rate}", flush=True)
-            for (peer, theirs), (ours, cases) in zip(found[1:], found, strict=False):
-                longer = ours.seconds / peer.seconds
-                print(
-                    f"  {longer:.2f} times as long, at {cases / theirs / longer:.2f} times the cases a second"
-                )
+    checkouts = [ROOT, *([options.peer.resolve()] if options.peer else [])]
+    for (title, ours), *peer in zip(*(costs(code, options.level) for code in checkouts), strict=True):
+        line = f"{title:32}{ours.seconds:6.1f} s{ours.mebibytes:6,} MiB  exit {ours.status}"
+        for _, theirs in peer:
+            line += f"  the peer {theirs.seconds:6.1f} s: {theirs.seconds / ours.seconds:.2f} times faster"
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ CAMPAIGNS = {
     "bench_nki aws nki_tensor_add": r"\Aproved ",
     "bench_nki_library aws cumsum": "{'proved': 1}",
     "bench_proofs": r"\A.*\n(.* proved .*\n){8}\Z",
-    "bench_run --peer=.": r"([\d.]+ times as long(?s:.*)){2}",
+    "bench_run --peer=. --level=quick": r"([\d.]+ times faster(?s:.*)){4}",
     "bench_sass kernels.so --arch=sm_90 --instructions=100": r"stall cycles over the shipped: [01]\.",
     "check_sass_assembler kernels.so --arch=sm_90": "0  failures\n +1  cubins",
     "check_sass_registers kernels.so --arch=sm_90": f"sm_90: 0 differ of {SOME} words",

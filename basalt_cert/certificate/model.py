@@ -21,7 +21,7 @@ EventKind: TypeAlias = Literal["transient", "repeatable", "error"]
 
 USER_KERNELS = "User kernels"
 STAND_IN = "No vendor (stand-in driver)"
-SCORING = 2  # the rule by which new certificates are scored; see score.py
+SCORING = 3  # the rule by which new certificates are scored; see score.py
 
 
 def now() -> str:

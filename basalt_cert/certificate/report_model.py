@@ -2,8 +2,11 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
+from basalt_cert.certificate.fitness import Fitness
 from basalt_cert.certificate.model import Score, Source, VendorScore
-from basalt_cert.judge.results import Record, Sparse, Verdict, Witness
+from basalt_cert.judge.results import Record, Severity, Sparse, Verdict, Witness
 
 
 class ListedSource(Source, frozen=True, kw_only=True):
@@ -81,6 +84,37 @@ class Fleet(Record, frozen=True):
         return [node for node in self.nodes if node.status != "certified"]
 
 
+class OpResult(Struct, frozen=True, array_like=True):
+    """The gravest of one op's checks on one machine."""
+
+    verdict: Verdict
+    severity: Severity | None
+    dtypes: tuple[str, ...]  # in which it failed
+
+
+class Machine(Record, frozen=True):
+    """One stack on all devices of one model."""
+
+    name: str
+    fitness: tuple[Fitness, ...]
+    ops: dict[str, OpResult]
+
+
+class SharedFailure(Record, frozen=True):
+    """One that every machine with this library has, and that is therefore the library's."""
+
+    library: str
+    op: str
+    dtypes: tuple[str, ...]
+    severity: Severity | None
+    diagnosis: str
+
+
+class SideBySide(Record, frozen=True):
+    machines: tuple[Machine, ...] = ()
+    shared: tuple[SharedFailure, ...] = ()
+
+
 class Report(Record, frozen=True):
     kcert: str
     created: str
@@ -95,3 +129,4 @@ class Report(Record, frozen=True):
     sources: tuple[ListedSource, ...]
     duplicates: int
     public_key: str = ""
+    side_by_side: SideBySide = SideBySide()

@@ -1,7 +1,8 @@
 """Percentages. They are rounded down, so that 100 means no failure at all.
 
 A certificate records the rule that scored it. Rule 2 adds the marks that stand beside a score, and differs
-from rule 1 in what `parts_of` counts where. Any change needs a new rule, so that old certificates verify.
+from rule 1 in what `parts_of` counts where. Under rule 3 a clean audit raises no score, and a user's kernels
+cover only what they offer. Any change needs a new rule, so that old certificates verify.
 """
 
 from collections import Counter
@@ -9,8 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict, replace
 
-from basalt_cert.certificate.model import Predicate, Score, StackRecord, VendorScore
-from basalt_cert.certificate.parts import Part, parts_of
+from basalt_cert.certificate.model import SCORING, USER_KERNELS, Predicate, Score, StackRecord, VendorScore
+from basalt_cert.certificate.parts import AUDIT, Part, parts_of
 from basalt_cert.judge.results import JUDGED, WORST_FIRST, Check
 
 
@@ -48,17 +49,31 @@ def checks_in(parts: Iterable[Part]) -> list[Check]:
     return [check for part in parts for _, check in part.checks]
 
 
-def vendor_scores(parts: Sequence[Part]) -> tuple[VendorScore, ...]:
+def _counted(parts: Sequence[Part], scoring: int) -> list[Check]:
+    """The checks that make up the score of one vendor, or of one of its parts."""
+    if scoring < 3:
+        return checks_in(parts)
+    is_tested = any(part.evidence == "tested" for part in parts)
+    return [
+        check
+        for part in parts
+        for _, check in part.checks
+        if not (part.kind == AUDIT and is_tested and check.verdict != "fail")
+        if not (part.vendor == USER_KERNELS and check.verdict == "unsupported" and not check.diagnosis)
+    ]
+
+
+def vendor_scores(parts: Sequence[Part], scoring: int = SCORING) -> tuple[VendorScore, ...]:
     scores = []
     for vendor in dict.fromkeys(part.vendor for part in parts):
         own = [part for part in parts if part.vendor == vendor]
         origins = {part.stack.origin for part in own if part.stack}
         scores.append(
             VendorScore(
-                **asdict(score(vendor, checks_in(own))),
+                **asdict(score(vendor, _counted(own, scoring))),
                 portable_only=origins == {"portable"},
                 evidence=tuple(dict.fromkeys(part.evidence for part in own)),
-                parts=tuple(score(part.title, checks_in([part])) for part in own),
+                parts=tuple(score(part.title, _counted([part], scoring)) for part in own),
                 code=tuple(dict.fromkeys(code_of(part.stack) for part in own if part.stack)),
             )
         )
@@ -66,4 +81,6 @@ def vendor_scores(parts: Sequence[Part]) -> tuple[VendorScore, ...]:
 
 
 def scored(predicate: Predicate) -> Predicate:
-    return replace(predicate, vendors=vendor_scores(parts_of(predicate, predicate.scoring)))
+    return replace(
+        predicate, vendors=vendor_scores(parts_of(predicate, predicate.scoring), predicate.scoring)
+    )

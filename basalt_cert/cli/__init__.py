@@ -32,13 +32,37 @@ from basalt_cert.cli.common import Exit
 from basalt_cert.errors import AlteredError, InputError, KcertError
 from basalt_cert.version import __version__
 
+_STATUSES = "Exit status: 0 it holds, 1 a violation, 2 bad usage or input, 3 no conclusion."
+_EXAMPLES = {
+    "kcert": ("run", "run --stack torch", "run -- python train.py", "compare a.json b.json"),
+    "run": (
+        "run --stack torch --level quick",
+        "run --stack my_kernels.py --op softmax",
+        "run -- python train.py --steps 3",
+        "run --model net.onnx",
+    ),
+    "replay": ("replay cert.json C-PRC-01/cumsum/float16 --script bug.py",),
+    "verify": ("verify cert.json --require training:bfloat16 --level standard --max-age 90d",),
+    "compare": ("compare before.json after.json --html page.html",),
+    "report": ("report reports/",),
+    "fleet": ("fleet 'gpu[001-128]' --stack torch",),
+    "soak": ("soak --duration 10m",),
+}
+
+
+def _examples(command: str) -> str:
+    """Click leaves the lines after a backspace as they are."""
+    lines = [f"  kcert {each}" for each in _EXAMPLES.get(command, ())]
+    return "\n".join(["\b", "Examples:", *lines]) if lines else ""
+
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit status: 0 it holds, 1 a violation, 2 bad usage or input, 3 no conclusion.",
+    epilog=f"{_examples('kcert')}\n\n{_STATUSES}",
 )
 for command in (
     devices.devices,
@@ -53,7 +77,7 @@ for command in (
     audit.audit,
     prove.prove,
 ):
-    app.command()(command)
+    app.command(epilog=_examples(command.__name__))(command)
 app.add_typer(contracts.app, name="contracts")
 app.add_typer(keys.app, name="keys")
 app.add_typer(sass.app, name="sass")
@@ -67,11 +91,17 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def kcert(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Certify that a device's ML kernels compute what they claim."""
+    if context.invoked_subcommand == "run":
+        from basalt_cert.cli.settings_file import read_settings
+
+        context.obj = read_settings()
+        context.default_map = {"run": context.obj.defaults()}
 
 
 def _interrupt_once(number: int, _: object) -> None:

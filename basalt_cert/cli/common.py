@@ -78,14 +78,15 @@ REPORTS = Path("reports")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def seconds_in(duration: str, option: str) -> float:
+def seconds_in(duration: str, option: str, years: int = 1) -> float:
     """`90`, `45s`, `10m` or `1h30m`."""
     compact = duration.lower().replace(" ", "").replace("min", "m")
     pieces = re.findall(r"(\d+(?:\.\d+)?)([smhd]?)", compact)
     seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in pieces)
-    if "".join(map("".join, pieces)) != compact or not 0 < seconds <= 365 * _SECONDS_IN["d"]:
+    if "".join(map("".join, pieces)) != compact or not 0 < seconds <= years * 365 * _SECONDS_IN["d"]:
         raise InputError(
-            f"{option}: {duration!r} is no duration up to a year; write it like 45s, 10m or 1h30m"
+            f"{option}: {duration!r} is no duration up to {'a year' if years == 1 else f'{years} years'}; "
+            "write it like 45s, 1h30m or 90d"
         )
     return seconds
 

@@ -45,7 +45,7 @@ def _announce(envelope: Envelope, paths: list[Path], as_json: bool, print_text: 
 def status_of(predicate: Predicate, fail_under: float | None = None) -> Exit:
     verdicts = {check.verdict for check in checks_in(parts_of(predicate))}
     if fail_under is None:
-        violated = "fail" in verdicts
+        violated = any(c.verdict == "fail" and not c.waived for c in checks_in(parts_of(predicate)))
     else:
         violated = any(v.pass_percent is not None and v.pass_percent < fail_under for v in predicate.vendors)
     if violated and not all(run.device.is_stand_in for run in predicate.tested):

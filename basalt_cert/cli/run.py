@@ -1,3 +1,4 @@
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 
 def run(
+    context: typer.Context,
     command: Annotated[
         list[str] | None,
         typer.Argument(
@@ -103,6 +105,7 @@ def run(
     """Calibrate, run the contracts, audit, and sign a certificate."""
     from basalt_cert.certificate import keys
     from basalt_cert.cli.issuing import issue_certificate, status_of, strict_status
+    from basalt_cert.cli.waivers import with_waivers
     from basalt_cert.files import require_writable
     from basalt_cert.processes import leaving_no_process
     from basalt_cert.render.console import progress_bars, say
@@ -112,6 +115,16 @@ def run(
     from basalt_cert.stacks.libraries import parse_stack
     from basalt_cert.worker.pool import default_jobs
 
+    # What the command line says wins over what the settings file says against it.
+    typed = {
+        name
+        for name in context.params
+        if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
+    }
+    every_device &= "every_device" in typed or "device" not in typed
+    device = None if "every_device" in typed and "device" not in typed else device
+    no_audit &= "no_audit" in typed or "audit" not in typed
+    audit = None if "no_audit" in typed and "audit" not in typed else audit
     if every_device and device is not None:
         raise InputError("give --device or --all, not both")
     if audit and no_audit:
@@ -158,6 +171,9 @@ def run(
     for finished in predicate.runs:
         if finished.device.id not in [chosen.id for chosen in devices]:
             say(f"{finished.stack.name} works on host arrays, so it ran on cpu.", "dim", stderr=True)
+    predicate = with_waivers(
+        predicate, context.obj.waiver, date.today(), partial(say, style="yellow", stderr=True)
+    )
     issue_certificate(predicate, signing_key, out, as_json)
 
     statuses = {_gate(earlier, predicate, as_json)} if earlier else set()

@@ -18,6 +18,7 @@ from basalt_cert.ops.domain import Layout
 from basalt_cert.ops.drafts import Draft, Probe, build_inputs
 from basalt_cert.ops.model import Args, Op, Variant
 
+_EVERYDAY_PROBES = ("exact.", "cancelling", "colliding", "constant", "crowded", "moderate", "ties")
 _ID = re.compile(r"([^/]+)/([^/]+)/([^/]+)/([^/]*)/(\w+)/([\w.]+):?([\w.-]*)/(\d{1,20}|fixed)")
 
 
@@ -50,6 +51,11 @@ class Case:
         found = probe_for(self.op, self.probe)
         assert found
         return found
+
+    @property
+    def is_everyday(self) -> bool:
+        """Its values are neither special nor extreme, and its indices are in range."""
+        return self.filler.ordinary or self.probe == "negative" or self.probe.startswith(_EVERYDAY_PROBES)
 
     @property
     def parameters(self) -> Variant:

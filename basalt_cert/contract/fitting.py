@@ -9,6 +9,7 @@ from itertools import islice, product
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.model import MAX_ELEMENTS, Level, Sweep
 from basalt_cert.errors import InputError
+from basalt_cert.numerics.formats import DTYPES
 from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.domain import Domain
 from basalt_cert.ops.model import ROLES, Op, Trait, variant_label
@@ -27,7 +28,7 @@ COMMON_SHAPES = (
 )
 # Of a check's fixed shapes. It is odd, so that those kept from a run of tails differ in every modulus.
 KEPT_ONE_IN = 17
-ONE_PATH_STRIDE = 17
+ONE_PATH_STRIDE, _ONE_PATH_ELEMENTS = 17, 1 << 13
 _SIDE_BUDGET = 1 << 13  # Past this, the axes that a sweep does not set give way.
 _HEAVY_CASES = 3
 _TRIES = 8  # other sizes, for a case that would repeat an earlier one
@@ -67,23 +68,28 @@ def affordable(op: Op, sizes: Sizes, chosen: set[str], sweep: Sweep) -> Sizes:
     return within_budget(op, sizes, budget_of(op, sweep.level))
 
 
-def for_one_path(cases: Sequence[Case]) -> list[Case]:
+def for_one_path(cases: Sequence[Case], seed: int) -> list[Case]:
     """Portable kernels take one path at every shape, and share their code among dtypes, so few cases do.
 
-    They get one in every few, and those that are special: the first, the first ordinary one, a fresh one, the
-    longest, since a driver may limit the turns of a loop, and in one dtype the first of each probe.
+    They get one in every few of the small ones, the first, and the first ordinary one. One dtype also gets
+    each probe, and the longest case, since a driver may limit the turns of a loop. One gets a fresh case.
     """
     if not cases:
         return []
     op, dtype = cases[0].op, cases[0].dtype
-    start = (len(op.name) + 4 * op.dtypes.index(dtype)) % ONE_PATH_STRIDE
-    kept = [cases[0], *cases[start::ONE_PATH_STRIDE]]
-    kept += [case for case in cases if case.filler.ordinary][:1]
-    kept += [case for case in cases if case.seed is not None][:1]
-    if dtype == op.dtypes[0]:
-        kept += {case.probe: case for case in reversed(cases)}.values()
+    fixed, place = [case for case in cases if case.seed is None] or cases, op.dtypes.index(dtype)
+    by_size = sorted(fixed, key=lambda case: op.elements(case.sizes))
+    small = [case for case in fixed if op.elements(case.sizes) <= _ONE_PATH_ELEMENTS]
+    kept = [fixed[0], *small[(len(op.name) + 4 * place) % ONE_PATH_STRIDE :: ONE_PATH_STRIDE]]
+    kept += [case for case in fixed if case.filler.ordinary][:1]
+    if place == (seed + len(op.name)) % min(len(op.dtypes), len(DTYPES)):
+        kept += sorted((case for case in cases if case.seed is not None), key=lambda c: op.elements(c.sizes))[
+            :1
+        ]
+    if place == 0:
+        kept += {case.probe: case for case in (*reversed(by_size), *reversed(small))}.values()
         if op.has(Trait.SUMS):
-            kept.append(max(cases, key=lambda case: case.sizes[op.roles[0]["K"]]))
+            kept.append(max(by_size, key=lambda case: case.sizes[op.roles[0]["K"]]))
     names = {case.id for case in kept}
     return [case for case in cases if case.id in names]
 

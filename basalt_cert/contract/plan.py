@@ -84,7 +84,7 @@ def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[C
         raise InputError(f"{op.name} in {dtype} has more cases than the limit of {MAX_CASES:,}")
     cases = _distinct(cases)
     if choices.one_path:
-        cases = for_one_path(cases)
+        cases = for_one_path(cases, choices.seed)
     if op.problem:
         cases = _distinct([at_the_given_shape(case) for case in cases])
     if op.example:

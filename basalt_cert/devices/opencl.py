@@ -82,13 +82,13 @@ def _uuid(handle: Any) -> str:
         return ""
 
 
+def _is_embedded(handle: Any) -> bool:
+    return bool(handle.driver_version.startswith("3.0") and "PoCL" in handle.platform.version)
+
+
 def _missing_linker(handle: Any) -> str:
     # The embedded PoCL aborts the process when it finds no linker.
-    if (
-        handle.driver_version.startswith("3.0")
-        and "PoCL" in handle.platform.version
-        and not shutil.which("ld")
-    ):
+    if _is_embedded(handle) and not shutil.which("ld"):
         return "PoCL needs the linker `ld` on PATH; install binutils"
     return ""
 
@@ -97,6 +97,8 @@ class OpenCLRuntime:
     def __init__(self, index: int, fast_math: bool = False) -> None:
         self.handle = _handles()[index]
         name_unknown_cpu(self.handle)
+        if _is_embedded(self.handle):  # It would compile each kernel anew for each size of work group.
+            os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
         self.context = cl.Context([self.handle])
         self.queues: dict[int, Any] = defaultdict(lambda: cl.CommandQueue(self.context))
         self.max_group = int(self.handle.max_work_group_size)

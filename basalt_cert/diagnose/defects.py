@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from basalt_cert.judge.results import WORST_FIRST, Check, Verdict
+from basalt_cert.judge.results import Check, Verdict, gravity
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Defect:
 
 
 def _gravity(defect: Defect) -> tuple[object, ...]:
-    """Wrong answers before crashes; then those that reach float32; then by how many checks they fail."""
-    return WORST_FIRST.index(defect.verdict), "float32" not in defect.dtypes, -len(defect.checks)
+    """By severity; then those that reach float32; then by how many checks they fail."""
+    return gravity(defect.first), "float32" not in defect.dtypes, -len(defect.checks)
 
 
 def defects_in(checks: Iterable[tuple[str, Check]]) -> list[Defect]:
@@ -44,4 +44,5 @@ def defects_in(checks: Iterable[tuple[str, Check]]) -> list[Defect]:
         # Flushing is a mode of the device or the compiler, which every op then shows.
         op = "" if check.cause == "flush" else check.op
         groups.setdefault((check.verdict, op, check.cause), []).append((contract, check))
-    return sorted((Defect(tuple(group)) for group in groups.values()), key=_gravity)
+    gravest_first = (sorted(group, key=lambda pair: gravity(pair[1])) for group in groups.values())
+    return sorted((Defect(tuple(group)) for group in gravest_first), key=_gravity)

@@ -7,10 +7,11 @@ import numpy as np
 
 from basalt_cert.diagnose import rivals
 from basalt_cert.diagnose.rivals import Seen
+from basalt_cert.diagnose.severity import is_narrow_rounding
 from basalt_cert.diagnose.shape import shape_of
 from basalt_cert.diagnose.suspects import Cause, altered_values
 from basalt_cert.judge.findings import Finding
-from basalt_cert.judge.results import Witness
+from basalt_cert.judge.results import Severity, Witness
 from basalt_cert.judge.verdict import Judgement
 from basalt_cert.numerics.declarations import Behaviour
 from basalt_cert.numerics.formats import is_real
@@ -18,12 +19,25 @@ from basalt_cert.trials.program_calls import ProgramCall
 from basalt_cert.trials.recorded import Recorded
 
 
-def explained(result: Judgement[ProgramCall], behaviour: Behaviour) -> Cause:
+def _seen(result: Judgement[ProgramCall], behaviour: Behaviour) -> Seen:
     call, miss = result.case, result.finding.miss
-    args, results = call.args, [each.array() for each in result.calls[0].outcome.results]
     if miss and miss.args:
-        args, results = miss.args, list(miss.results)
-    return _cause_of(call.recorded, Seen(call.standard(behaviour), args, results))
+        return Seen(call.standard(behaviour), miss.args, miss.results)
+    return Seen(
+        call.standard(behaviour), call.args, [each.array() for each in result.calls[0].outcome.results]
+    )
+
+
+def explained(result: Judgement[ProgramCall], behaviour: Behaviour) -> Cause:
+    return _cause_of(result.case.recorded, _seen(result, behaviour))
+
+
+@np.errstate(all="ignore")
+def severity_of_call(result: Judgement[ProgramCall], behaviour: Behaviour) -> Severity:
+    if not result.case.is_everyday:
+        return "fragile"
+    is_rounding = result.finding.miss and is_narrow_rounding(_seen(result, behaviour), result.finding)
+    return "imprecise" if is_rounding else "wrong"
 
 
 @np.errstate(all="ignore")

@@ -7,12 +7,14 @@ from typing import Literal, TypeAlias
 from msgspec import Struct, field
 
 Verdict: TypeAlias = Literal["pass", "fail", "error", "uncalibrated", "unsupported", "not_run"]
+Severity: TypeAlias = Literal["wrong", "fragile", "imprecise"]
 Role: TypeAlias = Literal["baseline", "bad", "good"]
 Traits: TypeAlias = dict[str, float | int | str]
 Figure: TypeAlias = float | Literal["inf"]  # JSON has no infinity.
 
 COARSEST_RESOLUTION = 0.1  # An op that was judged less sharply has no conclusion.
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "uncalibrated", "pass", "not_run", "unsupported")
+GRAVEST_FIRST: tuple[Severity, ...] = ("wrong", "fragile", "imprecise")
 JUDGED: tuple[Verdict, ...] = ("pass", "fail", "error")
 WRONG: tuple[Verdict, ...] = ("fail", "error")
 
@@ -106,6 +108,8 @@ class Check(Sparse, frozen=True, kw_only=True):
     sampled: int = 0  # large cases, which were screened whole and judged on a sample
     assumed: tuple[str, ...] = ()  # primitives with no error rule, taken to be accurate to a few roundings
     failed_cases: tuple[FailedCase, ...] = ()
+    severity: Severity | None = None  # of a failure, by its worst case
+    waived: str = ""  # the reason for which this failure did not change the exit status
 
 
 class CalibrationKernel(Sparse, frozen=True, kw_only=True):
@@ -139,3 +143,10 @@ def resolutions(checks: Iterable[Check]) -> dict[tuple[str, str], float]:
         elif check.resolution and check.verdict == "pass":
             found[kernel] = min(check.resolution, found.get(kernel, math.inf))
     return {kernel: resolution for kernel, resolution in found.items() if kernel not in failed}
+
+
+def gravity(check: Check) -> int:
+    """To sort by: wrong results first, then errors, then what is less grave, and last what did not fail."""
+    if check.verdict == "fail":
+        return 2 * GRAVEST_FIRST.index(check.severity or "wrong")
+    return 1 if check.verdict == "error" else 6 + WORST_FIRST.index(check.verdict)

@@ -30,6 +30,7 @@ class Tally(Generic[Source]):
     counts: Counter[Ending] = field(default_factory=Counter)
     firsts: dict[Ending, Judgement[Source]] = field(default_factory=dict)
     failures: dict[object, Judgement[Source]] = field(default_factory=dict)  # the first of each look
+    gravest: dict[bool, Judgement[Source]] = field(default_factory=dict)  # on everyday inputs, and on others
     failed_cases: list[FailedCase] = field(default_factory=list)
     sharp: int = 0
     sampled: int = 0
@@ -91,6 +92,9 @@ class Tally(Generic[Source]):
             self.recorded.setdefault(topic, set()).add(answer)
         if result.ending == Ending.FAILED and len(self.failures) < MAX_WITNESSES:
             self.failures.setdefault(_look(result.finding), result)
+        if result.ending == Ending.FAILED:
+            kind = result.case.is_everyday
+            self.gravest[kind] = max(self.gravest.get(kind, result), result, key=_gravity)
         if found.finding and result.case.seed is None:
             self.failed_cases.append(_failed_case(result.case.id, found.finding, found.worst_ratio))
         if result.calls:
@@ -150,6 +154,11 @@ def _failed_case(case: str, finding: Finding, ratio: float) -> FailedCase:
     is_marginal = finding.fault == Fault.BITS or (bool(finding.miss) and ratio < _MARGINAL)
     error = finding.miss.relative_error if finding.miss else 0.0 if is_marginal else math.inf
     return FailedCase(text_digest(case)[:8], rounded(error, 2), is_marginal)
+
+
+def _gravity(result: Judgement[Source]) -> float:
+    finding = result.finding
+    return finding.miss.relative_error if finding.miss else -1 if finding.fault == Fault.BITS else math.inf
 
 
 def _look(finding: Finding) -> object:

@@ -25,6 +25,9 @@ class Origin(Protocol):
     def seed(self) -> int | None:
         """None if its inputs are the same in every run."""
 
+    @property
+    def is_everyday(self) -> bool: ...
+
 
 Source = TypeVar("Source", bound=Origin)
 

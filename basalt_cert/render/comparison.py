@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Console
 
 from basalt_cert.ops.aten_names import as_shipped
-from basalt_cert.render import words
+from basalt_cert.render import deciding, words
 from basalt_cert.render.console import console, indented, row, table, text
 from basalt_cert.reports.compare import (
     Cause,
@@ -63,6 +63,7 @@ def violations(pair: Pair) -> dict[str, list[Compared]]:
         "newly_offered": "Newly offered, and wrong",
         "new_failure": "Wrong, and not judged in A",
         "repair": "Repairs",
+        "waived": "Worse, and waived",
         "suite_changed": "The same subject, with another verdict since the suite has changed",
         None: "Wrong in both",
     }
@@ -158,6 +159,7 @@ def print_comparisons(result: Comparisons) -> None:
             out.print(
                 indented(text(f"From an unknown signer ({source.signer}), taken at your word.", "yellow"), 2)
             )
+    deciding.print_side_by_side(out, result.side_by_side)
     for comparison in result.comparisons:
         out.print()
         out.rule(text(f"{comparison.label} against A", "bold"), align="left", style="dim")

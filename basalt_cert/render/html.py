@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
 import jinja2
 
-from basalt_cert.certificate.model import ContractResult, Run
+from basalt_cert.certificate.model import Run
 from basalt_cert.certificate.store import Certificate, SignedReport
+from basalt_cert.diagnose.fingerprint.sums import PIVOTS
 from basalt_cert.judge.results import Check, Verdict, resolutions, worst
-from basalt_cert.render import comparison, report, words
+from basalt_cert.render import comparison, deciding, report, words
 from basalt_cert.render.audit import with_clean_cubins_as_one
 from basalt_cert.render.console import printable
 from basalt_cert.reports.compare import Comparisons
@@ -25,6 +26,7 @@ MARKS: dict[Verdict, str] = {
     "unsupported": "·",
     "not_run": "○",
 }
+DTYPE_MARKS = {"float32": "●", "float16": "▲", "bfloat16": "■"}
 SHOWN = 25  # items of one list, past which a page folds or cuts it
 PLOT_DECADES = (-3, 3)
 TICKS = {
@@ -41,31 +43,19 @@ TICKS = {
 
 
 @dataclass(frozen=True)
-class GridCell:
-    verdict: Verdict
-    checks: Sequence[Check]
-
-    @property
-    def declared(self) -> bool:
-        return self.verdict == "pass" and any(check.relied_on for check in self.checks)
-
-
-@dataclass(frozen=True)
 class Dot:
     x: float  # percent of the plot's width
-    y: float  # percent of its row's height
     check: Check
 
 
-def grid(run: Run) -> dict[str, list[GridCell | None]]:
-    """A row for each op, with a cell for each contract that has it in scope."""
-
-    def cell(contract: ContractResult, op: str) -> GridCell | None:
-        checks = [check for check in contract.checks if check.op == op]
-        return GridCell(worst(check.verdict for check in checks), checks) if checks else None
-
-    ops = dict.fromkeys(check.op for _, check in run.checks())
-    return {op: [cell(contract, op) for contract in run.contracts] for op in ops}
+def grid(run: Run) -> dict[str, list[list[Check]]]:
+    """A row for each op that the stack offers, with each contract's checks of it."""
+    rows: dict[str, list[list[Check]]] = {}
+    for place, contract in enumerate(run.contracts):
+        for check in contract.checks:
+            rows.setdefault(check.op, [[] for _ in run.contracts])[place].append(check)
+    offered = {check.op for _, check in run.checks() if check.verdict != "unsupported" or check.diagnosis}
+    return {op: cells for op, cells in rows.items() if op in offered}
 
 
 def plot_position(ratio: float) -> float:
@@ -76,12 +66,23 @@ def plot_position(ratio: float) -> float:
     return round(12 + 76 * (min(max(math.log10(ratio), low), high) - low) / (high - low), 2)
 
 
-def dots(contract: ContractResult) -> list[Dot]:
-    measured = [(check, check.worst_ratio) for check in contract.checks if check.worst_ratio is not None]
-    return [
-        Dot(plot_position(float(ratio)), 22 + number * 23 % 57, check)
-        for number, (check, ratio) in enumerate(measured)
-    ]
+def dots(run: Run) -> dict[str, list[Dot]]:
+    """For each op, the check of each dtype whose error was the largest beside its bound."""
+    largest: dict[str, dict[str, Check]] = {}
+    measured = (check for _, check in run.checks() if check.worst_ratio is not None)
+    for check in sorted(measured, key=lambda check: float(check.worst_ratio or 0)):
+        largest.setdefault(check.op, {})[check.dtype] = check
+    return {
+        op: [Dot(plot_position(float(check.worst_ratio or 0)), check) for check in by_dtype.values()]
+        for op, by_dtype in sorted(largest.items())
+    }
+
+
+def branches(order_tree: str) -> Iterator[tuple[int, float]]:
+    """For each probed term of a sum, its place, and how far up the tree it meets the first term."""
+    for place, size in zip(PIVOTS, order_tree.split(), strict=False):
+        if size.isdecimal():
+            yield place, round(5 * math.log2(max(int(size), 1)), 1)
 
 
 def runs_in(line: str) -> Iterator[tuple[int, range]]:
@@ -115,11 +116,15 @@ def templates() -> jinja2.Environment:
     environment.globals.update(
         words=words,
         comparing=comparison,
+        deciding=deciding,
+        branches=branches,
+        dtype_marks=DTYPE_MARKS,
         reporting=report,
         shown=SHOWN,
         marks=MARKS,
         ticks=TICKS.items(),
         grid=grid,
+        worst=worst,
         dots=dots,
         runs_in=runs_in,
         resolutions=resolutions,

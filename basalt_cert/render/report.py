@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from basalt_cert.certificate.report_model import Fleet, OddDevice, Report
-from basalt_cert.render import words
+from basalt_cert.render import deciding, words
 from basalt_cert.render.console import console, indented, row, table, text
 from basalt_cert.render.terminal import print_scores
 
@@ -37,6 +37,7 @@ def oddity(odd: OddDevice) -> str:
 
 def print_report(report: Report) -> None:
     out = console()
+    deciding.print_side_by_side(out, report.side_by_side)
     if report.vendors:
         print_scores(out, report.vendors, always_parts=True)
     if len(report.ranking) > 1:
@@ -47,12 +48,12 @@ def print_report(report: Report) -> None:
         out.print(ranking)
         out.print(
             text(
-                f"Ranked on the {report.shared_checks:,} checks that all of them ran with the same stack.",
+                f"Ranked on the {report.shared_checks:,} checks that all of them ran with the same code.",
                 "dim",
             )
         )
     elif len(report.vendors) > 1 and not report.ranking:
-        out.print(text("Not ranked: no check was run on all vendors with the same stack.", "dim"))
+        out.print(text("Not ranked: no check was run on all vendors with the same code.", "dim"))
     for odd in report.odd_devices[:_SHOWN]:
         out.print()
         out.print(text("ODD", "bold red"), text(report.entries[odd.entry].name, "bold"), sep="  ")

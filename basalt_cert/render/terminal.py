@@ -9,7 +9,7 @@ from rich.text import Text
 from basalt_cert.certificate.model import ContractResult, ModelRun, Predicate, Run, Soak, VendorScore
 from basalt_cert.diagnose.defects import Defect
 from basalt_cert.judge.results import Calibration, Check, Verdict, Witness
-from basalt_cert.render import words
+from basalt_cert.render import deciding, words
 from basalt_cert.render.audit import print_audits
 from basalt_cert.render.console import console, fitted, indented, row, say, table, text
 from basalt_cert.render.proofs import print_proofs
@@ -28,6 +28,12 @@ _STYLES: dict[Verdict, str] = {
 
 def label(verdict: Verdict) -> Text:
     return text(words.LABELS[verdict], _STYLES[verdict])
+
+
+def _severity(check: Check) -> Text:
+    if not check.severity:
+        return label(check.verdict)
+    return text(check.severity.upper(), "bold red" if check.severity == "wrong" else "bold yellow")
 
 
 def print_certificate(predicate: Predicate, path: str, limit: int | None = None) -> None:
@@ -63,10 +69,11 @@ def _print_defects(
     out.print(text(words.defects_heading(run, defects), "bold red" if defects else "bold"))
     driver = f", {run.device.driver}" if run.device.driver else ""
     out.print(text(words.whose_fault(run) if defects else f"{run.device.name}{driver}", "dim"))
+    deciding.print_fitness(out, deciding.worth_showing(run, predicate))
     for number, defect in enumerate(defects[:limit], start=1):
         contract, check = defect.checks[0]
         out.print()
-        title = [text(f"{number}."), *[label(check.verdict)] * (check.verdict != "fail")]
+        title = [text(f"{number}."), _severity(check)]
         out.print(
             *title, text(words.defect_title(defect), "bold"), text(f" {', '.join(defect.contracts)}", "dim")
         )
@@ -76,6 +83,8 @@ def _print_defects(
                 + check.witness.traceback.splitlines()[-3:]
             ):
                 out.print(indented(text(line), 3))
+            if advice := deciding.advice(defect, run, predicate):
+                out.print(indented(text(advice), 3))
             say(
                 f"   {words.replay_command(path, predicate, run, f'{contract}/{check.op}/{check.dtype}')}",
                 "cyan",
@@ -148,7 +157,11 @@ def _print_model(out: Console, model: ModelRun, path: str, limit: int | None) ->
     for number, check in enumerate(failures[:limit], start=1):
         assert check.witness
         out.print()
-        out.print(text(f"{number}."), text(f"{check.op}, {check.dtype}: {check.diagnosis}", "bold"))
+        out.print(
+            text(f"{number}."),
+            _severity(check),
+            text(f"{check.op}, {check.dtype}: {check.diagnosis}", "bold"),
+        )
         for line in words.explanation(check.diagnosis, check.witness)[1:]:
             out.print(indented(text(line), 3))
         out.print(indented(text(f"Wrong calls: {check.failed} of {check.cases}."), 3))
@@ -197,6 +210,8 @@ def print_scores(out: Console, vendors: Sequence[VendorScore], always_parts: boo
 def _print_footnotes(out: Console, predicate: Predicate) -> None:
     if predicate.audit_note:
         out.print(text(predicate.audit_note, "dim"))
+    if predicate.level == "quick" and predicate.runs:
+        out.print(text(deciding.QUICK, "dim"))
     if not predicate.complete:
         out.print(text(words.partial(predicate), "yellow"))
     level = f"Level {predicate.level}, seed" if not predicate.soaks else "Seed"

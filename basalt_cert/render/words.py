@@ -195,7 +195,7 @@ def trait(name: str) -> str:
 
 
 def traits(measured: Traits) -> str:
-    return "; ".join(f"{trait(name)}: {value}" for name, value in measured.items())
+    return "; ".join(f"{trait(name)}: {value}" for name, value in measured.items() if name != "order_tree")
 
 
 def audit_calibration(audit: Audit) -> str:

@@ -14,6 +14,7 @@ from basalt_cert.certificate.report_model import Cell, Entry, Fleet, Problem, Ra
 from basalt_cert.certificate.score import checks_in, score, vendor_scores
 from basalt_cert.certificate.trust import Admitted
 from basalt_cert.judge.results import JUDGED, WRONG, Check, worst
+from basalt_cert.reports.machines import Tested, side_by_side, work_of
 from basalt_cert.reports.odd import odd_devices
 from basalt_cert.reports.standing import Pool, Standing
 from basalt_cert.version import __version__
@@ -41,7 +42,20 @@ def build_report(certificates: Iterable[Admitted], fleet: Fleet | None = None) -
         entries=tuple(_entries(standing, places)),
         sources=tuple(sources),
         duplicates=pool.duplicates,
+        side_by_side=side_by_side(list(_tested(standing))),
     )
+
+
+def _tested(standing: Sequence[Standing]) -> Iterator[Tested]:
+    groups: defaultdict[str, list[Standing]] = defaultdict(list)
+    for each in (each for each in standing if each.part.kind == RUN):
+        groups[each.model].append(each)
+    for model, group in groups.items():
+        assert group[0].part.stack
+        # Like devices share their records of a pass, so this stays short however many there are.
+        checks = list({id(pair[1]): pair for each in group for pair in each.part.checks}.values())
+        doubt = max(origin.doubt for each in group for origin in (each, *each.older.values()))
+        yield Tested(model, group[0].part.stack, checks, doubt)
 
 
 def _entries(standing: Sequence[Standing], places: Mapping[str, int]) -> Iterator[Entry]:
@@ -64,7 +78,7 @@ def _by_model(standing: Sequence[Standing]) -> list[Part]:
 
 
 def _ranking(standing: Sequence[Standing]) -> tuple[tuple[Rank, ...], int]:
-    """Only on the checks that all ran with the same stack. Each counts once, by its worst result."""
+    """Only on the checks that all ran with the same code. Each counts once, by its worst result."""
     judged: defaultdict[str, defaultdict[Hashable, list[Check]]] = defaultdict(lambda: defaultdict(list))
     for each in standing:
         part = each.part
@@ -73,7 +87,7 @@ def _ranking(standing: Sequence[Standing]) -> tuple[tuple[Rank, ...], int]:
         ):
             if part.stack and check.verdict in JUDGED:
                 terms = each.origin(contract, check).terms.get(contract)
-                judged[part.vendor][part.stack.name, terms, check.op, check.dtype].append(check)
+                judged[part.vendor][work_of(part.stack), terms, check.op, check.dtype].append(check)
     shared = set.intersection(*map(set, judged.values())) if judged else set()
     scores = [
         score(vendor, [min(own[key], key=lambda c: (c.verdict == "pass", not c.relied_on)) for key in shared])

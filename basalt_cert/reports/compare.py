@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
+from basalt_cert.certificate.fitness import doubt_about
 from basalt_cert.certificate.model import Predicate, Source
 from basalt_cert.certificate.parts import Part, parts_of
+from basalt_cert.certificate.report_model import SideBySide
 from basalt_cert.certificate.score import code_of
 from basalt_cert.certificate.trust import Admitted
 from basalt_cert.judge.results import JUDGED, WRONG, Check, Record, Sparse, Verdict, Witness
+from basalt_cert.reports.machines import Tested, side_by_side
 from basalt_cert.reports.parting import Parting, parting
 
 Outcome: TypeAlias = Literal[
@@ -26,6 +29,7 @@ Change: TypeAlias = Literal[
     "newly_offered",  # a failure of what the baseline lacked
     "new_failure",  # of what the baseline did not run
     "declined",
+    "waived",
     "suite_changed",  # the same subject got another verdict from other cases
 ]
 COMPARED: tuple[Outcome, ...] = ("same_bits", "different_bits", "both_pass", "violation")
@@ -91,6 +95,7 @@ class Comparison(Record, frozen=True):
 class Comparisons(Record, frozen=True):
     certificates: dict[str, Source]  # by label
     comparisons: tuple[Comparison, ...]
+    side_by_side: SideBySide
 
 
 def compare_all(certificates: Sequence[Admitted]) -> Comparisons:
@@ -100,6 +105,18 @@ def compare_all(certificates: Sequence[Admitted]) -> Comparisons:
         certificates={label: each.source for label, each in labelled.items()},
         comparisons=tuple(
             compare(baseline, each.predicate, label) for label, each in labelled.items() if label != "A"
+        ),
+        side_by_side=side_by_side(
+            [
+                Tested(
+                    f"{label}: {run.stack.name} on {run.device.name}",
+                    run.stack,
+                    list(run.checks()),
+                    doubt_about(each.predicate, run.device.is_stand_in),
+                )
+                for label, each in labelled.items()
+                for run in each.predicate.runs
+            ]
         ),
     )
 
@@ -211,7 +228,9 @@ def _compared(
 ) -> Compared:
     outcome, reason = _outcome(a, b, label)
     change = _change(a, b, is_users)
-    if change and is_same_subject and _is_suites_doing(a, b):
+    if b and b.waived and change != "repair":
+        change = "waived" if change else None
+    elif change and is_same_subject and _is_suites_doing(a, b):
         change = "suite_changed"
     sides = {"A": a, label: b} if outcome == "violation" else {}
     guilty = {side: check for side, check in sides.items() if check and check.verdict in WRONG}

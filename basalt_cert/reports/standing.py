@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec.structs import asdict
 
+from basalt_cert.certificate.fitness import doubt_about
 from basalt_cert.certificate.model import Source
 from basalt_cert.certificate.parts import Part, parts_of
 from basalt_cert.certificate.report_model import ListedSource
@@ -23,6 +24,7 @@ class Standing:
     terms: Mapping[str, tuple[str, str]]  # by contract: its digest and the level
     variables: Mapping[str, str]
     level: int
+    doubt: str  # why it shows nothing as fit
     older: Mapping[Key, "Standing"] = field(
         default_factory=dict
     )  # where the checks that it could not replace are from
@@ -68,7 +70,8 @@ class Pool:
         for subject, part in _subjects(certificate):
             slim = replace(part, checks=[self._slim(*pair) for pair in part.checks], fingerprint={})
             level = LEVELS.index(predicate.level) if predicate.level in LEVELS else 0
-            result = Standing(slim, source, terms, predicate.environment.variables, level)
+            doubt = doubt_about(predicate, bool(part.device and part.device.is_stand_in))
+            result = Standing(slim, source, terms, predicate.environment.variables, level, doubt)
             self._results.setdefault(subject, []).append(result)
 
     def _slim(self, contract: str, check: Check) -> tuple[str, Check]:
@@ -83,6 +86,7 @@ class Pool:
             check.relied_on,
             check.diagnosis,
             check.excused,
+            check.withheld,
             check.cases_digest,
         )
         return self._shared.setdefault(

@@ -12,6 +12,7 @@ from basalt_cert.contract.case import Case
 from basalt_cert.contract.model import Contract
 from basalt_cert.contract.plan import Choices, cases_of
 from basalt_cert.diagnose.explain import diagnose, witness
+from basalt_cert.diagnose.severity import severity_of
 from basalt_cert.diagnose.shrink import Shrunk, shrink
 from basalt_cert.errors import DeviceError, HungError, OutOfMemoryError
 from basalt_cert.files import text_digest
@@ -148,6 +149,7 @@ class Checker:
             verdict="fail",
             diagnosis=cause.says,
             cause=str(cause.key),
+            severity=severity_of(contract, tally, str(cause.key), self.stack),
             witness=witness(small.failure, small.boundary, origin, tally.after_case),
             other_witnesses=tuple(map(witness, failures[1:])),
         )

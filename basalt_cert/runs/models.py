@@ -11,10 +11,10 @@ from basalt_cert.certificate.model import ModelRun, StackRecord
 from basalt_cert.certificate.trace import FAILED, HELD, UNJUDGED, Tracer
 from basalt_cert.devices.model import Device
 from basalt_cert.devices.profiles import vendor_of
-from basalt_cert.diagnose.program_calls import explained, witness_of_call
+from basalt_cert.diagnose.program_calls import explained, severity_of_call, witness_of_call
 from basalt_cert.files import text_digest
 from basalt_cert.judge.program_calls import judge_call
-from basalt_cert.judge.results import COARSEST_RESOLUTION, Check, Witness
+from basalt_cert.judge.results import COARSEST_RESOLUTION, GRAVEST_FIRST, Check, Severity, Witness
 from basalt_cert.judge.tally import Tally
 from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
@@ -44,6 +44,7 @@ class _Calls:
     diagnosis: str = ""
     cause: str = ""
     witness: Witness | None = None
+    severity: Severity = "imprecise"
 
     @property
     def is_blunt(self) -> bool:
@@ -57,7 +58,13 @@ class _Calls:
         check = replace(self.tally.check(op, dtype), withheld=self.unjudged.total())
         check = replace(check, inputs_digest="", outputs_digest="", cases_digest=f"{check.cases} calls")
         if self.witness:
-            return replace(check, diagnosis=self.diagnosis, cause=self.cause, witness=self.witness)
+            return replace(
+                check,
+                diagnosis=self.diagnosis,
+                cause=self.cause,
+                witness=self.witness,
+                severity=self.severity,
+            )
         if reasons := self.reasons():
             return replace(check, verdict="not_run", diagnosis=f"Not judged: {'; '.join(reasons)}.")
         return check
@@ -158,6 +165,8 @@ class ModelJudge:
         tally.add(result)
         if result.ending == Ending.FAILED and not calls.witness:
             self._accuse(calls, result, behaviour)
+        if any(result is each for each in tally.gravest.values()) and calls.severity != "wrong":
+            calls.severity = min(calls.severity, severity_of_call(result, behaviour), key=GRAVEST_FIRST.index)
         # The tally would keep the tensors of its first calls, and a line for each wrong one.
         tally.firsts = {
             ending: Judgement(ProgramCall("", Recorded("", "", "", ())), ending) for ending in tally.firsts

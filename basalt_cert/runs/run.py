@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from basalt_cert.certificate.model import Audit, ContractResult, ModelRun, Predicate, Run, now
 from basalt_cert.devices.host import host_device
 from basalt_cert.devices.profiles import vendor_of
+from basalt_cert.diagnose.defects import defects_in
 from basalt_cert.errors import DeviceError, InputError
-from basalt_cert.judge.results import Calibration, CalibrationKernel, Check, Traits, worst
+from basalt_cert.judge.results import WRONG, Calibration, CalibrationKernel, Check, Traits, worst
 from basalt_cert.privacy import scrubbed
 from basalt_cert.proofs.model import Proof
 from basalt_cert.runs import job
@@ -178,7 +179,9 @@ class _Certifier:
         def judge_op(worker: Worker, slots: list[Slot]) -> None:
             """All checks of an op go to one job, in order, so that a fault which counts calls repeats."""
             for slot in slots:
-                self._progress(task, f"{slot.contract} {slot.op} {slot.dtype}", len(stack_run.checks), total)
+                wrong = [("", check) for check in list(stack_run.checks.values()) if check.verdict in WRONG]
+                step = f"left, {len(defects_in(wrong))} defects so far; {slot.op} {slot.dtype}"
+                self._progress(task, step, len(stack_run.checks), total)
                 checked = self._checked(worker, subject, slot)
                 stack_run.checks[slot], stack_run.kernels[slot] = checked.check, checked.kernels
             with suppress(DeviceError):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
-from basalt_cert.numerics.formats import DTYPES, FLOAT32, FLOAT64, FORMATS, Array, is_real, name_of
+from basalt_cert.numerics.formats import DTYPES, FLOAT32, FLOAT64, FORMATS, Array, is_real, name_of, wide
 from basalt_cert.numerics.spread.rounding import Inputs
 from basalt_cert.ops.model import Op, Trait
 from basalt_cert.ops.signature import Kind, Operand
@@ -41,6 +41,11 @@ class ProgramCall:
         from basalt_cert.trials.aten_calls import places_to_judge
 
         return places_to_judge(call, self.args)
+
+    @property
+    def is_everyday(self) -> bool:
+        """A mask's -Inf is, and a NaN or a +Inf is not."""
+        return all((wide(arg) < np.inf).all() for arg in self.args if is_real(arg))
 
     @property
     def library(self) -> str:

@@ -63,6 +63,7 @@ class Kernels:
 
     def __init__(self, load: Callable[[StackSpec, Device, Forms], Stack] = load_stack) -> None:
         self._load, self._executors = load, dict[int, Executor]()
+        self._may_use_cuda = False
 
     def answer(self, request: p.Request) -> Iterator[p.Reply]:
         match request:
@@ -76,6 +77,7 @@ class Kernels:
                 with suppress(InputError), importing():
                     loading.run_once(Path(path))
             case p.Load(slot=slot, spec=spec, device=device, forms=forms):
+                self._may_use_cuda |= device.backend != "opencl"
                 self._executors[slot] = Executor(self._load(spec, device, forms), forms)
                 yield self._executors[slot].summary()
             case p.Batch(slot=slot):
@@ -93,7 +95,7 @@ class Kernels:
                 yield from calls_of(Path(path), device)
             case p.Describe(slot=slot):
                 stack = self._executors[slot].stack
-                libraries_now = {} if stack.memory.on_host else loaded_versions()
+                libraries_now = loaded_versions() if self._may_use_cuda and not stack.memory.on_host else {}
                 libraries_now |= interpreters() if stack.dependencies else {}
                 yield p.Described(stack.dependencies() if stack.dependencies else None, libraries_now)
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -97,7 +98,9 @@ def test_a_primitive_with_no_rule_gets_a_sharp_verdict_that_says_what_it_assumed
         "contracts": "C-PRC-01",
         "level": "quick",
     } | options
-    assert "Assumed to be accurate" in repr(assert_conforms(reference, reference=reference, **options))
+    result = assert_conforms(reference, reference=reference, **options)
+    assert result.resolution < 1e-3
+    assert "Assumed to be accurate" in repr(result) or name == "resampling"  # It decomposes into known steps.
     with pytest.raises(AssertionError, match="does not conform"):
         assert_conforms(lambda x: reference(x) * 1.001, reference=reference, **options)
 

@@ -112,11 +112,8 @@ def test_draws_are_counted_apart_and_an_op_with_no_rule_is_judged(kcert):
     )
     result = judged(kcert, source, "--op=relu")
     [model] = result.predicate["models"]
-    assert (result.status, model["calls"] - model["judged"]) == (0, 3)
-    assert model["unjudged"] == {
-        "aten.bernoulli_: it is random": 1,
-        "aten.lgamma: there is no error rule for aten.lgamma": 1,
-    }
+    assert (result.status, model["calls"] - model["judged"], model["draws"]) == (0, 1, 1)
+    assert [check["assumed"] for check in model["checks"] if "lgamma" in check["op"]] == [["aten.lgamma"]]
 
 
 @pytest.mark.parametrize(

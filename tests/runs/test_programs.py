@@ -19,7 +19,7 @@ optimisers = [torch.optim.AdamW(net[0].parameters(), fused=True)]
 optimisers += [torch.optim.SGD(net[3].parameters(), foreach=True)]
 for step in range(int(sys.argv[2])):
     with torch.autocast("cpu", torch.bfloat16, enabled=step == 1):
-        h = net(torch.randn(2, 2, 8, 16))
+        h = net[3](net[:3](torch.randn(2, 2, 8, 16)).float())
         loss = F.scaled_dot_product_attention(h, h, h, is_causal=True).square().mean()
     loss.backward()
     for optimiser in optimisers:

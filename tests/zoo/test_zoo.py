@@ -8,6 +8,7 @@ from basalt_cert.judge.calibration import smoke_test
 from basalt_cert.numerics.formats import FP8_DTYPES
 from basalt_cert.ops.catalogue import shipped_ops
 from basalt_cert.ops.expected import good_kernel
+from basalt_cert.ops.model import Trait
 from basalt_cert.ops.references import several
 from basalt_cert.stacks.calibration.derived import DERIVED
 from tests.zoo.causes import PLANTED, named_cause
@@ -33,7 +34,7 @@ def test_a_fault_planted_in_any_op_is_caught(op, fault):
 
     def faulty(*args):
         results = several(DERIVED[fault](good)(*args))
-        if not any(each.dtype == np.float32 for each in results):
+        if results[0].dtype != np.float32 or op.has(Trait.WIDENS):
             results[0].flat[-1] = results[0].flat[-1] == 0
         return results
 

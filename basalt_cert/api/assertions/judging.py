@@ -7,10 +7,10 @@ import torch
 from msgspec import Struct
 from msgspec.structs import replace
 
-from basalt_cert.diagnose.program_calls import explained
+from basalt_cert.diagnose.program_calls import explained, severity_of_call
 from basalt_cert.diagnose.shape import shape_of
 from basalt_cert.judge.program_calls import judge_call
-from basalt_cert.judge.results import COARSEST_RESOLUTION, Witness
+from basalt_cert.judge.results import COARSEST_RESOLUTION, Severity, Witness
 from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.bounded.aten.shadow import to_array
 from basalt_cert.numerics.declarations import Declaration, behaviour_of
@@ -30,6 +30,7 @@ class Comparison(Struct, kw_only=True):
     verdict: Literal["pass", "fail", "not_run"] = "not_run"
     says: str = ""  # the diagnosis, or why it was not judged
     cause: str = ""
+    severity: Severity | None = None
     resolution: float | None = None
     relied_on: tuple[str, ...] = ()
     witness: Witness | None = None
@@ -87,7 +88,14 @@ class Comparer:
         witness = Witness(
             case=blank.place, fault=str(finding.fault), detail=detail, cell=finding.cell, shape=shape
         )
-        return replace(blank, verdict="fail", says=cause.says, cause=str(cause.key), witness=witness)
+        return replace(
+            blank,
+            verdict="fail",
+            says=cause.says,
+            cause=str(cause.key),
+            witness=witness,
+            severity=severity_of_call(found, behaviour),
+        )
 
     def _passed(self, blank: Comparison, found: Judgement[ProgramCall], known: float | None) -> Comparison:
         resolution = known or max(found.assessment.resolutions, default=0.0)

@@ -59,6 +59,7 @@ def _check(test: str, dtype: str, found: Sequence[Comparison]) -> Check:
         withheld=verdicts["not_run"],
         relied_on=tuple(sorted({reason for each in found for reason in each.relied_on})),
         cause=first.cause,
+        severity=first.severity,
         witness=first.witness,
         resolution=max((each.resolution for each in found if each.resolution), default=None),
     )

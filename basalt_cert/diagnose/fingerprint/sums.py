@@ -19,7 +19,7 @@ _PLACES = (
     (1, _LAST),
     (_LAST, 1),
 )  # of the small term and the negative; in one, the large two do not meet first
-_PIVOTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, _LAST)
+PIVOTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, _LAST)
 
 
 def sum_traits(adder: Adder) -> Iterator[tuple[str, int | str]]:
@@ -75,9 +75,9 @@ def _rounding(adder: Adder, bits: int, places: tuple[int, int]) -> str:
 
 def _merged_sizes(adder: Adder, small: float) -> dict[int, int]:
     """For each pivot, how many terms are in the first partial sum that holds both it and term 0."""
-    rows = [{0: _LARGE, j: -_LARGE, k: small} for j in _PIVOTS for k in range(1, TERMS) if k != j]
-    survivors = (adder.sums(rows) == small).reshape(len(_PIVOTS), -1).sum(axis=1)
-    return {pivot: TERMS - int(count) for pivot, count in zip(_PIVOTS, survivors, strict=True)}
+    rows = [{0: _LARGE, j: -_LARGE, k: small} for j in PIVOTS for k in range(1, TERMS) if k != j]
+    survivors = (adder.sums(rows) == small).reshape(len(PIVOTS), -1).sum(axis=1)
+    return {pivot: TERMS - int(count) for pivot, count in zip(PIVOTS, survivors, strict=True)}
 
 
 def _order(merged: Mapping[int, int]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.numerics.formats import FORMATS, FP8_DTYPES, Array, name_of
-from basalt_cert.numerics.spread.rounding import Rounding
+from basalt_cert.numerics.spread.rounding import Rounding, is_mask
 
 _ROUNDING: ContextVar[Rounding] = ContextVar("rounding")
 _EXACT = {
@@ -57,7 +57,7 @@ class Replayed(np.ndarray[Any, Any]):
             return replayed(FORMATS[name].round(x + rounding.margin(x)), rounding.how.inputs.name)
         # Its arrays say that they are float64, so that is also what a cast to their own dtype asks for.
         name = rounding.how.inputs.name if name == "float64" else name
-        is_narrower = rounding.unit(name) > rounding.unit(self.held)
+        is_narrower = rounding.unit(name) > rounding.unit(self.held) and not is_mask(x)
         return replayed(rounding.step(x, name) if is_narrower else x.copy(), name)
 
     def _ranked(self, axis: int | None) -> Array:

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from basalt_cert.numerics.bounded.aten.calls import outputs_of, written_by
 from basalt_cert.numerics.formats import FORMATS, FP8_DTYPES, Array
-from basalt_cert.numerics.spread.rounding import Rounding
+from basalt_cert.numerics.spread.rounding import Rounding, is_mask
 
 Tensor: TypeAlias = Any
 
@@ -230,7 +230,8 @@ def _cast(op: Any, args: list[Any], options: dict[str, Any], held: list[str], ro
         and target not in FP8_DTYPES
         and (source not in FORMATS or FORMATS[target].bits < FORMATS[source].bits)
     )
-    return _rounded(result, held, rounding.step) if is_narrower and rounding.turn else result
+    is_rounded = is_narrower and rounding.turn and not (is_real(result) and is_mask(values_of(result)))
+    return _rounded(result, held, rounding.step) if is_rounded else result
 
 
 def _chosen(

@@ -46,6 +46,12 @@ def row_size(x: Array) -> Array:
     return np.asarray(size[..., None] if x.ndim else size)
 
 
+def is_mask(x: Array | float) -> bool:
+    """Zeros and ones are exact in every form of an op, and `(1 - mask) * -1e9` needs them to be."""
+    sizes = np.ravel(x)
+    return abs(sizes[:1].sum()) in (0, 1) and bool(((sizes == 0) | (np.abs(sizes) == 1)).all())
+
+
 def repeats_in(args: Sequence[object]) -> float:
     """Indices that come many times pick the same terms again and again."""
     indices = (
@@ -109,7 +115,7 @@ class Rounding:
         return np.asarray(x * (1 + self._dice.choice((-RMS, RMS)) * share))
 
     def input(self, x: Array) -> Array:
-        if not self.turn:
+        if not self.turn or is_mask(x):
             return x
         x = self.moved(x, self.unit(self.how.working.name))
         x = self._shifted(x, self.how.slack(x)) if self.how.flushes else x
@@ -137,6 +143,8 @@ class Rounding:
         """`term` is one of the two. Grouped otherwise, a kernel rounds at their size, even if they cancel."""
         if not self.turn:
             return y
+        if is_mask(y) and is_mask(term):
+            return self._in_range(y, dtype)
         size = np.maximum(np.abs(y), np.minimum(np.abs(term), np.abs(y - term)))
         return self._in_range(self._shifted(y, finite(size) * self.unit(dtype)), dtype)
 

@@ -1,9 +1,11 @@
 """The dispatch mode that sees each op call of a program, below autograd and autocast."""
 
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -27,6 +29,8 @@ aten = torch.ops.aten
 Report: TypeAlias = Recorded | Share | Weights
 MAX_CALLS = 200_000  # of one process
 OUTSIDE = "outside"  # stands for the op of a call that PyTorch did not see
+_OWN_FOLDER = str(Path(__file__).parent)
+_DISTRIBUTED = tuple(str(Path(torch.__file__).parent / each) for each in ("distributed", "nn/parallel"))
 _NOT_WORK = (
     "_local_scalar_dense",
     "resize_",
@@ -63,6 +67,13 @@ def _is_work(op: Any, has_inputs: bool) -> bool:
     return name in _MADE_FROM_NUMBERS or (
         has_inputs and not (name.endswith("_like") or name.startswith("new_"))
     )
+
+
+def _is_bookkeeping(tensors: Sequence[Any]) -> bool:
+    """PyTorch's distributed code writes sizes and indices through pointers."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    caller = next(name for name in files if not name.startswith(_OWN_FOLDER))
+    return not any(x.is_floating_point() for x in tensors) and caller.startswith(_DISTRIBUTED)
 
 
 class Watcher:
@@ -113,7 +124,7 @@ class Watcher:
     def check_sources(self, tensors: Sequence[Any]) -> None:
         with self.paused():
             is_foreign = self.provenance.is_foreign(tensors)
-        if is_foreign:
+        if is_foreign and not _is_bookkeeping(tensors):
             where = self.modules[-1] or "the model itself"
             why = f"code that PyTorch does not see, such as a Triton kernel, made values that {where} uses"
             self.report(Recorded(OUTSIDE, self.modules[-1], "unknown", (), obstacle=why, is_numbered=False))

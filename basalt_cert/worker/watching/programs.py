@@ -14,8 +14,6 @@ from basalt_cert.worker import protocol
 from basalt_cert.worker.watching import hooks
 from basalt_cert.worker.watching.calls import Report, Watcher, Watching
 
-_FOR_GOOD = ExitStack()
-
 
 class _Line:
     """To the judge. A process that was forked opens its own."""
@@ -41,13 +39,15 @@ def watch() -> None:
     line = _Line()
     watcher = Watcher(line.send, is_aside=os.environ.get("RANK", "0") != "0")
     os.register_at_fork(after_in_child=lambda: setattr(watcher, "is_aside", True))
-    hooks.install(watcher, _FOR_GOOD)
-    _FOR_GOOD.enter_context(Watching(watcher))
+    installed = ExitStack()
+    hooks.install(watcher, installed)
+    Watching(watcher).__enter__()  # for as long as the process lives
 
     def say_goodbye() -> None:
         watcher.is_on = False
         script = getattr(sys.modules["__main__"], "__file__", None)
         found = imported_so_far(Path(script) if script and watcher.calls else None)
         line.send(protocol.ModelEnd(found, past_limit=watcher.past_limit))
+        installed.close()
 
     atexit.register(say_goodbye)
