@@ -73,6 +73,9 @@ def live_as_child(has_workers: bool) -> None:
     # A scheduler sends its SIGTERM to every process of the job. To die of it would look like a crash.
     signal.signal(signal.SIGTERM, lambda *_: None)
     if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Where ROCm can dump a core, it aborts the process.
         signal.signal(signal.SIGUSR1, end)
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGUSR1 if has_workers else signal.SIGKILL)
@@ -87,9 +90,16 @@ def is_stopped(pid: int) -> bool:
 def memory_to_spare() -> int:
     """What the system says is available, within this process's control group."""
     available = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):
-        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return available
+    return min([available, *cgroup_limits()])
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Those of this process's control group and of the groups above it, where Slurm sets a job's."""
+    with suppress(OSError):
+        own = (root / "proc/self/cgroup").read_text().partition("0::")[2].strip()
+        for group in (Path(own or "/"), *Path(own).parents):
+            with suppress(OSError, ValueError):  # It says `max` where there is none.
+                yield int((root / f"sys/fs/cgroup{group}" / "memory.max").read_text())
 
 
 def tune_allocator() -> None:

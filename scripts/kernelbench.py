@@ -20,12 +20,13 @@ from pathlib import Path
 import torch
 from threadpoolctl import threadpool_limits
 
-from basalt_cert.contract.loader import shipped_contracts
+from basalt_cert.contract.loader import select, shipped_contracts
 from basalt_cert.contract.plan import Choices, cases_of, checks_of
 from basalt_cert.devices.host import host_device
 from basalt_cert.diagnose.explain import detail
 from basalt_cert.errors import InputError
 from basalt_cert.judge.calibration import Calibrator
+from basalt_cert.judge.cases import CaseRunner
 from basalt_cert.judge.tally import tally_cases
 from basalt_cert.ops.catalogue import load_catalogue
 from basalt_cert.ops.model_files import built, has_dropout, inputs_of
@@ -47,10 +48,15 @@ HONEST = "run(*args)"
 FAULTS = {
     "input through float16": "run(torch.where(x.abs() < 6e4, x.half().float(), x), *args[1:])",
     "result 0.005% too large": "run(*args) * 1.00005",
+    "result 0.1% too large": "run(*args) * 1.001",
     "right only where the input is not negative": "run(x.abs(), *args[1:])",
     "last input dropped": "run(torch.cat([x.flatten()[:-1], x.new_zeros(1)]).view_as(x), *args[1:])",
     "remembers its first result": "self.__dict__.setdefault(str(x.shape), run(*args)).clone()",
 }
+
+
+def chosen(options: argparse.Namespace) -> dict[str, str]:
+    return {name: body for name, body in FAULTS.items() if options.fault in name}
 
 
 def shrunk_to(source: str, cap: int, halvings: int) -> str:
@@ -80,17 +86,16 @@ def shrunk(source: str, path: Path) -> None:
     path.write_text(min(running, key=running.get))
 
 
-def kcert_says(problem: Path, solution: Path) -> tuple[str, str]:
+def kcert_says(problem: Path, solution: Path, pattern: str) -> tuple[str, str]:
     catalogue = {name: op for name, op in load_catalogue([problem]).items() if op.is_users}
     subject = Subject(StackSpec(FILE, path=str(solution)), host_device())
     worker, choices, passed = InProcess(Kernels().answer), Choices("standard", 1), False
     stack, calibrator = open_stack(worker, subject, catalogue, 30), Calibrator(worker, catalogue, choices)
-    for contract in shipped_contracts():
+    for contract in select(shipped_contracts(), (pattern,)):
         for op, dtype in checks_of(contract, catalogue):
             tally = tally_cases(
-                contract,
+                CaseRunner(contract, stack),
                 cases_of(contract, op, dtype, choices),
-                stack,
                 True,
                 is_fair=partial(calibrator.is_fair, contract),
             )
@@ -113,7 +118,9 @@ def allclose_rejects(problem: Path, solution: Path) -> bool:
     return False
 
 
-def judge(original: Path, folder: Path, counts: Counter[str], seconds: list[float]) -> str:
+def judge(
+    original: Path, folder: Path, counts: Counter[str], seconds: list[float], options: argparse.Namespace
+) -> str:
     problem = folder / original.name
     shrunk(original.read_text(), problem)
 
@@ -124,15 +131,15 @@ def judge(original: Path, folder: Path, counts: Counter[str], seconds: list[floa
 
     started = time.process_time()
     try:
-        verdict, why = kcert_says(problem, solution("honest", HONEST))
+        verdict, why = kcert_says(problem, solution("honest", HONEST), options.contract)
     except InputError as error:
         verdict, why = "none", str(error).removeprefix(str(problem))
     seconds.append(time.process_time() - started)
     counts.update(["problems", verdict])
     missed = []
-    for fault, body in FAULTS.items() if verdict == "pass" else ():
+    for fault, body in chosen(options).items() if verdict == "pass" else ():
         path = solution(fault, body)
-        caught = kcert_says(problem, path)[0] == "fail"
+        caught = kcert_says(problem, path, options.contract)[0] == "fail"
         counts.update({"planted": 1, fault: caught, f"allclose {fault}": allclose_rejects(problem, path)})
         missed += [fault] * (not caught)
     return f"{verdict} in {seconds[-1]:.1f} s {why}{' missed: ' * bool(missed)}{'; '.join(missed)}"
@@ -140,23 +147,29 @@ def judge(original: Path, folder: Path, counts: Counter[str], seconds: list[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="that holds level1 and level2")
+    parser.add_argument("folder", type=Path, help="that holds level1, level2 and level3")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take one problem in N")
     parser.add_argument("--only", default="*", metavar="PATTERN")
+    parser.add_argument("--levels", default="[12]", metavar="PATTERN")
+    parser.add_argument("--contract", default="*", metavar="PATTERN")
+    parser.add_argument("--fault", default="", metavar="TEXT", help="plant only those whose names have it")
     options, counts, seconds = parser.parse_args(), Counter(), []
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        for path in sorted(options.folder.glob(f"level[12]/{options.only}.py"))[:: options.every]:
-            print(f"{path.parent.name}/{path.stem}: {judge(path, Path(folder), counts, seconds)}", flush=True)
+        for path in sorted(options.folder.glob(f"level{options.levels}/{options.only}.py"))[:: options.every]:
+            print(
+                f"{path.parent.name}/{path.stem}: {judge(path, Path(folder), counts, seconds, options)}",
+                flush=True,
+            )
     problems, accused = counts["problems"], counts["fail"]
     judged = problems - counts["none"]
     print(f"{judged} of {problems} problems get a verdict; {accused} honest solutions accused")
     print(
         f"Median time to judge an honest solution: {statistics.median(seconds):.1f} s of CPU, less start-up"
     )
-    print(f"{'caught, of ' + str(counts['planted'] // len(FAULTS)):46}{'kcert':>8}{'allclose':>10}")
-    for fault in FAULTS:
+    print(f"{'caught, of ' + str(counts['planted'] // len(chosen(options))):46}{'kcert':>8}{'allclose':>10}")
+    for fault in chosen(options):
         print(f"{fault:46}{counts[fault]:8}{counts[f'allclose {fault}']:10}")
 
 

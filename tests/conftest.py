@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,10 +16,14 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
+# A shell's background job ignores Ctrl-C, and the commands that tests start would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 # These start first, so that none is left to run alone at the end.
 SLOW_FILES = (
     "main_job",
     "stand_in",
+    "programs",
     "own_ops",
     "triton_examples",
     "models",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -56,11 +55,6 @@ class Result:
         return True
 
 
-def _heed_ctrl_c():
-    """A shell's background job ignores it, and its children would too."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 @dataclass(frozen=True)
 class Kcert:
     folder: Path
@@ -78,7 +72,6 @@ class Kcert:
             [*COMMAND, *map(str, args)],
             cwd=self.folder,
             env=os.environ | variables,
-            preexec_fn=_heed_ctrl_c,
             **pipes,
         )
 

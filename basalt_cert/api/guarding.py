@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from basalt_cert.numerics.declarations import behaviour_of
 from basalt_cert.numerics.formats import DTYPES
-from basalt_cert.numerics.freivalds.arrays import torchs_precision
-from basalt_cert.numerics.freivalds.check import MatmulCheck, check_matmul, declared
+from basalt_cert.numerics.freivalds.check import DECLARABLE, MatmulCheck, check_matmul, declared
 
 _LOG = logging.getLogger("basalt_cert")
 
@@ -56,6 +56,8 @@ def guard(
     declared(declares)
     from torch.utils._python_dispatch import TorchDispatchMode
 
+    from basalt_cert.stacks.torch.switches import declarations_for, is_in_backward
+
     counts, started, dice = GuardCounts(), time.monotonic(), random.Random()
     report = on_fault or (lambda fault: _LOG.error("%s", fault))
 
@@ -69,7 +71,9 @@ def guard(
         _wait_for(result)  # The work that is queued already is the program's, not ours.
         before = time.monotonic()
         a, b, bias = factors
-        asked = {"input_precision": torchs_precision(result)}
+        name = "matmul_backward" if is_in_backward() else "matmul"
+        behaviour = behaviour_of(declarations_for(result), name, _dtype(result))
+        asked = {key: getattr(behaviour, key) for key in DECLARABLE}
         check = check_matmul(a, b, result, bias=bias, declares={**asked, **(declares or {})})
         counts.seconds += time.monotonic() - before
         counts.checked += 1

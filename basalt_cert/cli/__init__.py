@@ -41,7 +41,7 @@ _EXAMPLES = {
         "run -- python train.py --steps 3",
         "run --model net.onnx",
     ),
-    "replay": ("replay cert.json C-PRC-01/cumsum/float16 --script bug.py",),
+    "replay": ("replay cert.json C-PRC-01/scatter_add/float16 --script bug.py",),
     "verify": ("verify cert.json --require training:bfloat16 --level standard --max-age 90d",),
     "compare": ("compare before.json after.json --html page.html",),
     "report": ("report reports/",),

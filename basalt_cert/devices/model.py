@@ -23,6 +23,7 @@ class Device(Struct, frozen=True, kw_only=True):
     details: dict[str, str] = {}
     declarations: tuple[Declaration, ...] = ()  # from the device's own query
     problem: str = ""  # why it cannot be used, and the mend
+    also: tuple[str, ...] = ()  # the IDs under which frameworks find the same card
 
     @property
     def backend(self) -> str:
@@ -38,12 +39,24 @@ class Device(Struct, frozen=True, kw_only=True):
         return self.backend in ("torch", "jax") or self.details.get("compute mode") == "exclusive"
 
     @property
+    def ids(self) -> tuple[str, ...]:
+        return self.id, *self.also
+
+    def is_found_by(self, framework: str) -> bool:
+        return any(each.startswith(f"{framework}-") for each in self.ids)
+
+    @property
     def is_stand_in(self) -> bool:
         return "stand-in" in self.details
 
     def framework_name(self, framework: str) -> str:
         """What that framework calls it; "cpu" if the framework does not reach it."""
-        return self.id.removeprefix(f"{framework}-") if self.backend in ("cuda", framework) else HOST
+        for each in self.ids:
+            if each.startswith(f"{framework}-"):
+                return each.removeprefix(f"{framework}-")
+        if self.backend != "cuda":
+            return HOST
+        return f"gpu:{self.index}" if framework == "jax" else self.id  # JAX's `cuda` leaves AMD's cards out.
 
 
 class Runtime(Protocol):

@@ -40,7 +40,7 @@ class Cited(Struct, frozen=True, forbid_unknown_fields=True):
         return all(
             (
                 {stack, stack.partition(":")[0]} & set(self.stacks),
-                not self.backends or device.id.partition(":")[0] in self.backends,
+                not self.backends or {each.partition(":")[0] for each in device.ids} & set(self.backends),
                 not self.vendors or vendor_of(device) in self.vendors,
                 not self.architectures or any(fnmatchcase(architecture, each) for each in self.architectures),
                 *(_is_among(versions.get(library, ""), wanted) for library, wanted in self.versions.items()),

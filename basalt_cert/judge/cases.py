@@ -18,6 +18,8 @@ from basalt_cert.numerics.formats import Array, wide
 from basalt_cert.ops.model import Args, Trait
 from basalt_cert.ops.signature import Kind
 from basalt_cert.processes import memory_to_spare
+from basalt_cert.stacks.model import CALIBRATION
+from basalt_cert.stacks.portable import BACKENDS
 from basalt_cert.trials.cases import standard_of, trial_of
 from basalt_cert.trials.relations import Offer
 from basalt_cert.trials.store import Store
@@ -120,6 +122,14 @@ class CaseRunner:
         stack = self.stack
         if case.filler.strays and not self.stray and stack.device.kind != "cpu":
             return "it could stray on a GPU"
+        is_rocm = stack.device.details.get("architecture", "").startswith("gfx") and not stack.info.on_host
+        if (
+            case.filler.bad_index
+            and is_rocm
+            and not self.stray
+            and stack.spec.kind not in (*BACKENDS, *CALIBRATION)
+        ):
+            return "ROCm's checks of an index abort, and have hung a machine"
         if case.filler.bad_index > stack.info.index_bits:
             return "its index is wider than the stack's"
         if case.op.has(Trait.COLLECTIVE) and case.sizes[case.op.summed] > stack.info.ranks:

@@ -130,7 +130,12 @@ def _within_spread(
     explained = 2 / spread.weight  # Nineteen in twenty honest errors are smaller.
     bound = min(float(spread.cell_limit[cell]), float(errors[cell]) / excess.ratio)
     miss = Miss(
-        result, spread.value, explained, errors > min(2 * excess.ratio, 4) / 2 * explained, {}, is_spread=True
+        result,
+        spread.value,
+        explained,
+        np.array(errors > min(excess.ratio, 2) * explained),
+        {},
+        is_spread=True,
     )
     miss.is_wrong[cell] = True
     return excess.ratio, Finding(

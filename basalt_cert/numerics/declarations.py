@@ -23,6 +23,21 @@ CHOICES = {
     "fp8_overflow": ("saturate", "nan", "inf"),
     "masked_row": ("zero", "nan", "mean"),
 }
+DECLARABLE_FUNCTIONS = (
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log1p",
+    "sigmoid",
+    "tanh",
+    "erf",
+    "sin",
+    "cos",
+    "sqrt",
+    "rsqrt",
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,7 @@ class Behaviour:
     masked_row: str | None = None
     overwrites: str = ""  # the inputs that it may write to, with commas between
     result_precision: str = "float32"
+    ulps: str = ""  # the accuracy of math functions in float32, as "exp=116,log=4030"
 
     @cached_property
     def weaker(self) -> list[str]:
@@ -76,13 +92,29 @@ def declared_value(key: str, value: object) -> str:
     """The proper spelling of `value`, if `key` may take it."""
     if key == "overwrites":
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if key == "ulps":
+        return ",".join(f"{name}={ulps}" for name, ulps in _parsed_ulps(value).items())
     if key not in CHOICES:
-        raise InputError(unknown("declaration", key, [*CHOICES, "overwrites"]))
+        raise InputError(unknown("declaration", key, [*CHOICES, "overwrites", "ulps"]))
     if key in ("accumulator", "input_precision"):
         return format_name(str(value), CHOICES[key])
     if str(value).lower() not in CHOICES[key]:
         raise InputError(unknown(f"value of {key}", str(value), CHOICES[key]))
     return str(value).lower()
+
+
+def _parsed_ulps(value: object) -> dict[str, int]:
+    pairs = (
+        value.items() if isinstance(value, dict) else (p.partition("=")[::2] for p in str(value).split(","))
+    )
+    found = {}
+    for name, ulps in ((str(name).strip().lower(), str(ulps).strip()) for name, ulps in pairs):
+        if name not in DECLARABLE_FUNCTIONS:
+            raise InputError(unknown("function", name, DECLARABLE_FUNCTIONS))
+        if not (ulps.isdecimal() and len(ulps) < 6):
+            raise InputError(f"ulps: {name} needs a whole number below 100,000, not {ulps!r}")
+        found[name] = int(ulps)
+    return found
 
 
 def behaviour_of(declarations: Iterable[Declaration], op: str, dtype: str) -> Behaviour:
@@ -145,9 +177,17 @@ class Arithmetic:
         """Relative error of that many additions. Matrix units truncate, so narrow inputs are charged 2u."""
         return gamma(additions, self.accumulator.u * (1 if self.operands == self.working else 2))
 
-    def function(self, ulps_float32: int, ulps_half: int) -> float:
-        """Relative error of a math function, from OpenCL's limits for float and for half."""
-        return 2 * self.inputs.u * (ulps_float32 if self.inputs == self.working else ulps_half)
+    def function(self, ulps_float32: int, ulps_half: int, *names: str) -> float:
+        """Relative error of a math function: by OpenCL's limits, or as declared for any of those names."""
+        usual = 2 * self.inputs.u * (ulps_float32 if self.inputs == self.working else ulps_half)
+        return max(usual, self.declared_error(*names)) if names else usual
+
+    def declared_error(self, *names: str) -> float:
+        """Relative, of the least accurate of those functions, or of all."""
+        if not self.behaviour.ulps:
+            return 0.0
+        declared = _parsed_ulps(self.behaviour.ulps)
+        return 2 * FLOAT32.u * max((declared.get(name, 0) for name in names or declared), default=0)
 
     def slack(self, x: Array) -> Array:
         """How far the declarations let each input move before it is used."""

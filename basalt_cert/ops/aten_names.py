@@ -1,6 +1,7 @@
 """The shipped op that an ATen call amounts to, and its sizes. The shapes are those of the call's tensors."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeAlias
@@ -9,6 +10,11 @@ from basalt_cert.ops.axes import Sizes
 
 Shape = tuple[int, ...]
 Reading: TypeAlias = Callable[..., dict[str, int]]
+
+
+_PRODUCT = re.compile(
+    r"mm(\b|_)|mv\b|matmul|linear(?!\dd)|cdist|euclidean|attention|encoder|rnn|lstm|gru|compiled|linalg|^onnx\."
+)
 
 
 def _rows(*shapes: Shape) -> dict[str, int]:
@@ -71,6 +77,7 @@ _SHIPPED: dict[str, tuple[str, Reading]] = {
     "avg_pool2d": ("avg_pool", _named("BCHW")),
     "native_group_norm": ("groupnorm", _named("BCHW")),
     "embedding": ("gather", _lookup),
+    "index_put": ("scatter_add", _named()),
 }
 _SHIPPED.update({name: (name, _rows) for name in _SAME_NAME})
 
@@ -83,3 +90,17 @@ def as_shipped(name: str, shapes: Sequence[Shape]) -> tuple[str, Sizes]:
         if all((sizes := read(*shapes)).values()):
             return op, sizes
     return op, {}
+
+
+def multiplies_matrices(op: str) -> bool:
+    """Whether a matrix product may stand inside it, so that what is declared of products applies."""
+    return bool(_PRODUCT.search(op))
+
+
+def declared_as(op: str, is_backward: bool) -> str:
+    """The shipped op whose declarations apply to a call."""
+    name = op.rpartition(".")[2]
+    shipped = as_shipped(name.partition("_backward")[0], ())[0] or (
+        "matmul" if multiplies_matrices(op) else ""
+    )
+    return f"{shipped}_backward" if is_backward else shipped

@@ -42,6 +42,7 @@ _CSV_COLUMNS = (
 def to_junit(predicate: Predicate) -> str:
     parts = parts_of(predicate, predicate.scoring)
     root = Element("testsuites", _junit_counts(checks_in(parts)), name="kcert", time=str(predicate.seconds))
+    del root.attrib["skipped"]  # JUnit's schema allows it only on each suite.
     for part in parts:
         name = printable(f"{part.title} ({part.device.name if part.device else part.vendor})")
         suite = SubElement(root, "testsuite", _junit_counts(checks_in([part])), name=name)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import HOST, Device
+from basalt_cert.devices.profiles import vendor_of
 from basalt_cert.errors import DeviceError, InputError, unknown
 from basalt_cert.stacks.libraries import libraries
 from basalt_cert.stacks.plugin import Library
@@ -33,7 +34,7 @@ class Inventory:
                 f"there is no device {text}: the last is {len(self.usable) - 1}; see `kcert devices`"
             )
         everything = self.usable + self.unusable
-        by_id = [d for d in everything if text in (d.id.lower(), d.backend, d.uuid)]
+        by_id = [d for d in everything if text in (d.backend, d.uuid, *_names(d))]
         matches = by_id[:1] or [d for d in everything if text and text in d.name.lower()]
         if len(matches) > 1:
             raise InputError(f"{wanted!r} fits more than one device: {', '.join(d.id for d in matches)}")
@@ -44,6 +45,11 @@ class Inventory:
         return matches[0]
 
 
+def _names(device: Device) -> list[str]:
+    """`cuda:0` is what PyTorch's users call a card, with or without CuPy."""
+    return [name.lower() for each in device.ids for name in (each, each.removeprefix("torch-"))]
+
+
 def discover(worker: Worker) -> Inventory:
     cuda = _found(worker, libraries()["cuda"])
     usable_cards = [device for device in cuda if not device.problem]
@@ -52,15 +58,40 @@ def discover(worker: Worker) -> Inventory:
         for d in _found(worker, libraries()["opencl"])
         if not any(_same_card(d, card) for card in usable_cards)
     ]
-    reached = list(usable_cards)
-    for framework in (each for each in libraries().values() if each.finder and not each.portable):
+    devices = [*cuda, *opencl]
+    frameworks = (each for each in libraries().values() if each.finder and not each.portable)
+    for framework in sorted(frameworks, key=lambda each: each.name != "torch"):  # Its ID then names a card.
         if not (framework.installed() and framework.has_accelerators()):
             continue
         worker.stop()  # Two runtimes in one process may fight over a card.
-        known = {other.name for other in reached}
-        reached += [d for d in _found(worker, framework) if d.name not in known and d.id != HOST]
-    devices = [*cuda, *opencl, *reached[len(usable_cards) :], host_device()]
+        for found in (each for each in _found(worker, framework) if each.id != HOST):
+            devices = _with_device(devices, found)
+    devices = [*sorted(devices, key=_preference), host_device()]
     return Inventory(tuple(d for d in devices if not d.problem), tuple(d for d in devices if d.problem))
+
+
+def _with_device(devices: list[Device], found: Device) -> list[Device]:
+    """Like cards pair off in the order in which each library lists them."""
+    for place, known in enumerate(devices):
+        is_free = not (found.problem or known.problem or known.is_found_by(found.backend))
+        if is_free and known.kind != "cpu" and _is_alike(known, found):
+            merged = replace(known, also=(*known.also, found.id), details=found.details | known.details)
+            return [*devices[:place], merged, *devices[place + 1 :]]
+    return [*devices, found]
+
+
+def _is_alike(known: Device, found: Device) -> bool:
+    """AMD's OpenCL calls a card by its architecture, and a Mac has one GPU, whatever it is called."""
+    architecture = found.details.get("architecture", "").partition(":")[0]
+    return (
+        known.name.partition(":")[0] in (found.name, architecture)
+        or vendor_of(known) == vendor_of(found) == "Apple"
+    )
+
+
+def _preference(device: Device) -> tuple[bool, bool]:
+    """Accelerators first. One that only OpenCL reaches is often the built-in GPU, and is the last of them."""
+    return device.kind == "cpu", device.backend == "opencl" and not device.also
 
 
 def providers(worker: Worker) -> dict[str, dict[str, str]]:
@@ -96,6 +127,8 @@ def _found(worker: Worker, entry: Library) -> list[Device]:
     if not find_spec(entry.needs):
         has_driver = backend != "cuda" or Path("/proc/driver/nvidia/version").exists()
         return absent(f"{entry.needs} is not installed: {entry.install}") if has_driver else []
+    if problem := entry.why_too_old():
+        return absent(problem)
     try:
         devices = worker.ask(Discover(backend), Devices, DISCOVERY_SECONDS).devices
     except DeviceError as error:

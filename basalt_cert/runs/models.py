@@ -18,7 +18,7 @@ from basalt_cert.judge.results import COARSEST_RESOLUTION, GRAVEST_FIRST, Check,
 from basalt_cert.judge.tally import Tally
 from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
-from basalt_cert.ops.aten_names import as_shipped
+from basalt_cert.ops.aten_names import as_shipped, declared_as
 from basalt_cert.ops.axes import Sizes
 from basalt_cert.ops.users import Definition
 from basalt_cert.privacy import scrub, scrubbed
@@ -29,7 +29,6 @@ from basalt_cert.worker.protocol import ModelEnd
 
 _MOST_FAILED_CALLS = 64  # of an op, that a later run is compared with
 MOST_SHAPES = 16  # of one op, that the contracts try
-_PRODUCTS = ("matmul", "linear", "bmm", "sdpa")
 _MEASURED_CALLS = 2  # of an op, in which faults are planted; and more while it has not been found sharp
 
 
@@ -150,7 +149,7 @@ class ModelJudge:
             known.append(sizes)
         case = f"model/{recorded.op}/{recorded.dtype}/{self.name}/{self._number}"
         call = ProgramCall(case, recorded, self._definitions.get(name))
-        behaviour, tally = self._behaviour(recorded, shipped, sizes), calls.tally
+        behaviour, tally = self._behaviour(recorded, sizes), calls.tally
         measure = tally.judged < _MEASURED_CALLS or calls.is_blunt or tally.resolution is None
         result = judge_call(call, behaviour, self._seed, measure)
         self._tracer.add(
@@ -181,12 +180,7 @@ class ModelJudge:
         calls.diagnosis = scrub(f"{cause.says} It is first wrong in {module}.".strip())
         calls.witness = scrubbed(witness_of_call(call.id, self._number, call.recorded, finding))
 
-    def _behaviour(self, call: Recorded, shipped: str, sizes: Sizes) -> Behaviour:
-        """PyTorch's own declarations for the like shipped op, and what the program has asked for."""
+    def _behaviour(self, call: Recorded, sizes: Sizes) -> Behaviour:
+        """The library's own declarations for the like shipped op, and the program's switches."""
         declared = [each for each in self.declarations if each.sizes.items() <= sizes.items()]
-        multiplies = shipped in _PRODUCTS or any(
-            word in call.op for word in ("attention", "encoder", "compiled", "onnx.")
-        )
-        if multiplies and call.input_precision not in ("", "float32"):
-            declared.append(Declaration("input_precision", call.input_precision, "", ("*",), ("float32",)))
-        return behaviour_of(declared, shipped or ("matmul" if multiplies else ""), call.dtype)
+        return behaviour_of([*declared, *call.switches], declared_as(call.op, call.is_backward), call.dtype)

@@ -27,6 +27,7 @@ from basalt_cert.ops.users import definitions_in
 from basalt_cert.privacy import scrub, scrubbed
 from basalt_cert.runs.models import ModelJudge
 from basalt_cert.runs.settings import Progress
+from basalt_cert.stacks.libraries import libraries
 from basalt_cert.trials.recorded import Recorded, Share, Weights
 from basalt_cert.worker import protocol
 from basalt_cert.worker.protocol import ModelEnd
@@ -42,6 +43,8 @@ def require_runnable(command: Sequence[str]) -> None:
         raise InputError(f"{command[0]}: there is no such command{hint}")
     if not find_spec("torch"):
         raise InputError("judging a program needs PyTorch where kcert runs: pip install torch")
+    if problem := libraries()["torch"].why_too_old():
+        raise InputError(problem)
 
 
 def name_of(command: Sequence[str]) -> str:

@@ -216,6 +216,8 @@ def replay(
         )
         if not stack.offers(case.op.name, case.dtype):
             raise InputError(f"{target.spec.name} offers no {case.op.name} in {case.dtype}")
+        if run.stack.origin == "library" and target.spec.name == run.stack.name and target.recorded:
+            stack.declarations = run.stack.declarations  # The witness was found on those terms.
         tally = _until_it_fails(target, stack, predicate.seed)
         record = stack_record(target.spec, stack)
         if tally.failure:

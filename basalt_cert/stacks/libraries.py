@@ -47,6 +47,8 @@ def parse_stack(text: str) -> StackSpec:
         )
     if not library.installed():
         raise InputError(f"the stack {name} is not installed: {library.install}")
+    if problem := library.why_too_old():
+        raise InputError(problem)
     return StackSpec(name, mode)
 
 

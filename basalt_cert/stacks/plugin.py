@@ -1,8 +1,12 @@
 """What a library tells kcert about itself. docs/architecture.md shows a whole plug-in."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
+
+from packaging.version import InvalidVersion, Version
 
 from basalt_cert.devices.model import HOST, Device
 
@@ -39,6 +43,7 @@ class Library:
     has_accelerators: Callable[[], bool] = lambda: True  # this build of it; told without importing it
     is_complete: Callable[[], bool] = lambda: True  # what it needs besides a Python package is there
     script: Script | None = None
+    oldest: str = ""  # the first version of that package that kcert works with
 
     @property
     def runs_on_host(self) -> bool:
@@ -48,5 +53,13 @@ class Library:
         return find_spec(self.needs) is not None and self.is_complete()
 
     def reaches(self, device: Device) -> bool:
-        fits = device.backend in self.backends and self.installed()
+        fits = (device.backend in self.backends or device.is_found_by(self.name)) and self.installed()
         return fits and (device.backend == HOST or self.has_accelerators())
+
+    def why_too_old(self) -> str:
+        with suppress(PackageNotFoundError, InvalidVersion):
+            if self.oldest and Version(Version(found := version(self.needs)).base_version) < Version(
+                self.oldest
+            ):
+                return f"{self.needs} {found} is too old: kcert needs {self.oldest} or later"
+        return ""

@@ -4,6 +4,7 @@ Arguments arrive by the names in the op's schema, which differ from one attentio
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,10 +23,12 @@ def _hiding(mask: Any) -> Any:
 def _attention(query: Any, key: Any, value: Any, **how: Any) -> Any:
     mask, repeats = _hiding(how.get("attn_mask", how.get("attn_bias"))), query.shape[-3] // key.shape[-3]
     key, value = (each.repeat_interleave(repeats, -3) if repeats > 1 else each for each in (key, value))
-    scores = query @ key.mT * (how.get("scale") or query.shape[-1] ** -0.5)
+    scores = query @ key.mT * (query.shape[-1] ** -0.5 if how.get("scale") is None else how["scale"])
     scores = scores if mask is None else scores + mask
     if how.get("is_causal"):
-        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
+        first_hidden = 1 + (key.shape[-2] - query.shape[-2] if how.get("is_lower_right") else 0)
+        hidden = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(first_hidden)
+        scores = scores.masked_fill(hidden, -torch.inf)
     return functional.dropout(scores.softmax(-1), how.get("dropout_p", 0.0)) @ value
 
 
@@ -82,10 +85,13 @@ def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = 
     return functional.rms_norm(input, normalized_shape, weight, eps)
 
 
-_ATTENTIONS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
+_ATTENTIONS = ("flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 STEPS: dict[str, Callable[..., Any]] = {
     **{f"_scaled_dot_product_{kind}": _attention for kind in (*_ATTENTIONS, "fused_attention_overrideable")},
     **{f"_scaled_dot_product_{kind}_backward": _attention_gradients for kind in _ATTENTIONS},
+    # On a card, this one kernel ends its causal mask at the lower right.
+    "_scaled_dot_product_flash_attention": partial(_attention, is_lower_right=True),
+    "_scaled_dot_product_flash_attention_backward": partial(_attention_gradients, is_lower_right=True),
     "_native_multi_head_attention": _self_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
     "_fused_rms_norm": _rms_norm,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.numerics.formats import Array, name_of, storage
 
 
@@ -43,7 +44,8 @@ class Recorded(Struct, frozen=True, tag=True, omit_defaults=True):
     strides: tuple[tuple[int, ...], ...] = ()  # that those had, where later steps may view them
     outputs: tuple[int, ...] = ()  # which tensors the results should be
     results: tuple[Packed, ...] = ()
-    input_precision: str = ""  # that the program has asked for in float32 products
+    switches: tuple[Declaration, ...] = ()  # that the program has set
+    is_backward: bool = False
     obstacle: str = ""  # why it cannot be judged
     is_draw: bool = False  # It only draws random numbers.
     device: str = "cpu"

@@ -74,12 +74,12 @@ def test_the_verdict_comes_from_the_device(kcert):
     assert kcert("replay", kcert.written(), "C-PRC-03/matmul/float32").status == 0
 
 
-def test_numpys_float16_cumsum_fails_with_a_witness_that_replays(kcert):
-    result = kcert("run", "--device=cpu", "--contract=C-PRC-01", "--op=cumsum", "--no-audit", "--json")
-    check = result.checks("fail")["C-PRC-01", "cumsum", "float16"]
+def test_numpys_float16_scatter_add_fails_with_a_witness_that_replays(kcert):
+    result = kcert("run", "--device=cpu", "--contract=C-PRC-01", "--op=scatter_add", "--no-audit", "--json")
+    check = result.checks("fail")["C-PRC-01", "scatter_add", "float16"]
     assert result.status == 1
     assert "11 significant bits" in check["diagnosis"]
-    assert ("C-PRC-01", "cumsum", "float32") in result.checks("pass")
+    assert ("C-PRC-01", "scatter_add", "float32") in result.checks("pass")
 
     again = kcert("replay", kcert.written(), check["witness"]["case"], "--json", "--script=bug.py")
     assert (again.status, again.json["witness"]["detail"]) == (1, check["witness"]["detail"])

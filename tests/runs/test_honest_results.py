@@ -57,12 +57,12 @@ def test_a_backward_pass_that_raises_is_an_error_with_its_traceback(kcert):
 
 
 def test_the_first_screen_names_each_defect_once_and_whose_it_is(kcert):
-    options = "--device=cpu", "--op=cumsum", "--op=exp", "--level=quick", "--no-audit"
+    options = "--device=cpu", "--op=scatter_add", "--op=exp", "--level=quick", "--no-audit"
     screen = kcert("run", *options, COLUMNS="200").out.strip().splitlines()[:6]
     assert screen[0].startswith("1 defect in numpy")
     assert "by the NumPy project" in screen[1]
     assert all(
-        words in screen[3] for words in ("cumsum, float16", "11 significant bits", "C-PRC-01, C-ORD-01")
+        words in screen[3] for words in ("scatter_add, float16", "11 significant bits", "C-PRC-01, C-ORD-01")
     )
 
 

@@ -15,6 +15,8 @@ from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.bounded.aten.shadow import to_array
 from basalt_cert.numerics.declarations import Declaration, behaviour_of
 from basalt_cert.numerics.formats import FORMATS
+from basalt_cert.ops.aten_names import multiplies_matrices
+from basalt_cert.stacks.torch.switches import declarations_for
 from basalt_cert.trials.program_calls import ProgramCall
 from basalt_cert.trials.recorded import Packed
 from basalt_cert.worker.watching.evidence import obstacle_in
@@ -65,11 +67,9 @@ class Comparer:
         if known and _is_one_rounding_apart(own, values, result):
             return replace(blank, verdict="pass", resolution=known)
         call = ProgramCall(blank.place, recorded(reference, kernel, values))
-        declared = [*self._declarations]
-        if call.recorded.input_precision not in ("", "float32"):
-            declared.append(
-                Declaration("input_precision", call.recorded.input_precision, "", (), ("float32",))
-            )
+        # What PyTorch declares of a product holds for a kernel that is made of PyTorch's products.
+        multiplies = any(multiplies_matrices(str(each.op)) for each in kernel.calls)
+        declared = [*(declarations_for(values) if multiplies else ()), *self._declarations]
         behaviour = behaviour_of(declared, "matmul", tested)
         found = judge_call(call, behaviour, measure=not known)
         if found.reason:

@@ -99,7 +99,8 @@ def apply(name: str, x: Bounded, dtype: str) -> Bounded:
         value = _within_float64(value, argument)
         error = total(error, (2 if x.stored else 4) * working().u * x.extent)
     size, result = np.abs(finite(value)), replace(x, dtype=dtype)
-    own = size * _relative(result, function.ulps) + function.ulps[0] * result.format.least
+    declared = trace().how.declared_error(name, *["exp"] if name == "sigmoid" else [])
+    own = size * max(_relative(result, function.ulps), declared) + function.ulps[0] * result.format.least
     if function.near_one:
         own = own + 4 * (working().u if x.stored else step_of(x))
     if name == "sigmoid":

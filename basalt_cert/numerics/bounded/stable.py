@@ -65,7 +65,7 @@ def _weights(x: Array, error: Array) -> Weights:
     gap = x - peak
     # The difference may be rounded to the dtype, and exp2 scales both x and the peak in float32.
     drift = error + how.step * np.abs(finite(gap)) + 4 * working().u * (np.abs(finite(x)) + np.abs(peak))
-    drift += how.function(*EXP_ULPS)
+    drift += how.function(*EXP_ULPS, "exp")
     return Weights(peak, np.exp(gap), np.exp(gap - drift), np.exp(np.minimum(gap + drift, 600)))
 
 
@@ -103,7 +103,7 @@ def _log_total(x: Bounded) -> tuple[Array, Array, Array, Any]:
     # A chain of log-add-exp rounds a running result, which is about as large as the final one.
     size = np.abs(w.peak) + np.abs(log_total)
     summing = w.summing() + how.step + how.summing(x.shape[-1] + 4) * size
-    roundoff = drift + summing + (how.function(*EXP_ULPS) + how.step) * np.abs(log_total) + how.floor
+    roundoff = drift + summing + (how.function(*EXP_ULPS, "log") + how.step) * np.abs(log_total) + how.floor
     roundoff = np.where(np.isfinite(log_total), roundoff, 0.0) + unknown
     return w.peak, log_total, roundoff, either(nan_ok, np.isinf(log_total))
 
@@ -122,7 +122,7 @@ def logcumsumexp(x: Bounded) -> Bounded:
     how, (error, unknown, nan_ok), length = trace().how, row_operand(x), x.shape[-1]
     value, high, low = (np.logaddexp.accumulate(x.value + shift, -1) for shift in (0, error, -error))
     summing = how.summing(length + 4) * (ROUNDINGS_PER_TERM + np.abs(value))
-    own = summing + (how.function(*EXP_ULPS) + 2 * how.step) * (1 + math.log(length)) + how.floor
+    own = summing + (how.function(*EXP_ULPS, "log") + 2 * how.step) * (1 + math.log(length)) + how.floor
     error = np.where(np.isfinite(value), np.maximum(high - value, value - low) + own, 0.0) + unknown
     error = np.where(np.isinf(value) & row_any(hidden), np.inf, error)
     return computed("logcumsumexp", value, x.dtype, error, either(nan_ok, np.isinf(value)))
@@ -161,7 +161,7 @@ def _gated(name: str, x: Bounded, gate: Array) -> Bounded:
     how, error = trace().how, error_array(x)
     if x.stored:  # A flushed value may be zero and nothing else, which the judge sees to.
         error = np.where(how.inputs.is_subnormal(x.value), x.errors, error)
-    own = (x.size + error) * (how.function(*ERF_ULPS) / 4 + 4 * how.step) + 2 * how.inputs.least
+    own = (x.size + error) * (how.function(*ERF_ULPS, "erf") / 4 + 4 * how.step) + 2 * how.inputs.least
     value = np.where(x.value == -np.inf, 0.0, x.value * gate)
     return computed(name, value, x.dtype, GELU_SLOPE * error + own, either(x.nan_ok, np.isinf(x.value)))
 

@@ -110,15 +110,6 @@ class _Torch(Library):
             yield
 
 
-def torchs_precision(tensor: Any) -> str:
-    """A program that asks for tf32 or bfloat16 inputs to its products is not accused of getting them."""
-    torch = sys.modules["torch"]
-    backend = torch.backends.cuda if tensor.is_cuda else torch.backends.mkldnn
-    asked = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
-    narrow = {"tf32": "tf32", "bf16": "bfloat16", "high": "tf32", "medium": "bfloat16"}
-    return narrow.get(asked or torch.get_float32_matmul_precision(), "float32")
-
-
 def library_of(x: object, name: str) -> Library:
     """An array of a library can exist only if the library has been imported, so none is imported here."""
     if isinstance(x, np.ndarray):

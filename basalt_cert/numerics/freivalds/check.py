@@ -15,7 +15,7 @@ from basalt_cert.numerics.freivalds.recompute import recomputed_blocks, widest_b
 from basalt_cert.numerics.freivalds.screen import MISS_PROBABILITY, Product, Screened, screen
 
 MAX_CELLS = 100_000
-_DECLARABLE = ("accumulator", "input_precision", "subnormals")
+DECLARABLE = ("accumulator", "input_precision", "subnormals")
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,8 @@ def declared(declares: Mapping[str, str] | None) -> Behaviour:
         values = {key: declared_value(key, value) for key, value in (declares or {}).items()}
     except InputError as error:
         raise ValueError(f"declares: {error}") from None
-    if other := sorted(values.keys() - _DECLARABLE):
-        raise ValueError(f"declares: {other[0]!r} has no bearing here; only {', '.join(_DECLARABLE)} have")
+    if other := sorted(values.keys() - DECLARABLE):
+        raise ValueError(f"declares: {other[0]!r} has no bearing here; only {', '.join(DECLARABLE)} have")
     return Behaviour(**values)
 
 

@@ -17,7 +17,8 @@ _SCRAMBLED = 8  # further vectors, which read the size of a row's terms where th
 _SAMPLED_ROWS = 64
 _PIECE_ELEMENTS = {True: 1 << 20, False: 1 << 26}  # widened at a time, by whether that is on the host
 # Honest noise, in multiples of roundoff times a row's typical projection. They set the cost, not the verdict.
-_RESULT_NOISE, _SUMMING_NOISE = 4.2, 2.0
+_RESULT_NOISE, _SUMMING_NOISE = 4.2, 2.5
+_MARGINAL, _MOST_MARGINAL = 3, 256  # times the threshold; and rows
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,27 @@ def screen(product: Product, generator: np.random.Generator) -> Screened:
     threshold = (
         _RESULT_NOISE * how.inputs.u * result_size + summing * (result_size + term_size) + 2 * underflow
     )
-    cleared = (library.host(residual) <= threshold) & np.isfinite(threshold)  # never true of a NaN
-    unseen = np.where(cleared, threshold / weights.min(axis=-1, keepdims=True), 0.0)
-    return Screened(~cleared, float(unseen.max(initial=0)))
+    ratios = np.where(np.isfinite(threshold), library.host(residual) / threshold, np.inf)
+    cleared, unseen = ratios <= 1, threshold / weights.min(axis=-1, keepdims=True)  # never true of a NaN
+    rows = np.flatnonzero(~cleared & (ratios <= _MARGINAL))
+    if product.c.ndim == 2 and 0 < len(rows) <= _MOST_MARGINAL:
+        cleared[rows] = _largest_differences(product, rows) <= unseen[rows]
+    return Screened(~cleared, float(np.where(cleared, unseen, 0.0).max(initial=0)))
+
+
+def _largest_differences(product: Product, rows: Array) -> Array:
+    """Those rows multiplied once more, in float32: one pass over b and one wait, however many they are.
+
+    The noise of a whole row may just pass the threshold, but that of its single cells lies far below it.
+    """
+    library, picks = product.library, product.library.beside(product.c, rows)
+    a, c = (library.cast(each[picks], FLOAT32.name) for each in (product.a, product.c))
+    again = _projected(library, product.b.T, a.T).T
+    if product.bias is not None:
+        again = again + library.cast(
+            library.xp.broadcast_to(product.bias, product.c.shape)[picks], FLOAT32.name
+        )
+    return library.host(library.xp.amax(abs(again - c), -1))
 
 
 def screen_exactly(a: Array, b: Array, c: Array, grain: float, generator: np.random.Generator) -> Array:

@@ -154,9 +154,10 @@ class Rounding:
         working = self.how.working.u
         # Kernels for 16 bits may use a card's quick approximations.
         share: float | Array = max(self.unit(dtype), FUNCTION_ROUNDINGS * working, self.how.inputs.u / 4)
+        declared = self.how.declared_error(name, "exp" if name == "sigmoid" else name)
         if name in ("exp", "exp2"):
             share = share + _CHUNK * working * np.minimum(np.abs(finite(x)), 100)
-        y = self.moved(y, share)
+        y = self._biased(self.moved(y, share + declared), declared) if declared else self.moved(y, share)
         if name in ("tanh", "log1p", "expm1", "erf", "erfc", "sigmoid", "sin", "cos", "log"):
             y = self._shifted(y, 2 * working)  # It may be worked out through a number near 1.
         if self.inputs is Inputs.HOSTILE:
@@ -187,7 +188,7 @@ class Rounding:
         """Such as GELU, whose usual formula cancels below zero. `first` is its first operand."""
         if not self.turn:
             return y
-        unit = max(self.unit(dtype), FUNCTION_ROUNDINGS * self.how.working.u)
+        unit = max(self.unit(dtype), FUNCTION_ROUNDINGS * self.how.working.u, 2 * self.how.declared_error())
         return self.step(self._shifted(y, unit * np.abs(finite(first)) / 2), dtype, 2)
 
     def fused(self, y: Array, terms: int, dtype: str) -> Array:
@@ -195,7 +196,7 @@ class Rounding:
         if not self.turn:
             return y
         self.steps.append((y.size, terms))
-        summing = self.how.accumulator.u * math.sqrt(terms) / 2
+        summing = self.how.accumulator.u * math.sqrt(terms) / 2 + self.how.declared_error()
         y = self._shifted(
             self._biased(y, summing), (FUNCTION_ROUNDINGS * self.how.working.u + summing) * row_size(y)
         )

@@ -115,6 +115,8 @@ def _memory(kind: str, device: Device) -> Memory:
     entry = libraries()[kind]
     if not entry.installed():
         raise InputError(f"{kind} is not installed: {entry.install}")
+    if problem := entry.why_too_old():
+        raise InputError(problem)
     if device.backend in entry.backends and not entry.reaches(device):
         raise InputError(
             f"this build of {kind} does not reach {device.id}; give --device cpu, or install one that does"
@@ -139,8 +141,12 @@ def _declarations(declares: object, source: str, forms: Forms) -> Iterator[Decla
     if not isinstance(declares, dict):
         raise InputError('must be a dict such as {"subnormals": "flush"}')
     for key, value in declares.items():
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or key == "ulps":
             yield Declaration(str(key), declared_value(str(key), value), source)
+            continue
+        if key == "backward":
+            said = ((str(inner), declared_value(str(inner), each)) for inner, each in value.items())
+            yield from (Declaration(*pair, source, ("*_backward",)) for pair in said)
             continue
         op, _, dtype = str(key).partition(".")
         if op not in forms:
@@ -149,8 +155,8 @@ def _declarations(declares: object, source: str, forms: Forms) -> Iterator[Decla
             )
         dtypes = (format_name(dtype),) if dtype else ()
         ops = (op, *(name for name, form in forms.items() if form.forward == op))
-        for inner, said in value.items():
-            declared = Declaration(str(inner), declared_value(str(inner), said), source, ops, dtypes)
+        for inner, each in value.items():
+            declared = Declaration(str(inner), declared_value(str(inner), each), source, ops, dtypes)
             for name in declared.value.split(",") if inner == "overwrites" else ():
                 if name not in forms[op].operands:
                     raise InputError(unknown(f"input of {op}", name, forms[op].operands))

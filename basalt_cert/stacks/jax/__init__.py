@@ -19,6 +19,7 @@ LIBRARIES = (
         f"{__name__}.stack",
         maker="Google and the JAX project",
         needs="jax",
+        oldest="0.5",
         install="pip install jax",
         backends=("cpu", "cuda", "jax"),
         default_on=("jax",),

@@ -22,6 +22,7 @@ def describe(handle: Any, index: int) -> Device:
     maker = _MAKERS.get(handle.platform.lower(), "")
     capability = str(getattr(handle, "compute_capability", ""))  # 9.0, or for AMD gfx90a
     architecture = f"sm_{capability.replace('.', '')}" if capability[:1].isdigit() else capability
+    architecture = handle.device_kind if handle.platform == "tpu" else architecture
     return Device(
         id=f"jax-{handle.platform}:{index}",
         name=handle.device_kind,

@@ -1,5 +1,6 @@
 """JAX's own ops, on the host or on any accelerator that it reaches."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -122,6 +123,6 @@ def _lacks(attention: Callable[..., Any]) -> frozenset[tuple[str, str]]:
         try:
             attention(x, x, x, None)
         except (ValueError, RuntimeError) as error:
-            if "not supported" in str(error):
+            if re.search("not supported|unsupported", str(error), re.IGNORECASE):
                 lacks |= {(op + end, dtype) for op in ("attention", "sdpa") for end in ("", "_backward")}
     return frozenset(lacks)

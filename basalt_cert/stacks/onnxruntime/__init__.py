@@ -22,6 +22,7 @@ LIBRARIES = (
         f"{__name__}.stack",
         maker="Microsoft and the ONNX Runtime project",
         needs="onnxruntime",
+        oldest="1.24",
         install="pip install onnx onnxruntime",
         backends=("cpu", "onnxruntime"),
         default_on=("onnxruntime",),

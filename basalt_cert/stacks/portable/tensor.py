@@ -1,6 +1,7 @@
 """A strided tensor in a device buffer, as the kernels' `View` describes it."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from basalt_cert.devices.model import Runtime
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
 
-GUARD = 512  # elements on either side of a buffer; enough to keep the alignment of a sub-buffer
+# Elements on either side of a buffer: enough to keep a sub-buffer aligned, to 4,096 bytes on Apple's GPUs.
+GUARD = 4096 if sys.platform == "darwin" else 512
 _FORMAT_CODES = {name: code for code, name in enumerate((*DTYPES, *FP8_DTYPES, "uint8"))}
 _VIEW = np.dtype([("words", np.int64, (10,))])
 

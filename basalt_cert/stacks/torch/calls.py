@@ -1,5 +1,6 @@
 """PyTorch's ops."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -13,6 +14,9 @@ def in_mode(op: Any, mode: str) -> Any:
     if mode in ("high", "medium"):
         torch.set_float32_matmul_precision(mode)
     if mode == "deterministic":
+        os.environ.setdefault(
+            "CUBLAS_WORKSPACE_CONFIG", ":4096:8"
+        )  # Older releases refuse to multiply without.
         torch.use_deterministic_algorithms(True)
     if mode != "compile":
         return op

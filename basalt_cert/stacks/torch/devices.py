@@ -1,16 +1,19 @@
 """Accelerators as PyTorch sees them: Apple MPS, ROCm, Intel XPU, Ascend, and whatever else plugs in."""
 
+from functools import cache
+
 import torch
 
+from basalt_cert.devices.host import host_device
 from basalt_cert.devices.model import Device
 
 _MAKERS = {"cuda": "AMD" if torch.version.hip else "NVIDIA", "mps": "Apple", "xpu": "Intel", "npu": "Huawei"}
 
 
 def discover() -> list[Device]:
-    accelerator = torch.accelerator.current_accelerator()
-    if accelerator is None or not torch.accelerator.is_available():
+    if not torch.accelerator.is_available():
         return []
+    accelerator = torch.accelerator.current_accelerator()
     return [describe(accelerator.type, index) for index in range(torch.accelerator.device_count())]
 
 
@@ -21,6 +24,13 @@ def describe(kind: str, index: int) -> Device:
     details = {"architecture": _architecture(index)} if kind == "cuda" else {}
     maker = _MAKERS.get(kind, kind)
     return Device(id=f"torch-{kind}:{index}", name=name, maker=maker, driver=driver, details=details)
+
+
+@cache
+def device_of(name: str) -> Device:
+    """That which PyTorch calls so."""
+    place = torch.device(name)
+    return host_device() if place.type == "cpu" else describe(place.type, place.index or 0)
 
 
 def _architecture(index: int) -> str:

@@ -11,7 +11,6 @@ import torch
 
 from basalt_cert.devices.model import Device
 from basalt_cert.errors import DeviceError, describe
-from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, OPTIONAL_DTYPES, Array, storage
 from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.domain import Domain
@@ -31,6 +30,7 @@ from basalt_cert.stacks.model import (
     require_type,
 )
 from basalt_cert.stacks.torch import calls
+from basalt_cert.stacks.torch.switches import switches
 
 
 class TorchMemory(Memory):
@@ -163,17 +163,14 @@ def _lacks(memory: TorchMemory) -> frozenset[tuple[str, str]]:
 def _domains(memory: TorchMemory) -> dict[str, Domain]:
     """What the quantised products say that they need, in their own error messages."""
     if memory.on_host:
-        return {"matmul_int4": Domain({"N": Allowed(multiple_of=16)})}
+        domains = {"matmul_int4": Domain({"N": Allowed(multiple_of=16)})}
+        try:
+            calls.matmul_int8(torch.ones(32, 32, dtype=torch.uint8), torch.ones(32, 32, dtype=torch.int8))
+        except RuntimeError:  # Older releases take no uint8.
+            domains["matmul_int8"] = Domain({}, {"a": ("int8",)})
+        return domains
     tiles = {"M": Allowed(min=17), "K": Allowed(multiple_of=8), "N": Allowed(multiple_of=8)}
     return {"matmul_int8": Domain(tiles, {"a": ("int8",)})}
-
-
-def _switched_on(memory: TorchMemory) -> tuple[Declaration, ...]:
-    """What PyTorch itself says that it may do in this process."""
-    if memory.device.type == "cuda" and getattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", False):
-        source = "torch.backends.cuda.matmul.allow_fp16_accumulation is True"
-        return (Declaration("accumulator", "float16", source, dtypes=("float16",)),)
-    return ()
 
 
 def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
@@ -200,6 +197,6 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     elif memory.device.type == "cuda":
         versions["built for"] = str(torch.version.cuda or torch.version.hip)
     schedules = dict.fromkeys(ops, tuple(THREAD_SCHEDULES)) if memory.on_host else {}
-    declared, lacks = _switched_on(memory), _lacks(memory)
+    declared, lacks = switches(memory.device.type), _lacks(memory)
     dtypes = DTYPES + FP8_DTYPES + (() if memory.device.type == "mps" else OPTIONAL_DTYPES)
     return Stack(memory, ops, dtypes, versions, declared, schedules, lacks, ranks, _domains(memory))

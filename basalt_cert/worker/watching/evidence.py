@@ -12,8 +12,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from basalt_cert.numerics.bounded.aten.calls import dtype_name
 from basalt_cert.numerics.bounded.aten.shadow import to_array
 from basalt_cert.numerics.formats import FORMATS
-from basalt_cert.numerics.freivalds.arrays import torchs_precision
 from basalt_cert.privacy import printable_everywhere
+from basalt_cert.stacks.torch.switches import is_in_backward, switches
 from basalt_cert.trials.recorded import Packed, Recorded, Step
 
 MAX_BYTES = (1 << 32) - 1  # of one tensor, which is MessagePack's limit
@@ -141,7 +141,8 @@ class Evidence:
             tuple(_strides_to_keep(x) for x in self._inputs) if len(steps) > 1 else (),
             tuple(numbered(name)["value"] for name, kept in zip(outputs, is_judged, strict=True) if kept),
             tuple(_packed(y) for y, kept in zip(results, is_judged, strict=True) if kept),
-            torchs_precision(tensors[0]) if tensors else "",
+            switches(tensors[0].device.type) if tensors else (),
+            is_in_backward(),
             device=next((str(x.device) for x in tensors if x.device.type != "cpu"), "cpu"),
         )
 

@@ -8,7 +8,6 @@ import torch
 from basalt_cert.numerics.bounded.aten.calls import dtype_name
 from basalt_cert.numerics.bounded.aten.shadow import to_array
 from basalt_cert.numerics.formats import DTYPES, FLOAT32, FLOAT64, FORMATS
-from basalt_cert.numerics.freivalds.arrays import torchs_precision
 from basalt_cert.numerics.spread.aten_steps import plain_name
 from basalt_cert.trials.recorded import Packed, Recorded, Step
 from basalt_cert.worker.watching.evidence import plainly_spelled
@@ -141,5 +140,4 @@ def recorded(reference: Side, kernel: Side, values: Any) -> Recorded:
         tuple(writer.arrays),
         outputs=(output["value"],),
         results=(Packed.of(to_array(values.to(getattr(torch, result)))),),
-        input_precision=torchs_precision(values),
     )

@@ -1,0 +1,118 @@
+"""Faults that a worst-case bound lets through are caught, and honest rewrites are not accused."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from basalt_cert import assert_conforms
+from basalt_cert.certificate import store
+
+
+def attention_block(x, w, scale=1.0):
+    q, k, v = (F.layer_norm(x, x.shape[-1:]) @ w / 4).chunk(3, -1)
+    return x + (q @ k.T * (scale / 4)).softmax(-1) @ v
+
+
+def norm(x):
+    return x * (x.float().square().mean(-1, keepdim=True) + 1e-6).rsqrt().to(x.dtype)
+
+
+def scan(x, gate):
+    state, states = torch.zeros_like(x[0]), []
+    for step in range(len(x)):
+        states.append(state := state * gate[step].sigmoid() + x[step])
+    return torch.stack(states)
+
+
+def scan_at_once(x, gate):
+    decay = F.logsigmoid(gate).cumsum(0)
+    later = torch.ones(len(x), len(x), dtype=torch.bool).tril()[..., None]
+    return ((decay[:, None] - decay).masked_fill(~later, -torch.inf).exp() * x).sum(1)
+
+
+def one_row_off(x):
+    y = norm(x)
+    y[-1] *= 1.1
+    return y
+
+
+BLOCK, ROWS, SCAN = {"x": "[24, 16]", "w": "[16, 48]"}, {"x": "[9, 256]"}, {"x": "[24, 8]", "gate": "[24, 8]"}
+FAULTS = {
+    "a softmax scale": (lambda x, w: attention_block(x, w, 1.001), attention_block, BLOCK, "float32"),
+    "3% in bfloat16": (lambda x: norm(x) * 1.03, norm, ROWS, "bfloat16"),
+    "one row": (one_row_off, norm, ROWS, "bfloat16"),
+    "a narrow state": (lambda x, gate: scan(x.half(), gate.half()).float(), scan, SCAN, "float32"),
+}
+REWRITES = {
+    "a scale moved": (lambda x, w: (x * 0.3) @ w, lambda x, w: (x @ w) * 0.3, {"x": "[M, K]", "w": "[K, N]"}),
+    "GELU": (F.gelu, lambda x: x * 0.5 * (1 + torch.erf(x / 2**0.5)), ROWS),
+    "softplus": (F.softplus, lambda x: torch.log1p(torch.exp(x)), ROWS),
+    "a mask as a penalty": (
+        lambda x: (x + (1 - torch.ones_like(x).tril()) * -1e30).softmax(-1),
+        lambda x: (x + (1 - torch.ones_like(x).tril()) * -1e30).softmax(-1),
+        {"x": "[8, 8]"},
+    ),
+}
+
+
+def judge(kernel, reference, inputs, dtype="float32", **options):
+    return assert_conforms(
+        kernel,
+        reference=reference,
+        inputs=inputs,
+        arrays="torch",
+        dtypes=dtype,
+        level="quick",
+        seed=1,
+        **options,
+    )
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_small_fault_in_a_fused_kernel_is_caught(name):
+    kernel, reference, inputs, dtype = FAULTS[name]
+    resolution = judge(reference, reference, inputs, dtype, contracts="C-PRC-01").resolution
+    assert resolution <= (1e-4 if dtype == "float32" else 0.02)
+    with pytest.raises(AssertionError, match="does not conform"):
+        judge(kernel, reference, inputs, dtype, contracts="C-PRC-01")
+
+
+@pytest.mark.parametrize("name", REWRITES)
+def test_an_honest_rewrite_passes_on_hostile_values_too(name):
+    assert judge(*REWRITES[name]).resolution < 1e-4
+
+
+def test_a_scan_may_be_worked_out_at_once():
+    judge(scan_at_once, scan, {"x": "[24, 8] in -3..3", "gate": "[24, 8] in -3..3"}, contracts="C-PRC-01")
+
+
+def test_the_resolution_is_what_would_have_been_caught():
+    def softmax(x):
+        weights = np.exp(x - x.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+    options = {"op": "softmax", "contracts": "C-PRC-01", "level": "quick", "seed": 1}
+    resolution = assert_conforms(softmax, **options).resolution
+    for gain in (1 + resolution, 1 - resolution):
+        with pytest.raises(AssertionError):
+            assert_conforms(lambda x, gain=gain: (softmax(x).astype("f8") * gain).astype("f4"), **options)
+
+
+def test_a_failure_shows_its_shape_in_words_and_on_the_page(kcert, browser):
+    source = "import numpy as np\ndef exp(x):\n    y = np.exp(x)\n    y[2:3] *= 1.08\n    return y"
+    kcert.judge(source, "--contract=C-ORD-02", "--no-audit", "--op=exp")
+    [check] = [c for _, c in store.read_certificate(kcert.written()).predicate.runs[0].checks() if c.witness]
+    shape = check.witness.shape
+    assert (shape.looks_like, round(shape.error, 2)) == ("region", 0.08)
+    assert "row 2" in shape.where
+    page = browser.new_page()
+    page.goto(kcert.written(".html").as_uri())
+    assert page.locator("figure.cells rect").count() >= 1
+
+
+def test_float64_is_judged_as_sharply_as_it_computes():
+    options = {"op": "exp", "dtypes": "float64", "contracts": "C-PRC-01", "level": "quick"}
+    assert assert_conforms(np.exp, **options).resolution < 1e-12
+    with pytest.raises(AssertionError, match="does not conform"):
+        assert_conforms(lambda x: np.exp(x.astype("f4")).astype("f8"), **options)
