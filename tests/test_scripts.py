@@ -35,6 +35,7 @@ CAMPAIGNS = {
     "check_sass_assembler kernels.so --arch=sm_90": "0  failures\n +1  cubins",
     "check_sass_registers kernels.so --arch=sm_90": f"sm_90: 0 differ of {SOME} words",
     "good_seeds 1": f": 0 false alarms in {SOME} fresh cases",
+    "honest_trials --trials=500": f"jax: 0 false alarms in {SOME} trials",
     "kernelbench bench": r"1 of 1 problems get a verdict; 0 honest(?s:.*)first result +1 +1",
     "measure_sass_encoder kernels.so --arch=sm_90 --most=200": r"at random +200 +(100|99)\.\d+% right",
     "measure_sass_scheduler kernels.so --arch=sm_90": f"{SOME} instructions, 0 unclean, 0 illegal, 0 refused",

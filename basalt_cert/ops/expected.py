@@ -11,7 +11,7 @@ from basalt_cert.numerics.bounded.value import Bounded, tracing
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import BFLOAT16, FLOAT32, FORMATS, Array, finite, is_real, storage, wide
 from basalt_cert.numerics.spread.limits import deviation
-from basalt_cert.numerics.spread.rounding import row_size
+from basalt_cert.numerics.spread.rounding import scale_of_rows
 from basalt_cert.ops.model import Args, Op, Trait
 from basalt_cert.ops.references import Replays, replays, run_plain, several, traced
 
@@ -127,7 +127,7 @@ def expect_by_replays(op: Op, how: Arithmetic, args: Args, found: Replays) -> Re
         is_demanded = is_special & agreed & (np.isinf(value) | (has_nan and not has_infinity))
         roundoff = _TIMES_THE_SPREAD * finite(spread)
         if dtype in FORMATS:
-            roundoff += _REWRITE_ROUNDINGS * how.working.u * np.maximum(size, row_size(value) / 16)
+            roundoff += _REWRITE_ROUNDINGS * how.working.u * np.maximum(size, scale_of_rows(value) / 16)
         unjudged = ~is_demanded & ~np.isfinite(spread + value)
         results.append(Expected(value, _dtypes(op, how, dtype), roundoff, size, unjudged=unjudged))
     return tuple(results)

@@ -150,7 +150,10 @@ class Checker:
             diagnosis=cause.says,
             cause=str(cause.key),
             severity=severity_of(contract, tally, str(cause.key), self.stack),
-            witness=witness(small.failure, small.boundary, origin, tally.after_case),
+            # The smallest case has too few cells to show what the fault looks like.
+            witness=replace(
+                witness(small.failure, small.boundary, origin, tally.after_case), shape=witness(first).shape
+            ),
             other_witnesses=tuple(map(witness, failures[1:])),
         )
 

@@ -14,6 +14,7 @@ from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import (
     BFLOAT16,
     FLOAT32,
+    FLOAT64,
     FORMATS,
     Array,
     Format,
@@ -231,13 +232,16 @@ class Standard:
     def limits_of(self, expected: Expected, dtype: str) -> Limits:
         question = expected.question
         answers = question.answers if question else {}
+        unjudged = expected.unjudged
+        if dtype == FLOAT64.name and (beyond := np.abs(finite(expected.value)) > FLOAT64.largest).any():
+            unjudged = unjudged | beyond  # It is tested within float32's range.
         return Limits(
             expected.value,
             self._bound(expected, dtype),
             dtype,
             expected.dtypes,
             expected.nan_ok,
-            expected.unjudged,
+            unjudged,
             expected.bits,
             expected.nearest,
             is_exact=not expected.roundoff.any() and expected.unjudged is False,

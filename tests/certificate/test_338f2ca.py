@@ -13,17 +13,23 @@ from tests.support import RELEASE, VERSION_1
 CERTIFICATE = RELEASE / "certificate.json"
 
 
+def without_editions(table):
+    """These only told `compare` how to match two editions of a contract. They are still verified."""
+    return {key: value for key, value in table.items() if key not in ("extends", "first_edition")}
+
+
 @pytest.mark.parametrize("name", ["certificate.json", "report.json"])
 def test_it_verifies_shows_and_loses_nothing(kcert, name):
     assert kcert("verify", RELEASE / name, "--key", VERSION_1 / "signer.pem").status == 0
     assert "Coverage" in kcert("show", RELEASE / name).out
     read = store.read_signed(RELEASE / name)
     record = read.report if name == "report.json" else read.predicate
-    assert holds(store.plain(record), json.loads((RELEASE / name).read_text())["statement"]["predicate"])
+    written = json.loads((RELEASE / name).read_text(), object_hook=without_editions)
+    assert holds(store.plain(record), written["statement"]["predicate"])
 
 
 def test_a_contract_with_retired_keys_opens():
-    assert "since" in (RELEASE / "contract.toml").read_text()
+    assert "extends" in (RELEASE / "contract.toml").read_text()
     assert load_contract(RELEASE / "contract.toml", shipped_ops()).terms.protocol.sweep
 
 

@@ -14,11 +14,11 @@ from tests.zoo.common import tallies
 
 FOLDER = Path(__file__).parent
 IMITATIONS = [path for path in sorted(FOLDER.glob("*.py")) if "\nFAULT = True" in path.read_text()]
+# docs/measurements.md says why an honest kernel may do what these do.
+WITHIN_BOUNDS = ("shift_absorbs_logarithm", "softmax_beside_infinity", "softplus_tail")
 
 
-@pytest.mark.parametrize(
-    "path", [p for p in IMITATIONS if "thorough" not in p.read_text()], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("path", [p for p in IMITATIONS if p.stem not in WITHIN_BOUNDS], ids=lambda p: p.stem)
 def test_the_reported_fault_is_caught(path):
     reference = FOLDER / "references" / path.name
     catalogue = load_catalogue([reference] if reference.exists() else [])

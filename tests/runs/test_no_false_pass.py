@@ -134,7 +134,8 @@ MODELS = {
     ),
     "one NaN in a large result": (
         'library = torch.library.Library("aten", "IMPL")\n'
-        'library.impl("relu", lambda x: x.clamp(min=0).put_(torch.tensor(400_123), torch.tensor(torch.nan)), "CPU")',
+        "spot = torch.tensor(400_123), torch.tensor(torch.nan)\n"
+        'library.impl("relu", lambda x: x.clamp(min=0).put_(*spot), "CPU")',
         "return x.relu()",
         "32, 128, 200",
         1,
@@ -185,7 +186,8 @@ def test_past_the_recompile_limit_a_kernel_still_runs_compiled():
 
 
 def test_a_known_defect_in_the_baseline_hides_no_new_one(kcert):
-    source = "import numpy as np\nDTYPES = ['float16']\ndef cumsum(x): return np.cumsum(x, -1) * (1 + {} * (len(x) > 4))"
+    source = "import numpy as np\nDTYPES = ['float16']\ndef cumsum(x): return np.cumsum(x, -1)"
+    source += " * (1 + {} * (len(x) > 4))"
     options = "--contract=C-PRC-01", "--no-audit", "--seed=1"
     kcert.judge(source.format(0), *options, "--out=before")
     [before] = kcert.folder.glob("before/*.json")

@@ -16,7 +16,7 @@ import numpy as np
 
 from basalt_cert.numerics.declarations import Arithmetic
 from basalt_cert.numerics.formats import Array, Format, finite
-from basalt_cert.numerics.spread.rounding import RMS, row_size
+from basalt_cert.numerics.spread.rounding import RMS, row_size, scale_of_rows
 
 ENOUGH_REPLAYS = 8  # With fewer, a cell's spread is also read from its row's.
 _ROW_FLOOR = 16  # roundings in the working format, at the size of the row: room for another formula
@@ -91,7 +91,7 @@ def spread_of(
     is_open = is_open | ~np.isfinite(found + truth)
     value = np.where(is_open, 0.0, truth)
     own = result.u * np.abs(value) + result.tiny * (how.flushes or result.u)
-    floor = _ROW_FLOOR * how.working.u * row_size(value) + how.working.tiny
+    floor = _ROW_FLOOR * how.working.u * scale_of_rows(value) + how.working.tiny
     inner = np.sqrt(np.maximum(found**2 - (RMS * own) ** 2, 0) + floor**2)
     weight = np.where(is_open, 0.0, 1 / np.hypot(inner, RMS * own))
     signal, gain_limits = value * weight, []

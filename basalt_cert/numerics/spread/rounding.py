@@ -46,6 +46,12 @@ def row_size(x: Array) -> Array:
     return np.asarray(size[..., None] if x.ndim else size)
 
 
+def scale_of_rows(x: Array) -> Array:
+    """A row that is zero in one form of an op may be what cancels in another, at the size of the rest."""
+    sizes = row_size(x)
+    return sizes if sizes.all() else np.where(sizes > 0, sizes, math.sqrt(np.mean(sizes**2)))
+
+
 def is_mask(x: Array | float) -> bool:
     """Zeros and ones are exact in every form of an op, and `(1 - mask) * -1e9` needs them to be."""
     sizes = np.ravel(x)

@@ -34,9 +34,10 @@ class Geometry(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class State:
-    memory: Any  # the block itself, or a copy once that has been written to again
     whole: Geometry  # of the tensor that first had it
-    maker: "Made | None" = None  # None for what was there before, or was drawn at random
+    maker: "Made | None"  # None for what was there before, or was drawn at random
+    memory: Any = None  # from its first use on: the block, or a copy once that has been written to again
+    readers: int = 0
 
     def tensor(self, geometry: Geometry) -> Any:
         empty = torch.empty(0, dtype=geometry.dtype, device=self.memory.device)
@@ -81,14 +82,10 @@ class History(TorchDispatchMode):  # type: ignore[misc]
 
     def use(self, x: Any) -> Use:
         memory, geometry = x.untyped_storage(), Geometry.of(x)
-        if memory not in self._states:
-            self._new_state(memory, geometry, None)
-        return Use(self._states[memory], geometry)
-
-    def _new_state(self, memory: Any, whole: Geometry, maker: Made | None) -> State:
-        self._bytes += memory.nbytes()
-        state = self._states[memory] = State(memory, whole, maker)
-        return state
+        state = self._states.setdefault(memory, State(geometry, None))
+        self._bytes += 0 if state.readers else memory.nbytes()
+        state.memory, state.readers = memory, state.readers + 1
+        return Use(state, geometry)
 
     def _spelled(self, arg: Any, uses: list[Use], tensors: list[Any]) -> Any:
         if isinstance(arg, list | tuple):
@@ -111,7 +108,9 @@ class History(TorchDispatchMode):  # type: ignore[misc]
         if why_not_aten(op) or len(uses) < len(tensors) or any(x.is_conj() or x.is_neg() for x in tensors):
             made.op = None
         written = {
-            id(x.untyped_storage()): self.use(x).state for x in written_by(op, args, options) if _is_dense(x)
+            id(x.untyped_storage()): self._states[x.untyped_storage()]
+            for x in written_by(op, args, options)
+            if _is_dense(x)
         }
         for state in written.values():
             self._set_aside(state)
@@ -124,7 +123,7 @@ class History(TorchDispatchMode):  # type: ignore[misc]
             memory, geometry = y.untyped_storage(), Geometry.of(y)
             before = written.pop(id(memory), None)
             if before or memory not in self._states:
-                self._new_state(memory, before.whole if before else geometry, maker)
+                self._states[memory] = State(before.whole if before else geometry, maker)
             made.results.append(Use(self._states[memory], geometry))
         if self._bytes > MAX_BYTES:
             self.is_full = True
@@ -132,11 +131,14 @@ class History(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _set_aside(self, state: State) -> None:
-        """Before it is written over. A step in a loop of writes needs no copy: it can be made again."""
+        """Before it is written over. What can be made again needs no copy, unless both sides read it."""
         made = state.maker
-        is_in_a_loop = made and made.op and any(use.state.whole is state.whole for use in made.uses)
-        state.memory = None if is_in_a_loop else state.memory.clone()
-        self._bytes -= _span(state.whole) if is_in_a_loop else 0
+        is_in_a_loop = made and any(use.state.whole is state.whole for use in made.uses)
+        if made and made.op and (is_in_a_loop or state.readers == 1):
+            self._bytes -= state.memory.nbytes()
+            state.memory = None
+        else:
+            state.memory = state.memory.clone()
 
     @contextmanager
     def foreign(self, tensors: Sequence[Any]) -> Iterator[None]:
@@ -148,16 +150,12 @@ class History(TorchDispatchMode):  # type: ignore[misc]
             made = Made(None, [], {}, uses)
             for state, copy in copies.items():
                 if not _bytes_of(copy).equal(_bytes_of(state.memory)):
-                    self._new_state(state.memory, state.whole, made)
+                    self._states[state.memory] = State(state.whole, made)
                     state.memory = copy
 
 
 def _is_dense(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and (not obstacle_in([x]) or x.is_complex())
-
-
-def _span(geometry: Geometry) -> int:
-    return int(torch.Size(geometry.shape).numel() * geometry.dtype.itemsize)
 
 
 def _bytes_of(memory: Any) -> Any:

@@ -51,12 +51,13 @@ class Call:
 @contextmanager
 def step_by_step() -> Iterator[None]:
     """Attention and recurrent layers take no fused kernel, so that the rules see their steps."""
-    was_on, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    was_on = torch.backends.mkldnn.enabled
+    torch._C._set_mkldnn_enabled(False)  # PyTorch's own test classes lock the public switch.
     try:
         with sdpa_kernel(SDPBackend.MATH):
             yield
     finally:
-        torch.backends.mkldnn.enabled = was_on
+        torch._C._set_mkldnn_enabled(was_on)
 
 
 def written_by(op: Any, args: Sequence[Any], options: dict[str, Any]) -> list[Any]:
