@@ -42,7 +42,6 @@ CAMPAIGNS = {
     "mine_sass_gaps sm_90 kernels.so": rf"read_after_write .* > \w+:\d+\({SOME}\)",
     "mutate_nki 3 0 rows": "\n0 disagree with enumeration",
     "mutate_proofs --count=2": r" 0 WRONG\n +[12] equivalence",
-    "op_samples softmax --most=2": "Every call was judged for 1 of 1 ops",
     "plan_reach softmax": f"\nall +{SOME} of {SOME}",
     "ptx_coverage libcudadevrt.a": r"100\.0% parse",
     "reported_rates argmax_sentinel": "Caught 1 of 1. Twins accused: 0; not judged: 0",

@@ -34,18 +34,18 @@ def replay(
 
     predicate = read_certificate(certificate).predicate
     with leaving_no_process():
-        if not case.startswith("model/"):
-            target = replaying.find_target(predicate, case, stack, device, contracts, ops or ())
-            again = replaying.replay(predicate, target, device, timeout, script)
-        elif script:
-            if not (text := replaying.wrong_call(predicate, case)[1].script):
-                raise InputError("there is no script for this call; `replay` without --script runs it")
+        if script and (text := replaying.stored_script(predicate, case)):
             write_over(script, text.encode())
             say(
                 f"Wrote {script}. It is the certificate's own text, so read it before you run it.",
                 stderr=as_json,
             )
             raise typer.Exit(Exit.VIOLATION)
+        if not case.startswith("model/"):
+            target = replaying.find_target(predicate, case, stack, device, contracts, ops or ())
+            again = replaying.replay(predicate, target, device, timeout, script)
+        elif script:
+            raise InputError("there is no script for this call; `replay` without --script runs it")
         else:
             again = replaying.replay_model_call(predicate, case, stack, device, timeout)
     if as_json:

@@ -59,6 +59,10 @@ def run(
     shape: Annotated[
         list[str] | None, typer.Option(metavar="OP:AXIS=N,...", help="Try this shape too; repeatable.")
     ] = None,
+    programs: Annotated[
+        int,
+        typer.Option(min=0, max=1_000_000, metavar="N", help="Judge N generated programs on each compiler."),
+    ] = 0,
     level: Depth = Level.standard,
     seed: Seed = None,
     audit: Annotated[
@@ -110,6 +114,7 @@ def run(
     from basalt_cert.processes import leaving_no_process
     from basalt_cert.render.console import progress_bars, say
     from basalt_cert.runs.run import Plan, certify, open_pool
+    from basalt_cert.runs.searching import require_takers
     from basalt_cert.runs.settings import Selection, Settings, seed_or_fresh
     from basalt_cert.runs.subjects import is_onnx, model_subjects, subjects_for
     from basalt_cert.stacks.libraries import parse_stack
@@ -156,6 +161,7 @@ def run(
         has_stacks = (specs and not runtimes) or contract or not (model or command)
         subjects = subjects_for(devices, specs) if has_stacks else []
         models = model_subjects(model or (), devices, device is not None, runtimes)
+        require_takers(subjects, selection.ops, programs)
         program = None
         if command:
             from basalt_cert.runs.programs import judge_program
@@ -164,7 +170,14 @@ def run(
                 judge_program, command, devices, settings.seed, selection.ops_files, is_quiet=as_json
             )
         plan = Plan(
-            selection, subjects, settings, None if no_audit else audit or (), prove or (), models, program
+            selection,
+            subjects,
+            settings,
+            None if no_audit else audit or (),
+            prove or (),
+            models,
+            programs,
+            program,
         )
         with progress_bars() as progress:
             predicate = certify(plan, pool, progress, lambda hint: say(hint, "yellow", stderr=True))

@@ -35,6 +35,7 @@ class SettingsFile(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     dtype: tuple[str, ...] = ()
     shape: tuple[str, ...] = ()
     level: Literal["quick", "standard", "thorough"] | None = None
+    programs: int = 0
     seed: int | None = None
     audit: tuple[str, ...] = ()
     no_audit: bool = False

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast, get_args
 
+import numpy as np
+
 from basalt_cert.contract.model import MAX_SCREENED_ELEMENTS
 from basalt_cert.contract.probes import probe_for, probe_names
 from basalt_cert.errors import InputError, unknown
@@ -72,7 +74,10 @@ class Case:
         return Draft(self.op, self.sizes, self.input_format, self.parameters, Draws(self.id), self.option)
 
     def inputs(self) -> Args:
-        return build_inputs(self.filler, self.draft())
+        first, *others = build_inputs(self.filler, self.draft())
+        if self.layout == "broadcast" and np.ndim(first) > 1:
+            first = np.repeat(first[:1], len(first), 0)
+        return first, *others
 
     def other_inputs(self, number: int) -> Args:
         """Other values of the same kind and shape."""

@@ -9,6 +9,7 @@ from itertools import islice, product
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.model import MAX_ELEMENTS, Level, Sweep
 from basalt_cert.errors import InputError
+from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import DTYPES
 from basalt_cert.ops.axes import Allowed, Sizes
 from basalt_cert.ops.domain import Domain
@@ -57,9 +58,8 @@ def within_budget(op: Op, sizes: Sizes, budget: int, limits: Mapping[str, Allowe
 
 def affordable(op: Op, sizes: Sizes, chosen: set[str], sweep: Sweep) -> Sizes:
     """The sizes that the sweep has `chosen` are its point, so the other axes are cut down first."""
-    if (
-        sweep.cover or sweep.each_axis
-    ):  # They keep to budgets of their own, but for a size that is dear alone.
+    # These keep to budgets of their own, but for a size that is dear alone.
+    if sweep.cover or sweep.each_axis or sweep.far_axis:
         return within_budget(op, sizes, max(budget_of(op, sweep.level), THOROUGH_BUDGET))
     for axis in sorted(sizes.keys() - chosen) if op.elements(sizes) > _SIDE_BUDGET else ():
         smaller = op.fit({**sizes, axis: min(sizes[axis], 2)})
@@ -212,6 +212,17 @@ def each_axis_at(op: Op, lengths: tuple[int, ...]) -> list[Sizes]:
         if axis not in path and limits[axis].sizes and (sizes := fitted(op, start, limits, length)):
             shapes.append(within_budget(op, sizes, STRETCH_BUDGETS[0], limits))
     return [sizes for sizes in shapes if op.elements(sizes) <= STRETCH_BUDGETS[1]]
+
+
+def far_along_an_axis(op: Op, roles: Mapping[str, str], draws: Draws) -> list[Sizes]:
+    """Along the batch, whose results are independent, so that a screen and a sample can judge them."""
+    if not op.batch or op.is_heavy:
+        return []
+    length, tail = int(2 ** draws.uniform((1,), 19, 20)[0]) + 1, int(draws.integers((1,), 1, 4)[0])
+    limits = {**op.allowed, op.batch: op.allowed.get(op.batch, Allowed()) & Allowed(min=length)}
+    start = {**dict.fromkeys(op.friendly, 1), roles.get("K", op.batch): tail, op.batch: length}
+    sizes = fitted(op, start, limits, length) if limits[op.batch].sizes else None
+    return [sizes] if sizes and op.elements(sizes) <= THOROUGH_BUDGET else []
 
 
 def with_suitable_parameters(cases: Sequence[Case], domain: Domain) -> list[Case]:

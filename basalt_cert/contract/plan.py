@@ -13,6 +13,7 @@ from basalt_cert.contract.fitting import (
     at_the_given_shape,
     coarse,
     each_axis_at,
+    far_along_an_axis,
     for_heavy_reference,
     for_one_path,
     with_suitable_parameters,
@@ -30,6 +31,7 @@ from basalt_cert.ops.domain import Domain, Layout
 from basalt_cert.ops.examples.definition import CALL
 from basalt_cert.ops.model import Op
 from basalt_cert.ops.shipped.real_sizes import ANY_OP
+from basalt_cert.ops.signature import Kind
 
 MAX_CASES = 5000  # in one check
 # The elements that a covering case usually has, and the most that a pair of sizes may ask for.
@@ -133,11 +135,13 @@ def _probes(op: Op, names: tuple[str, ...]) -> list[tuple[str, str]]:
 
 
 def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: Choices) -> Iterator[Case]:
-    if op.problem and (sweep.cover or sweep.each_axis):
+    if op.problem and (sweep.cover or sweep.each_axis or sweep.far_axis):
         return
     is_named = op.name in (*contract.terms.scope.ops, *sweep.ops)
-    seed = choices.seed if sweep.fresh else None
-    for roles in op.roles[:1] if sweep.each_axis else op.roles:
+    if sweep.far_axis and (choices.one_path or choices.coarse):
+        return
+    seed = choices.seed if sweep.fresh or sweep.far_axis else None
+    for roles in op.roles[:1] if sweep.each_axis or sweep.far_axis else op.roles:
         for shape, variant, (probe, option), layout in _rows(contract, sweep, op, roles, dtype, choices):
             sizes: Sizes = op.fit({**op.friendly, **shape})
             if not is_named:  # Sizes that were not written for this op may make a vast case of it.
@@ -152,7 +156,7 @@ def _rows(
 ) -> Sequence[_Row]:
     terms, variants = contract.terms, list(op.variants(dtype))
     probes = _probes(op, sweep.probes or terms.protocol.probes)
-    layouts = [each for each in sweep.layouts or terms.precondition.layouts if each != "huge" or op.batch]
+    layouts = [each for each in sweep.layouts or terms.precondition.layouts if _fits(each, op)]
     if not (probes and layouts):
         return []
     if sweep.each_axis:
@@ -162,6 +166,9 @@ def _rows(
         ]
     is_named = op.name in (*terms.scope.ops, *sweep.ops)
     own = _by_axis(op, roles, sweep.sizes, is_named)
+    if sweep.far_axis:
+        shapes = far_along_an_axis(op, roles, Draws(f"{op.name}/{choices.seed}"))
+        return [(shape, variants[0], probes[0], layouts[0]) for shape in shapes]
     if sweep.cover:
         return _crossed(op, own or real_sizes_of(op, roles), choices, variants, probes, layouts)
     lists, rows = {**_by_axis(op, roles, terms.precondition.sizes, is_named), **own}, list[_Row]()
@@ -172,6 +179,14 @@ def _rows(
         walk = _walk(sweep, lists, own or lists, variants[first:] + variants[:first], label, choices.seed)
         rows += [(shape, variant, probe, layout) for shape, variant in walk]
     return rows
+
+
+def _fits(layout: Layout, op: Op) -> bool:
+    if layout == "broadcast":  # Nobody can write to such a tensor, or index by one that repeats.
+        return op.operands[0].kind == Kind.REAL and 0 not in op.writes
+    if layout in ("first_transposed", "second_transposed"):
+        return len(op.operands) > 1 and all(len(operand.dims) > 1 for operand in op.operands[:2])
+    return layout != "huge" or bool(op.batch)
 
 
 def _walk(

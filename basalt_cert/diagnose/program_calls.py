@@ -71,7 +71,9 @@ def _suspects(call: Recorded, seen: Seen) -> Iterator[tuple[Cause, Seen]]:
             )
 
 
-def witness_of_call(case: str, number: int, call: Recorded, finding: Finding) -> Witness:
+def witness_of_call(
+    case: str, number: int, call: Recorded, finding: Finding, is_public: bool = False
+) -> Witness:
     shapes = " and ".join(str(list(shape)) for shape in call.shapes[:4]) + (
         " and more" if call.shapes[4:] else ""
     )
@@ -81,6 +83,13 @@ def witness_of_call(case: str, number: int, call: Recorded, finding: Finding) ->
         if finding.miss
         else finding.text
     )
+    if is_public and finding.observed is not None:  # Its inputs are kcert's own.
+        options = [arg for step in call.steps[:1] for arg in (*step.args, *step.options.values())]
+        plain = ", ".join(str(arg) for arg in options if isinstance(arg, int | float | str | list))
+        what = (
+            f"y{list(finding.cell) or ''} is {float(finding.observed):.9g}, expected {finding.expected:.9g}."
+        )
+        place += f", with {plain[:120]}" if plain and call.op.startswith("aten") else ""
     shape = shape_of(finding.miss) if finding.miss else None
     return Witness(
         case=case,

@@ -7,7 +7,18 @@ from msgspec import Struct
 from basalt_cert.errors import InputError, unknown
 from basalt_cert.ops.axes import MAX_LISTED, Allowed, allowed
 
-Layout: TypeAlias = Literal["dense", "transposed", "strided", "padded", "offset", "huge"]
+Layout: TypeAlias = Literal[
+    "dense",
+    "transposed",
+    "strided",
+    "padded",
+    "offset",
+    "first_transposed",
+    "second_transposed",
+    "gapped",
+    "broadcast",
+    "huge",
+]
 Scalar: TypeAlias = bool | int | float | str | None
 
 

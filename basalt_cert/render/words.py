@@ -263,7 +263,17 @@ def model_replay_command(certificate: str, model: ModelRun, witness: Witness) ->
 
 def replay_command(certificate: str, predicate: Predicate, run: Run, case: str) -> str:
     which = ["--stack", run.stack.name, "--device", run.device.id] if len(predicate.runs) > 1 else []
-    return replay_words(certificate, case, *which)
+    op = case.split("/")[1] if "/" in case else ""
+    if op.startswith(("aten.", "onnx.")):
+        options = [
+            f"--device={run.device.id}",
+            f"--stack={run.stack.name}",
+            f"--op={op.removesuffix('_backward')}",
+        ]
+        return shlex.join(
+            ["kcert", "run", *options, f"--level={predicate.level}", f"--seed={predicate.seed}"]
+        )
+    return replay_words(certificate, case, *(["--script", "bug.py"] if op.startswith("program.") else which))
 
 
 def explanation(diagnosis: str, witness: Witness | None) -> list[str]:

@@ -22,14 +22,17 @@ from basalt_cert.ops.references import REFERENCE_SECONDS, ReferenceHung
 from basalt_cert.privacy import scrub
 from basalt_cert.processes import importing, leaving_no_process, live_as_child
 from basalt_cert.runs.checks import Checker, is_coarse
+from basalt_cert.runs.generated import Generated
+from basalt_cert.runs.op_sets import checks_of_op, chosen_ops
 from basalt_cert.runs.record import contract_records
+from basalt_cert.runs.searching import FUSION
 from basalt_cert.runs.settings import Selection, Settings
 from basalt_cert.runs.subjects import Subject, is_portable, open_stack, stack_record
 from basalt_cert.runs.suite import Slot, Suite, open_suite
 from basalt_cert.stacks.model import FILE
 from basalt_cert.trials.store import shared_store
 from basalt_cert.worker.process import Worker
-from basalt_cert.worker.protocol import Message, Preload, Trouble
+from basalt_cert.worker.protocol import Message, Names, Preload, Trouble
 from basalt_cert.worker.serve import serve_forever
 
 _LEAST_REFERENCE_SECONDS = 10.0  # Its first call may import much of PyTorch.
@@ -68,6 +71,22 @@ class JudgeModel(Order, frozen=True):
     """The subject's `path` is the model's file."""
 
 
+class ListOps(Order, frozen=True):
+    """Of the library's own, those that are selected."""
+
+
+class JudgeOwnOp(Order, frozen=True):
+    op: str
+
+
+class JudgeGenerated(Order, frozen=True):
+    count: int
+
+
+class MoreChecks(Message, frozen=True):
+    checks: tuple[tuple[str, Check], ...]  # with their contracts
+
+
 class Outlined(Message, frozen=True):
     contracts: tuple[ContractRecord, ...]
     selected: tuple[str, ...]
@@ -102,8 +121,12 @@ class ModelJudged(Message, frozen=True):
     model: ModelRun
 
 
-Request: TypeAlias = Outline | Open | Calibrate | RunCheck | Finish | JudgeModel
-Reply: TypeAlias = Outlined | Opened | Calibrated | Checked | Finished | ModelJudged | Trouble
+Request: TypeAlias = (
+    Outline | Open | Calibrate | RunCheck | Finish | JudgeModel | ListOps | JudgeOwnOp | JudgeGenerated
+)
+Reply: TypeAlias = (
+    Outlined | Opened | Calibrated | Checked | Finished | ModelJudged | Names | MoreChecks | Trouble
+)
 
 
 class Judge:
@@ -139,6 +162,18 @@ class Judge:
                 yield Calibrated(self._calibrator.calibrate(suite.contracts[name], subject.device))
             case RunCheck(slot=slot):
                 yield self._checked(self._checker_of(order, suite), self._calibrator, suite, slot)
+            case ListOps():
+                self._checker_of(order, suite)
+                yield Names(tuple(chosen_ops(subject, order.selection, order.settings.level, self._tested)))
+            case JudgeOwnOp(op=op):
+                declared, dtypes = self._checker_of(order, suite).stack.declarations, suite.dtypes
+                yield MoreChecks(
+                    tuple(checks_of_op(subject, op, dtypes, declared, order.settings, self._tested))
+                )
+            case JudgeGenerated(count=count):
+                declared = self._checker_of(order, suite).stack.declarations
+                found = Generated(subject, declared, order.settings, self._tested).checks(count)
+                yield MoreChecks(tuple((FUSION, check) for check in found))
             case JudgeModel():
                 yield ModelJudged(self._model(order, suite, self._calibrator))
             case Finish(op=op, checks=checks):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from basalt_cert.certificate.model import ContractResult, ModelRun, Predicate, Run, Soak, StackRecord
-from basalt_cert.certificate.parts import MODEL
+from basalt_cert.certificate.parts import MODEL, parts_of
+from basalt_cert.certificate.score import checks_in
 from basalt_cert.contract.case import Case, parse_case
 from basalt_cert.contract.loader import load_contract, load_suite
 from basalt_cert.contract.model import Contract
@@ -69,6 +70,10 @@ def find_target(
     ops: Sequence[Path] = (),
 ) -> Target:
     run, recorded = _find(predicate, case_id, stack, device)
+    if recorded and (op := recorded.case.split("/")[1]).startswith(("aten.", "onnx.", "program.")):
+        again = f"--stack {run.stack.name} --op {op.removesuffix('_backward')} --level {predicate.level}"
+        advice = "give --script" if recorded.script else f"run kcert with {again} --seed {predicate.seed}"
+        raise InputError(f"to see {op} fail again, {advice}")
     catalogue = load_catalogue(ops or [_own_ops(*each) for each in predicate.own_ops.items()])
     case = parse_case(recorded.case if recorded else case_id, catalogue)
     spec = parse_stack(stack) if stack and stack != run.stack.name else _recorded_stack(run, stack)
@@ -111,6 +116,13 @@ def _at_shapes(model: ModelRun) -> Run:
     )
     stack = StackRecord(name="torch", origin="library")
     return Run(vendor=model.vendor, device=model.device, stack=stack, contracts=tuple(results))
+
+
+def stored_script(predicate: Predicate, case: str) -> str:
+    """A compiled graph's witness brings its own."""
+    start = case.strip().rstrip("/").lower() + "/"
+    witnesses = [check.witness for check in checks_in(parts_of(predicate)) if check.witness]
+    return next((each.script for each in witnesses if f"{each.case.lower()}/".startswith(start)), "")
 
 
 def wrong_call(predicate: Predicate, case: str) -> tuple[ModelRun, Witness]:

@@ -21,12 +21,14 @@ from basalt_cert.runs import job
 from basalt_cert.runs.conclusions import inconclusive, without_empty_pass
 from basalt_cert.runs.machine_code import audit_machine
 from basalt_cert.runs.record import Evidence, record
+from basalt_cert.runs.searching import FUSION, compiles_graphs, op_set_of
 from basalt_cert.runs.settings import Progress, Selection, Settings
 from basalt_cert.runs.subjects import Subject, merged_records
 from basalt_cert.runs.suite import Slot
 from basalt_cert.stacks.model import FILE, StackSpec
 from basalt_cert.worker.pool import Pool
 from basalt_cert.worker.process import Worker
+from basalt_cert.worker.protocol import Names
 from basalt_cert.worker.remote import LOAD_SECONDS
 
 R = TypeVar("R")
@@ -42,6 +44,7 @@ class Plan:
     audit: Sequence[Path] | None = None  # besides what is installed; None for no audit
     proofs: Sequence[Path] = ()
     models: Sequence[Subject] = ()
+    generated: int = 0  # how many programs
     program: Callable[[Progress], ModelRun] | None = None
 
 
@@ -71,6 +74,7 @@ def certify(plan: Plan, pool: Pool, progress: Progress, hint: Callable[[str], No
             models.append(certifier.model(subject))
         for stack_run in stack_runs:
             certifier.judge(stack_run)
+            certifier.search(stack_run)
         pool.close()
         if plan.audit is not None and (plan.subjects or plan.models or plan.audit):
             devices = [subject.device for subject in (*plan.subjects, *plan.models)]
@@ -105,6 +109,7 @@ class _StackRun:
     opened: job.Opened | None = None
     checks: dict[Slot, Check] = field(default_factory=dict)
     kernels: dict[Slot, tuple[CalibrationKernel, ...]] = field(default_factory=dict)
+    more: list[tuple[str, Check]] = field(default_factory=list)  # of the library's own ops, and of programs
     finished: dict[str, job.Finished] = field(default_factory=dict)
 
 
@@ -195,14 +200,44 @@ class _Certifier:
         self._pool.share_out(list(pending.values()), judge_op, most, joins.__contains__)
         self._progress(task, f"checks run: {total}", total, total)
 
+    def search(self, stack_run: _StackRun) -> None:
+        """The library's own ops, and generated programs."""
+        subject, first, opened = stack_run.subject, self._pool.workers[0], stack_run.opened
+        if not opened or opened.problem or subject.spec.kind == FILE:
+            return
+        calibrated = {
+            name
+            for (device, name), c in self._calibrations.items()
+            if device == opened.device.id and c.calibrated
+        }
+        ops = self._ask(first, Names, job.ListOps, subject).names if op_set_of(subject) else ()
+        task, done = f"{opened.record.name}'s own ops on {opened.device.id}", list[str]()
+
+        def judge_op(worker: Worker, op: str) -> None:
+            self._progress(task, f"left; {op}", len(done), len(ops))
+            try:
+                found = self._ask(worker, job.MoreChecks, job.JudgeOwnOp, subject, op).checks
+            except DeviceError as error:
+                found = ((self.outline.selected[0], _lost(op, "float32", error)),)
+            stack_run.more += [pair for pair in found if pair[0] in calibrated]
+            done.append(op)
+
+        self._pool.share_out(ops, judge_op, 1 if subject.device.is_exclusive else len(ops))
+        if ops:
+            self._progress(task, f"ops tried: {len(ops)}", len(ops), len(ops))
+        if self._plan.generated and compiles_graphs(subject.spec) and FUSION in calibrated:
+            task = f"programs for {opened.record.name} on {opened.device.id}"
+            self._progress(task, "", 0, 1)
+            stack_run.more += self._ask(
+                first, job.MoreChecks, job.JudgeGenerated, subject, self._plan.generated
+            ).checks
+            self._progress(task, f"programs tried: {self._plan.generated}", 1, 1)
+
     def _checked(self, worker: Worker, subject: Subject, slot: Slot) -> job.Checked:
         try:
             return self._ask(worker, job.Checked, job.RunCheck, subject, slot)
         except DeviceError as error:
-            reason = f"Not run, through no fault of the kernel: kcert's judge was lost ({error})."
-            return job.Checked(
-                scrubbed(Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis=reason))
-            )
+            return job.Checked(_lost(slot.op, slot.dtype, error))
 
     def _calibrate(self, subject: Subject, most: int) -> None:
         device = subject.device.id
@@ -259,6 +294,8 @@ class _Certifier:
                 slot: Check(op=slot.op, dtype=slot.dtype, verdict="not_run", diagnosis="") for slot in slots
             }
             checks = tuple(done.get(slot) or self._settled(stack_run, slot) or undone[slot] for slot in slots)
+            more = (check for contract, check in stack_run.more if contract == name)
+            checks += tuple(sorted(more, key=lambda check: (check.op, check.dtype)))
             calibration = self._calibrations.get((opened.device.id, name), Calibration())
             derived = [kernel for slot in slots for kernel in kernels.get(slot, ())]
             calibration = replace(calibration, kernels=(*calibration.kernels, *derived))
@@ -282,6 +319,11 @@ class _Certifier:
             problem=opened.problem,
             inconclusive=dict(sorted(reasons.items())),
         )
+
+
+def _lost(op: str, dtype: str, error: DeviceError) -> Check:
+    reason = f"Not run, through no fault of the kernel: kcert's judge was lost ({error})."
+    return scrubbed(Check(op=op, dtype=dtype, verdict="not_run", diagnosis=reason))
 
 
 def _opened_by(worker: Worker, is_first: bool) -> job.Opened | None:

@@ -12,11 +12,14 @@ from basalt_cert.contract.loader import load_suite, select
 from basalt_cert.contract.model import MAX_ELEMENTS, Contract
 from basalt_cert.contract.plan import checks_of
 from basalt_cert.errors import InputError, unknown
-from basalt_cert.numerics.formats import OPTIONAL_DTYPES, format_name
+from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, OPTIONAL_DTYPES, format_name
 from basalt_cert.ops.axes import Sizes
 from basalt_cert.ops.catalogue import Catalogue, load_catalogue
 from basalt_cert.ops.model import Op, Trait
+from basalt_cert.ops.signature import WHOLE_DTYPES
 from basalt_cert.runs.settings import Selection
+
+OP_SETS = ("aten.", "onnx.")  # how the names of libraries' own ops start
 
 
 class Slot(Struct, frozen=True, array_like=True):
@@ -38,13 +41,15 @@ class Suite:
     selected: tuple[str, ...]  # of the contracts
     slots: tuple[Slot, ...]
     shapes: Mapping[str, tuple[Sizes, ...]]  # by op
+    dtypes: tuple[str, ...]  # that were asked for
 
 
 def open_suite(selection: Selection, catalogue: Catalogue | None = None) -> Suite:
     catalogue = catalogue or load_catalogue([Path(file) for file in selection.ops_files])
     contracts = load_suite(catalogue, Path(selection.own_contracts) if selection.own_contracts else None)
     chosen = tuple(contract.id for contract in select(contracts, selection.contracts))
-    ops, dtypes = _ops(selection.ops, catalogue), {format_name(dtype) for dtype in selection.dtypes}
+    known = (*DTYPES, *OPTIONAL_DTYPES, *FP8_DTYPES, *WHOLE_DTYPES)
+    ops, dtypes = _ops(selection.ops, catalogue), tuple(format_name(each, known) for each in selection.dtypes)
     slots = tuple(
         Slot(
             contract.id,
@@ -61,12 +66,12 @@ def open_suite(selection: Selection, catalogue: Catalogue | None = None) -> Suit
     shapes: dict[str, tuple[Sizes, ...]] = {}
     for name, sizes in (_shape(text, catalogue) for text in selection.shapes):
         shapes[name] = (*shapes.get(name, ()), sizes)
-    return Suite(catalogue, {contract.id: contract for contract in contracts}, chosen, slots, shapes)
+    return Suite(catalogue, {contract.id: contract for contract in contracts}, chosen, slots, shapes, dtypes)
 
 
 def _ops(patterns: tuple[str, ...], catalogue: Catalogue) -> set[str]:
     chosen = set() if patterns else set(catalogue)
-    for pattern in patterns:
+    for pattern in (each for each in patterns if not each.lower().startswith(OP_SETS)):
         if not (
             matches := {name for name in catalogue if fnmatchcase(name.lower(), pattern.strip().lower())}
         ):

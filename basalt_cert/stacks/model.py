@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 from msgspec import Struct
 
 from basalt_cert.numerics.declarations import Declaration
 from basalt_cert.numerics.formats import Array, storage
-from basalt_cert.ops.domain import Domain
+from basalt_cert.ops.domain import Domain, Layout
 from basalt_cert.ops.model import MAX_RANKS, Op
 from basalt_cert.ops.signature import Kind
 from basalt_cert.user_files import Dependencies
@@ -108,7 +108,7 @@ class Memory(ABC):
     has_guards = True  # its arrays are views of kcert's buffers, and not copies
     index_bits = 64
     compiles_each_shape = False
-    layouts: tuple[str, ...] = ("transposed", "strided", "padded", "offset")  # the views that it can express
+    layouts: tuple[str, ...] = get_args(Layout)[1:-1]  # the views that it can express
 
     @abstractmethod
     def upload(self, flat: Array) -> Any: ...

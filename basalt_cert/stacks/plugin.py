@@ -43,6 +43,7 @@ class Library:
     has_accelerators: Callable[[], bool] = lambda: True  # this build of it; told without importing it
     is_complete: Callable[[], bool] = lambda: True  # what it needs besides a Python package is there
     script: Script | None = None
+    op_set: str = ""  # the start of its own ops' names: aten or onnx
     oldest: str = ""  # the first version of that package that kcert works with
 
     @property

@@ -15,11 +15,13 @@ from basalt_cert.trials.relations import COMPARE_BITS, RELATIONS, Offer, Start
 from basalt_cert.trials.trial import Trial, digest_of, expectations
 
 SAMPLED_FROM = 1 << 24  # elements in a case's largest array
+_TALL = 1 << 19  # independent slices, of which a sample is as good as all
 VACUOUS = Trial()
 
 
 def is_large(case: Case) -> bool:
-    return case.op.elements(case.sizes) >= SAMPLED_FROM or case.sizes == case.op.given_sizes != {}
+    op, is_tall = case.op, case.sizes.get(case.op.batch, 0) > _TALL and case.filler.ordinary
+    return is_tall or op.elements(case.sizes) >= SAMPLED_FROM or case.sizes == op.given_sizes != {}
 
 
 @lru_cache(4)

@@ -26,6 +26,7 @@ class ProgramCall:
     id: str
     recorded: Recorded
     definition: Definition | None = None  # the user's reference, of a custom op or a Triton kernel
+    is_hostile: bool = False  # Its values were chosen to overflow, or to be NaN.
     seed: None = None
 
     @cached_property
@@ -100,7 +101,9 @@ class ProgramCall:
         dtypes = {name_of(arg.dtype) for arg in self.args if is_real(arg)}
         is_double = dtypes == {self.recorded.dtype} == {FLOAT64.name}
         tested = FORMATS[self.recorded.dtype] if is_double or self.recorded.dtype in DTYPES else FLOAT32
-        return Standard(self.op, Arithmetic(tested, behaviour), inputs=Inputs.REAL)
+        return Standard(
+            self.op, Arithmetic(tested, behaviour), inputs=Inputs.HOSTILE if self.is_hostile else Inputs.REAL
+        )
 
     @np.errstate(all="ignore")
     def trial(self) -> Trial:

@@ -17,7 +17,14 @@ from basalt_cert.privacy import printable_everywhere
 from basalt_cert.stacks.files.autotuning import autotuned_as
 from basalt_cert.stacks.model import FixedShapes, Forms, MalformedResult, NotDifferentiable, Stack
 from basalt_cert.trials.recorded import Packed
-from basalt_cert.worker.guarded_buffer import GuardedBuffer, NoRoom, lay_out, lay_out_huge, require_room
+from basalt_cert.worker.guarded_buffer import (
+    GuardedBuffer,
+    NoRoom,
+    lay_out,
+    lay_out_huge,
+    layout_of,
+    require_room,
+)
 from basalt_cert.worker.protocol import Batch, Call, Loaded, Outcome, Padding, Repeated, Status
 
 # Frameworks report it under many types, and it must never count as the exception that a bad index asks for.
@@ -183,7 +190,8 @@ class Executor:
 
     def _place(self, name: str, array: Array, call: Call, indexed: bool) -> Placed:
         memory = self.stack.memory
-        guarded = lay_out(array, call.layout if call.layout in memory.layouts else "dense", indexed)
+        layout = call.layout if call.layout in memory.layouts else "dense"
+        guarded = lay_out(array, layout_of(layout, self.forms[call.op].operands.index(name)), indexed)
         before = self.inputs.get(name) if call.in_place else None
         if (
             before

@@ -35,6 +35,16 @@ class GuardedBuffer:
         return inside > 0, int(np.count_nonzero(differs)) > inside
 
 
+def layout_of(layout: Layout, place: int) -> Layout:
+    """That of one operand, since some layouts are of one alone."""
+    match layout:
+        case "first_transposed" | "second_transposed":
+            return "transposed" if place == (layout == "second_transposed") else "dense"
+        case "broadcast" if place:
+            return "dense"
+    return layout
+
+
 def _strides(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
     if not shape:
         return ()
@@ -44,6 +54,11 @@ def _strides(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
         return (*lead, b, a)
     if layout == "strided":
         return tuple(2 * stride for stride in dense_strides(shape))
+    if layout == "gapped":  # Slices along the first axis, each dense, with room between them.
+        first, *others = dense_strides(shape)
+        return (2 * first + 5, *others) if outer else (first,)
+    if layout == "broadcast" and outer:
+        return (0, *dense_strides(shape[1:]))
     if layout == "padded":
         return dense_strides((*outer, last + 3))
     return dense_strides(shape)

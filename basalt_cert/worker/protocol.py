@@ -93,6 +93,32 @@ class RunModel(Message, frozen=True):
     seed: int = 0
 
 
+class ListOwnOps(Message, frozen=True):
+    op_set: str  # aten or onnx
+
+
+class RunOwnOp(Message, frozen=True):
+    """Answered as `RunModel` is."""
+
+    spec: StackSpec
+    device: Device
+    op: str
+    dtype: str
+    level: str
+    seed: int
+
+
+class RunGenerated(Message, frozen=True):
+    """The source defines `run`, which takes those arrays, and returns one."""
+
+    source: str
+    arrays: tuple[Packed, ...]
+
+
+class Names(Message, frozen=True):
+    names: tuple[str, ...]
+
+
 class Devices(Message, frozen=True):
     devices: tuple[Device, ...] = ()
 
@@ -158,9 +184,31 @@ class Trouble(Message, frozen=True):
     kind: str = "DeviceError"  # the name of an exception in errors.py
 
 
-Request: TypeAlias = Discover | TryDevice | Preload | Load | Batch | Repeat | Describe | RunModel
+Request: TypeAlias = (
+    Discover
+    | TryDevice
+    | Preload
+    | Load
+    | Batch
+    | Repeat
+    | Describe
+    | RunModel
+    | ListOwnOps
+    | RunOwnOp
+    | RunGenerated
+)
 Reply: TypeAlias = (
-    Devices | Loaded | Described | Outcome | Repeated | Recorded | Share | Weights | ModelEnd | Trouble
+    Devices
+    | Loaded
+    | Described
+    | Outcome
+    | Repeated
+    | Recorded
+    | Share
+    | Weights
+    | ModelEnd
+    | Names
+    | Trouble
 )
 
 

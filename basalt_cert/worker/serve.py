@@ -22,6 +22,7 @@ from basalt_cert.stacks.files.interpreters import interpreters
 from basalt_cert.stacks.libraries import libraries
 from basalt_cert.stacks.model import CALIBRATION, FILE, Forms, Stack, StackSpec
 from basalt_cert.stacks.portable import BACKENDS
+from basalt_cert.trials.recorded import Packed
 from basalt_cert.worker import protocol as p
 from basalt_cert.worker.executor import Executor
 
@@ -56,6 +57,16 @@ def load_stack(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     library = libraries()[device.backend if spec.kind in CALIBRATION else spec.kind]
     stack: Stack = import_module(library.module).load(spec, device, forms)
     return stack
+
+
+def _outcome_of(source: str, arrays: Iterable[Packed]) -> p.Outcome:
+    names: dict[str, Any] = {}
+    try:
+        exec(source, names)
+        result = names["run"](*(each.array().copy() for each in arrays))
+    except Exception as error:
+        return p.Outcome(p.Status.DECLINED, text=printable_everywhere(describe(error)[:200]))
+    return p.Outcome(p.Status.RETURNED, (Packed.of(np.asarray(result)),))
 
 
 class Kernels:
@@ -93,6 +104,17 @@ class Kernels:
                     from basalt_cert.worker.watching.models import calls_of
 
                 yield from calls_of(Path(path), device)
+            case p.ListOwnOps(op_set=op_set):
+                with importing():
+                    names = import_module(f"basalt_cert.worker.op_sets.{op_set}").names()
+                yield p.Names(tuple(names))
+            case p.RunOwnOp(op=op):
+                yield from import_module(f"basalt_cert.worker.op_sets.{op.partition('.')[0]}").calls_of(
+                    request
+                )
+                yield p.ModelEnd()
+            case p.RunGenerated(source=source, arrays=arrays):
+                yield _outcome_of(source, arrays)
             case p.Describe(slot=slot):
                 stack = self._executors[slot].stack
                 libraries_now = loaded_versions() if self._may_use_cuda and not stack.memory.on_host else {}

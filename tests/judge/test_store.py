@@ -1,5 +1,6 @@
 """The store of trials is only a cache."""
 
+import itertools
 import sqlite3
 from contextlib import closing
 
@@ -28,7 +29,7 @@ def test_two_runs_at_once_and_any_damage_change_no_verdict(kcert, tmp_path):
     [path] = (tmp_path / "home/cache/trials").glob("*.sqlite")
     with closing(sqlite3.connect(path)) as database, database:
         rows = database.execute("SELECT key, checksum, trial FROM trials").fetchall()
-        swapped = [(key, *other[1:]) for (key, *_), other in zip(rows, rows[1:], strict=False)]
+        swapped = [(key, *other[1:]) for (key, *_), other in itertools.pairwise(rows)]
         database.executemany("REPLACE INTO trials VALUES (?, ?, ?)", swapped)
     assert len(rows) > 20
     assert kcert("run", *OPTIONS, **home).checks() == first.checks()

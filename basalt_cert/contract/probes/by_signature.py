@@ -191,6 +191,20 @@ def many_binades(draft: Draft) -> Values:
     return _singled_out(draft, spread)
 
 
+def _unbounded_integers(op: Op) -> list[Operand]:
+    wide = (o for o in op.operands if o.kind == Kind.WHOLE and o.dtype in ("int16", "int32", "int64"))
+    return [] if op.reals else [operand for operand in wide if not (operand.limits or operand.draw)]
+
+
+@probe("large_integers", BY_SIGNATURE, options=lambda op: [o.name for o in _unbounded_integers(op)])
+def large_integers(draft: Draft) -> Values:
+    """Whole numbers of every size that their dtype holds, up to 2^50, in an op that takes no real ones."""
+    operand, shape = draft.op.operand(draft.option), draft.shape(draft.option)
+    bits = min(np.iinfo(operand.dtype).bits - 2, 50)
+    values = draft.draws.integers(shape, -(2**bits), 2**bits) >> draft.draws.integers(shape, 0, bits // 2)
+    return {operand.name: np.asarray(values, operand.dtype)}
+
+
 @probe("minus_inf_runs", BY_SIGNATURE, options=lambda op: _each_operand(op)[:1] * op.has(Trait.REDUCES))
 def minus_inf_runs(draft: Draft) -> Values:
     def with_runs(rows: int, length: int) -> Array:

@@ -11,7 +11,7 @@ from basalt_cert.ops.model import Trait
 from basalt_cert.stacks.model import FILE, THREAD_SCHEDULES, Form, StackSpec
 from basalt_cert.stacks.plugin import Library, Script
 from basalt_cert.trials.trial import Attempt
-from basalt_cert.worker.guarded_buffer import lay_out
+from basalt_cert.worker.guarded_buffer import lay_out, layout_of
 
 _HELPERS = '''
 DEVICE = {device!r}
@@ -74,7 +74,9 @@ def call_body(script: Script, spec: StackSpec, case: Case, attempt: Attempt) -> 
     lines, names = [], [operand.name for operand in case.op.operands]
     for place, (name, arg) in enumerate(zip(names, attempt.args, strict=True)):
         if isinstance(arg, np.ndarray):
-            window = lay_out(arg, case.layout, indexed=call_of(case, attempt).indexed and not place).window
+            window = lay_out(
+                arg, layout_of(case.layout, place), indexed=call_of(case, attempt).indexed and not place
+            ).window
             lines.append(
                 f"{name} = array({literal(arg)}, {window.dtype!r}, {window.strides}, {window.offset})"
             )

@@ -62,8 +62,9 @@ def _halves_swapped(x: Any) -> Any:
 @shipped(
     {"x": "[R, 2*N]"},
     {"R": 4, "N": 32},
-    "N R",
-    "fuses",
+    long_axis="N",
+    rows="R",
+    traits="fuses",
     batch="R",
     probes=_BLIND_TO_SUBNORMALS,
     mistakes={"The two halves are swapped.": _halves_swapped},

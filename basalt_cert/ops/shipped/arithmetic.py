@@ -16,19 +16,21 @@ _BROADCASTS = {
     "column": (_WHOLE, np.s_[:, :1]),
     "outer": (np.s_[:, :1], np.s_[:1]),
     "scalar": (np.s_[0, :1], _WHOLE),
+    "no_axis": (_WHOLE, np.s_[0, 0, ...]),
 }
 
 
 def _cut_down(variant: Variant, args: Args) -> Args:
     kept = zip(args, _BROADCASTS[variant["broadcast"]], strict=False)
-    return *(np.ascontiguousarray(arg[part]) for arg, part in kept), *args[2:]
+    return *(np.asarray(arg[part], order="C") for arg, part in kept), *args[2:]
 
 
 def _binary(**more: Any) -> Define:
     return shipped(
         {"a": "[R, N]", "b": "[R, N]"},
         {"R": 4, "N": 32},
-        "N R",
+        long_axis="N",
+        rows="R",
         own_variants=lambda dtype: {kind: {"broadcast": kind} for kind in _BROADCASTS},
         arrange=_cut_down,
         real_sizes=CELLWISE,
@@ -37,7 +39,7 @@ def _binary(**more: Any) -> Define:
 
 
 def _summed_to(like: Any, gradient: Any) -> Any:
-    shape = (1, *like.shape)[-2:]
+    shape = (1, 1, *like.shape)[-2:]
     axes = tuple(axis for axis in (0, 1) if shape[axis] < gradient.shape[axis])
     return (gradient.sum(axis=axes) if axes else gradient).reshape(like.shape)
 

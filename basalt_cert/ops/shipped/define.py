@@ -19,20 +19,23 @@ _LENT = ("far_logits", "row_scales", "large_mean", "near_eps", "masked_giants", 
 def shipped(
     inputs: Mapping[str, object],
     friendly: Mapping[str, int],
-    roles: str,
+    *,
+    long_axis: str,
+    rows: str = "",
+    width: str = "",
     traits: str = "",
     largest: str = "1",
     **more: Any,
 ) -> Define:
-    """`roles` names the axes that are K, rows and width. `largest` is the shape of the largest array that is
-    not an input. `more` holds other fields of `Op`."""
+    """Contracts know its axes as K (the long one), rows and width. `largest` is the shape of the largest
+    array that is not an input. `more` holds other fields of `Op`."""
     dims = [formula(dim) for dim in largest.split()]
     return lambda reference: Op(
         reference.__name__,
         parse_inputs(inputs),
         reference,
         friendly,
-        (dict(zip(ROLES, roles.split(), strict=False)),),
+        ({role: axis for role, axis in zip(ROLES, (long_axis, rows, width), strict=True) if axis},),
         traits=frozenset(map(Trait, traits.split())),
         footprint=lambda sizes: math.prod([dim(sizes) for dim in dims]),
         **more,
@@ -43,7 +46,14 @@ def rowwise(traits: str = "", inputs: Mapping[str, object] | None = None, **more
     """An op along the last axis of `x`, which is [R, N]."""
     more.setdefault("real_sizes", ALONG_ROWS if "reduces" in traits else CELLWISE)
     return shipped(
-        {"x": "[R, N]", **(inputs or {})}, {"R": 4, "N": 32}, "N R", traits, summed="N", batch="R", **more
+        {"x": "[R, N]", **(inputs or {})},
+        {"R": 4, "N": 32},
+        long_axis="N",
+        rows="R",
+        traits=traits,
+        summed="N",
+        batch="R",
+        **more,
     )
 
 

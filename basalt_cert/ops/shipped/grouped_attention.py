@@ -59,6 +59,19 @@ def extreme_scores_of_groups(draft: Draft) -> Values:
     return extreme_scores(draft, "k", np.s_[..., 0], draft.variant["scale"])
 
 
+def _sunken(draft: Draft, keys: str, leading: Any) -> Values:
+    q, k = (draft.draws.normal(draft.shape(name)) for name in ("q", keys))
+    q[..., 0], k[..., 0] = 256, -60_000 / (256 * draft.variant["scale"])
+    k[..., 0][leading] *= 0.75
+    return {"q": q, keys: k}
+
+
+@probe("sunken_logits", _SDPA)
+def sunken_scores(draft: Draft) -> Values:
+    """Every score lies below -45,000, where a running maximum that starts from a finite number stays."""
+    return _sunken(draft, "k", np.s_[..., 0])
+
+
 @probe("masked_giants", _SDPA)
 def giant_last_key(draft: Draft) -> Values:
     """Under a causal mask only the last query may see it."""
@@ -111,9 +124,11 @@ def _expect_sdpa(q: Array, k: Array, v: Array, causal: bool, scale: float) -> Ex
         "scale": _SCALES,
     },
     {"B": 1, "H": 4, "S": 8, "D": 8, "G": 2, "T": 16},
-    "T S D",
-    "reduces sums fuses",
-    "B H T S+D",
+    long_axis="T",
+    rows="S",
+    width="D",
+    traits="reduces sums fuses",
+    largest="B H T S+D",
     batch="B",
     homogeneous={"v": 1},
     fitted=lambda sizes: _whole_groups(sizes) | {"S": min(sizes["S"], sizes["T"])},
@@ -191,6 +206,12 @@ def extreme_scores_in_pages(draft: Draft) -> Values:
     return values | extreme_scores(draft, "k_cache", (values["table"][:, 0], 0), draft.variant["scale"])
 
 
+@probe("sunken_logits", _PAGED)
+def sunken_scores_in_pages(draft: Draft) -> Values:
+    values, _ = _pages_and_slots(draft)
+    return values | _sunken(draft, "k_cache", (values["table"][:, 0], 0))
+
+
 @probe("masked_special", _PAGED, options=lambda op: ["k_cache", "v_cache"])
 def nan_in_unused_slots(draft: Draft) -> Values:
     # Where sequences share pages, long ones would leave no slot unused.
@@ -233,9 +254,11 @@ def _expect_paged(
         "scale": _SCALES,
     },
     {"B": 3, "H": 4, "D": 8, "P": 16, "L": 4, "G": 2, "Q": 3},
-    "Q B D",
-    "reduces sums fuses",
-    "B H Q L D",
+    long_axis="Q",
+    rows="B",
+    width="D",
+    traits="reduces sums fuses",
+    largest="B H Q L D",
     homogeneous={"v_cache": 1},
     fitted=_whole_groups,
     expect=_expect_paged,
@@ -262,8 +285,10 @@ def _neighbours_rotated(x: Any, cos: Any, sin: Any) -> Any:
 @shipped(
     {"x": "[H, S, D]", "cos": "[S, D/2] in -1..1", "sin": "[S, D/2] in -1..1"},
     {"H": 2, "S": 8, "D": 8},
-    "D S H",
-    "fuses",
+    long_axis="D",
+    rows="S",
+    width="H",
+    traits="fuses",
     batch="S",
     homogeneous={"x": 1},
     mistakes={"Neighbouring elements are rotated together, not i with i + D/2.": _neighbours_rotated},

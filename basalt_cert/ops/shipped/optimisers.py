@@ -16,8 +16,9 @@ from basalt_cert.ops.shipped.real_sizes import CELLWISE
         **{"eps": [1e-8, 1e-3], "decay": [0.1, 0.0]},
     },
     {"R": 4, "N": 32},
-    "N R",
-    "fuses",
+    long_axis="N",
+    rows="R",
+    traits="fuses",
     batch="R",
     real_sizes=CELLWISE,
 )

@@ -64,8 +64,9 @@ def log_softmax_backward(x: Any, dy: Any) -> Any:
 @shipped(
     {"shards": "[P, N]"},
     {"P": 4, "N": 32},
-    "N P",
-    "reduces sums accumulates collective",
+    long_axis="N",
+    rows="P",
+    traits="reduces sums accumulates collective",
     summed="P",
     batch="N",
     homogeneous={"shards": 1},

@@ -22,6 +22,7 @@ LIBRARIES = (
         f"{__name__}.stack",
         maker="Microsoft and the ONNX Runtime project",
         needs="onnxruntime",
+        op_set="onnx",
         oldest="1.24",
         install="pip install onnx onnxruntime",
         backends=("cpu", "onnxruntime"),

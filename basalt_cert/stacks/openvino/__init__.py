@@ -18,6 +18,7 @@ LIBRARIES = (
         f"{__name__}.stack",
         maker="Intel and the OpenVINO project",
         needs="openvino",
+        op_set="onnx",
         oldest="2025.3",
         install="pip install openvino",
         backends=("cpu", "openvino"),

@@ -20,6 +20,7 @@ LIBRARIES = (
         f"{__name__}.stack",
         maker="the PyTorch project",
         needs="torch",
+        op_set="aten",
         oldest="2.8",
         install="pip install torch",
         backends=("cpu", "cuda", "torch"),

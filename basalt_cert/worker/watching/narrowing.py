@@ -4,7 +4,7 @@ A plain comparison with the eager results is enough to steer by. The verdict is 
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
+from basalt_cert.trials.shrinking import fewest
 from basalt_cert.worker.watching.evidence import tensors_in
 
 _MOST_COMPILES = 24
@@ -54,20 +55,6 @@ def _part(whole: GraphModule, nodes: Sequence[Node]) -> tuple[GraphModule, list[
         copies[node].meta, copies[node].type = {}, None
     graph.output([copies[node] for node in nodes if not node.users.keys() <= inside or not node.users])
     return GraphModule(whole, graph), taken
-
-
-def fewest(items: list[Any], fails: Callable[[list[Any]], bool], most_tries: int) -> list[Any]:
-    """Leaves out ever shorter runs of them, for as long as the rest still fail."""
-    size = (len(items) + 1) // 2
-    while size and len(items) > 1:
-        start = len(items) - size
-        while start > -size and most_tries and len(items) > 1:
-            rest = items[: max(start, 0)] + items[start + size :]
-            most_tries -= 1
-            items = rest if rest and fails(rest) else items
-            start = min(start, len(items)) - size
-        size = min(size // 2 if size < 3 else (size + 1) // 2, len(items) - 1)
-    return items
 
 
 def narrowed(whole: GraphModule, args: Sequence[Any], backend: Any) -> tuple[tuple[str, ...], str]:

@@ -1,0 +1,80 @@
+"""A library's own ops, generated programs, and inputs that need several things to meet."""
+
+import numpy as np
+import pytest
+
+from basalt_cert import assert_conforms
+
+RUN = ("run", "--device=cpu", "--level=quick", "--no-audit", "--json", "--seed=1", "--jobs=1")
+ROUGH_ERF = """
+import torch
+library = torch.library.Library("aten", "IMPL")
+library.impl("erf", lambda x: torch.tanh(1.2 * x), "CPU")
+"""
+SHARP_SOFTMAX = """
+import jax
+softmax = jax.nn.softmax
+jax.nn.softmax = lambda x: softmax(1.1 * x)
+"""
+
+
+def planted(kcert, fault):
+    """The variables under which every process has this fault."""
+    return {"PYTHONPATH": str(kcert.write("planted/sitecustomize.py", fault).parent)}
+
+
+def test_an_aten_op_that_kcert_does_not_ship_is_judged(kcert):
+    options = (*RUN, "--stack=torch", "--op=aten.erf", "--op=aten.lerp", "--dtype=float32")
+    result = kcert(*options, **planted(kcert, ROUGH_ERF))
+    assert result.status == 1, result.err
+    assert {op for _, op, _ in result.checks("fail")} == {"aten.erf"}
+    assert result.checks()["C-PRC-01", "aten.erf", "float32"]["severity"] == "wrong"
+    assert {"aten.lerp", "aten.lerp_backward"} <= {op for _, op, _ in result.checks("pass")}
+
+
+def test_an_op_set_needs_the_stack_that_has_it(kcert):
+    assert kcert(*RUN, "--stack=numpy", "--op=onnx.*").is_refusal("onnxruntime")
+    assert kcert(*RUN, "--stack=numpy", "--programs=3").is_refusal("compiles graphs")
+
+
+def test_honest_runtimes_pass_generated_programs(kcert):
+    result = kcert(*RUN, "--stack=onnxruntime", "--stack=jax", "--op=transpose", "--programs=12")
+    assert result.status == 0, result.err
+    checks = [
+        check
+        for run in result.predicate["runs"]
+        for contract in run["contracts"]
+        for check in contract["checks"]
+        if check["op"] == "programs"
+    ]
+    assert [(check["verdict"], check["cases"]) for check in checks] == [("pass", 12)] * 2
+
+
+def test_a_failing_program_shrinks_to_its_fault_and_has_a_script(kcert, monkeypatch):
+    variables = planted(kcert, SHARP_SOFTMAX)
+    result = kcert(*RUN, "--stack=jax", "--op=transpose", "--programs=20", **variables)
+    assert result.status == 1, result.err
+    witnesses = [check["witness"] for check in result.checks("fail").values()]
+    witness = min(witnesses, key=lambda each: len(each["ops"]))
+    assert witness["ops"] == ["softmax"]
+    kcert("replay", kcert.written(), witness["case"], "--script=bug.py", **variables)
+    monkeypatch.setenv("PYTHONPATH", variables["PYTHONPATH"])
+    assert kcert.fails_by_assertion("bug.py")
+
+
+def drops_far_rows(a, b):
+    product = a @ b
+    product[1 << 19 :] = 0
+    return product
+
+
+def assumes_one_layout(a, b):
+    is_mixed = a.flags.c_contiguous and b.flags.f_contiguous and not b.flags.c_contiguous
+    return a @ (b.T.reshape(b.shape) if is_mixed else b)
+
+
+@pytest.mark.parametrize("kernel", [drops_far_rows, assumes_one_layout])
+def test_far_sizes_and_mixed_layouts_are_tried(kernel):
+    assert_conforms(np.matmul, op="matmul", contracts="C-CMP-03", seed=1)
+    with pytest.raises(AssertionError, match="C-CMP-03"):
+        assert_conforms(kernel, op="matmul", contracts="C-CMP-03", seed=1)
