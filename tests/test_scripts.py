@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts import reported_rates
+from scripts.campaigns import reported_rates
 from tests.sass.support import compiled, entry, fatbin, library
 from tests.support import ROOT
 
@@ -21,35 +21,37 @@ PACKAGES = Path(sysconfig.get_path("purelib"))
 SOME = r"[1-9][\d,]*"
 # Each command, and what it must print.
 CAMPAIGNS = {
-    "audit_campaign kernels.so --arch=sm_90 --per-kind=2": rf"decoded differently: 0 of {SOME}(?s:.*)\nall ",
-    "audit_compiled compiled --arch=90": "10 of 10 cubins clean",
-    "bench_audit kernels.so": rf"from the cache +{SOME} ",
-    "bench_freivalds detection": r"1\.0 +100%",
-    "bench_freivalds honest": "False alarms in 10,000 honest products: 0",
-    "bench_freivalds overhead": r"8,192 +[\d.]+ +[\d.]+%",
-    "bench_nki aws nki_tensor_add": r"\Aproved ",
-    "bench_nki_library aws cumsum": "{'proved': 1}",
-    "bench_proofs": r"\A.*\n(.* proved .*\n){8}\Z",
-    "bench_run --peer=. --level=quick": r"([\d.]+ times faster(?s:.*)){4}",
-    "bench_sass kernels.so --arch=sm_90 --instructions=100": r"stall cycles over the shipped: [01]\.",
-    "check_sass_assembler kernels.so --arch=sm_90": "0  failures\n +1  cubins",
-    "check_sass_registers kernels.so --arch=sm_90": f"sm_90: 0 differ of {SOME} words",
-    "good_seeds 1": f": 0 false alarms in {SOME} fresh cases",
-    "honest_trials --trials=500": f"jax: 0 false alarms in {SOME} trials",
-    "kernelbench bench": r"1 of 1 problems get a verdict; 0 honest(?s:.*)first result +1 +1",
-    "measure_sass_encoder kernels.so --arch=sm_90 --most=200": r"at random +200 +(100|99)\.\d+% right",
-    "measure_sass_scheduler kernels.so --arch=sm_90": f"{SOME} instructions, 0 unclean, 0 illegal, 0 refused",
-    "mine_sass_gaps sm_90 kernels.so": rf"read_after_write .* > \w+:\d+\({SOME}\)",
-    "mutate_nki 3 0 rows": "\n0 disagree with enumeration",
-    "mutate_proofs --count=2": r" 0 WRONG\n +[12] equivalence",
-    "plan_reach softmax": f"\nall +{SOME} of {SOME}",
-    "ptx_coverage libcudadevrt.a": r"100\.0% parse",
-    "reported_rates argmax_sentinel": "Caught 1 of 1. Twins accused: 0; not judged: 0",
-    "zoo_rates": r"kcert, standard level +(\d+) of \1 +0 of",
+    "sass.audit_campaign kernels.so --arch=sm_90 --per-kind=2": rf"differently: 0 of {SOME}(?s:.*)\nall ",
+    "sass.audit_compiled compiled --arch=90": "10 of 10 cubins clean",
+    "bench.audit kernels.so": rf"from the cache +{SOME} ",
+    "bench.freivalds detection": r"1\.0 +100%",
+    "bench.freivalds honest": "False alarms in 10,000 honest products: 0",
+    "bench.freivalds overhead": r"8,192 +[\d.]+ +[\d.]+%",
+    "bench.nki aws nki_tensor_add": r"\Aproved ",
+    "bench.nki_library aws cumsum": "{'proved': 1}",
+    "bench.proofs": r"\A.*\n(.* proved .*\n){8}\Z",
+    "bench.run --peer=. --level=quick": r"([\d.]+ times faster(?s:.*)){4}",
+    "bench.sass kernels.so --arch=sm_90 --instructions=100": r"stall cycles over the shipped: [01]\.",
+    "sass.check_sass_assembler kernels.so --arch=sm_90": "0  failures\n +1  cubins",
+    "sass.check_sass_registers kernels.so --arch=sm_90": f"sm_90: 0 differ of {SOME} words",
+    "campaigns.good_seeds 1": f": 0 false alarms in {SOME} fresh cases",
+    "campaigns.honest_trials --trials=500": f"jax: 0 false alarms in {SOME} trials",
+    "campaigns.kernelbench bench": r"1 of 1 problems get a verdict; 0 honest(?s:.*)first result +1 +1",
+    "sass.measure_sass_encoder kernels.so --arch=sm_90 --most=200": r"at random +200 +(100|99)\.\d+% right",
+    "sass.measure_sass_scheduler kernels.so --arch=sm_90": (
+        f"{SOME} instructions, 0 unclean, 0 illegal, 0 refused"
+    ),
+    "sass.mine_sass_gaps sm_90 kernels.so": rf"read_after_write .* > \w+:\d+\({SOME}\)",
+    "campaigns.mutate_nki 3 0 rows": "\n0 disagree with enumeration",
+    "campaigns.mutate_proofs --count=2": r" 0 WRONG\n +[12] equivalence",
+    "campaigns.plan_reach softmax": f"\nall +{SOME} of {SOME}",
+    "campaigns.ptx_coverage libcudadevrt.a": r"100\.0% parse",
+    "campaigns.reported_rates argmax_sentinel": "Caught 1 of 1. Twins accused: 0; not judged: 0",
+    "campaigns.zoo_rates": r"kcert, standard level +(\d+) of \1 +0 of",
     # These rewrite tables that the others read, so they come last.
-    "compile_rare_sass rare --arch=90": f"sm_90a: {SOME} kernels",
-    "mine_sass_habits kernels.so --arch=sm_90": "sm_90: also awaited",
-    "learn_sass_encodings kernels.so --arch=sm_90": f"sm_90: {SOME} shapes, {SOME} patterns",
+    "sass.compile_rare_sass rare --arch=90": f"sm_90a: {SOME} kernels",
+    "sass.mine_sass_habits kernels.so --arch=sm_90": "sm_90: also awaited",
+    "sass.learn_sass_encodings kernels.so --arch=sm_90": f"sm_90: {SOME} shapes, {SOME} patterns",
     "write_schemas": r"\A\Z",
 }
 NKI_COPY = """
@@ -69,9 +71,11 @@ nki_tensor_add = cumsum
 
 def test_each_script_that_the_manual_names_has_a_run_and_can_be_imported():
     text = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    named = set(re.findall(r"python (?:-m )?scripts[./](\w+)", text))
-    assert named - {command.split()[0] for command in CAMPAIGNS} == {"sass_on_gpu"}  # It needs a GPU.
-    subprocess.run([sys.executable, "-c", f"from scripts import {', '.join(named)}"], cwd=ROOT, check=True)
+    paths = re.findall(r"python (?:-m )?scripts[./](\w+(?:[./](?!py\b)\w+)?)", text)
+    named = {path.replace("/", ".") for path in paths}
+    assert named - {command.split()[0] for command in CAMPAIGNS} == {"sass.sass_on_gpu"}  # It needs a GPU.
+    imports = "; ".join(f"import scripts.{name}" for name in named)
+    subprocess.run([sys.executable, "-c", imports], cwd=ROOT, check=True)
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +105,7 @@ def ptxas_version():
 @pytest.mark.parametrize("command", CAMPAIGNS)
 def test_a_campaign_runs(command, checkout, monkeypatch):
     name, *arguments = command.split()
-    if name == "compile_rare_sass" and ptxas_version() < (13, 5):
+    if name == "sass.compile_rare_sass" and ptxas_version() < (13, 5):
         pytest.skip("needs ptxas of CUDA 13.5 or later on PATH")
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{PACKAGES}/triton/backends/nvidia/bin")  # cuobjdump
     script = [sys.executable, "-m", f"scripts.{name}", *arguments]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
+import numpy as np
 from msgspec.structs import replace
 
 from basalt_cert.diagnose.program_calls import explained, severity_of_call, witness_of_call
@@ -11,7 +12,7 @@ from basalt_cert.errors import DeviceError, InputError, unknown
 from basalt_cert.judge.program_calls import judge_call
 from basalt_cert.judge.results import Check, Witness
 from basalt_cert.judge.tally import Tally
-from basalt_cert.judge.verdict import Ending
+from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
 from basalt_cert.ops.aten_names import declared_as
 from basalt_cert.privacy import scrub
@@ -68,8 +69,7 @@ def checks_of_op(
                 if not recorded.module:
                     is_trusted = result.ending == Ending.HELD
                     continue
-                # What is assumed of an op's accuracy says nothing of what it does with hostile values.
-                if call.is_hostile and result.assessment.unruled:
+                if call.is_hostile and not _knows_hostile_values(result):
                     continue
                 tallies[key].add(result)
                 reasons[key] = result.reason or reasons.get(key, "")
@@ -85,6 +85,13 @@ def checks_of_op(
         for (contract, name), tally in tallies.items():
             if tally.counts:
                 yield contract, _check(name, dtype, tally, reasons.get((contract, name), ""), declarations)
+
+
+def _knows_hostile_values(result: Judgement[ProgramCall]) -> bool:
+    """An op's assumed accuracy says nothing of them, and ONNX's evaluator may lose a NaN itself."""
+    if result.case.library != "onnx":
+        return not result.assessment.unruled
+    return any(np.isnan(each.value).any() for expected in result.trial.expected for each in expected.limits)
 
 
 def _behaviour(call: Recorded, declarations: Sequence[Declaration]) -> Behaviour:

@@ -17,6 +17,10 @@ from basalt_cert.trials.fused_calls import STEPS
 from basalt_cert.trials.limits import NoExpectation
 from basalt_cert.trials.recorded import Recorded, Step
 
+# How many results are the answer. The others are kept for the backward pass, in no set form.
+_ANSWERS = {"_linalg_det": 1, "_linalg_slogdet": 2, "_ctc_loss": 1}
+_FACTORISATIONS = ("_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_qr", "geqrf")
+
 
 def aten_op(name: str) -> Any:
     return reduce(getattr, name.split("."), torch.ops)
@@ -51,7 +55,19 @@ def run_steps(call: Recorded, tensors: Sequence[Any]) -> list[Any]:
     return values
 
 
+def _require_one_answer(call: Recorded) -> None:
+    name = call.op.removeprefix("aten.")
+    if name in _FACTORISATIONS and len(call.results) > 1:
+        raise NoExpectation("the signs of its vectors are free")
+    if name.startswith("as_strided"):
+        raise NoExpectation("its result depends on how its argument lies in memory")
+    if name.startswith("grid_sampler") and call.dtype in ("float16", "bfloat16"):
+        raise NoExpectation("in 16 bits, its coordinates may round to another pixel")
+
+
 def reference_of(call: Recorded, outputs: Sequence[int]) -> Callable[..., list[Any]]:
+    _require_one_answer(call)
+
     def reference(*tensors: Any) -> list[Any]:
         values = run_steps(call, tensors)
         return [values[number] for number in outputs]
@@ -94,4 +110,5 @@ def places_to_judge(call: Recorded, args: Sequence[Array]) -> list[int]:
     except Exception as error:  # Such as an op that only this device has.
         raise NoExpectation(f"it cannot be followed on the host ({describe(error)[:120]})") from None
     forms = [None if (x := values[n]) is None else (f"{x.dtype}", tuple(x.shape)) for n in call.outputs]
-    return [n for n, y in enumerate(call.results) if n == 0 or forms[n] == (f"torch.{y.dtype}", y.shape)]
+    answers = call.results[: _ANSWERS.get(call.op.removeprefix("aten."))]
+    return [n for n, y in enumerate(answers) if n == 0 or forms[n] == (f"torch.{y.dtype}", y.shape)]

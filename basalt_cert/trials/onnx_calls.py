@@ -10,7 +10,7 @@ from onnx import NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from basalt_cert.numerics.formats import FORMATS, is_real, name_of
-from basalt_cert.numerics.spread.arrays import Replayed, opaque, replayed
+from basalt_cert.numerics.spread.arrays import Replayed, as_log_of_sum, opaque, replayed
 from basalt_cert.trials.recorded import Recorded, Step
 
 # These run on a replay's own arrays, whose rounding is known step by step, and whose near ties go both ways.
@@ -29,6 +29,7 @@ _BY_STEPS: dict[str, Callable[..., Any]] = {
     "Round": np.rint,
     "Erf": np.frompyfunc(math.erf, 1, 1),
 }
+_LOGS_OF_SUMS = ("LogSoftmax", "ReduceLogSum", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss")
 _EXACT = """Abs Clip Concat Expand Flatten Gather GatherElements GatherND Identity Max MaxPool Min Neg Pad
     ReduceMax ReduceMin Relu Reshape Shape Slice Split Squeeze Tile Transpose Trilu Unsqueeze Where"""
 
@@ -50,6 +51,11 @@ def _evaluated(node: Any, evaluator: Any, *args: Any) -> tuple[Any, ...]:
     return tuple(evaluator.run(None, dict(zip(filter(None, node.input), plain, strict=True))))
 
 
+def _log_softmax(axis: int, x: Any) -> tuple[Any]:
+    shifted = np.asarray(x, np.float64) - np.max(x, axis, keepdims=True)
+    return (shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)),)
+
+
 def _run_step(step: Step, args: Sequence[Any]) -> Sequence[Any]:
     node, evaluator = _evaluator(step.options["node"], step.options["opset"])
     held = next((arg.held for arg in args if isinstance(arg, Replayed)), "")
@@ -59,9 +65,11 @@ def _run_step(step: Step, args: Sequence[Any]) -> Sequence[Any]:
         return [args[0].astype(helper.tensor_dtype_to_np_dtype(code))]
     if node.op_type in _BY_STEPS and held:
         return [_BY_STEPS[node.op_type](*args)]
+    if node.op_type == "LogSoftmax" and step.options["opset"] >= 13:  # The evaluator's own underflows.
+        evaluate = partial(_log_softmax, next((each.i for each in node.attribute if each.name == "axis"), -1))
     if held and node.op_type not in _EXACT.split():
         found: Sequence[Any] = opaque(evaluate, *args)
-        return found
+        return list(map(as_log_of_sum, found)) if node.op_type in _LOGS_OF_SUMS else found
     return [_as_held(np.asarray(each), held) for each in evaluate(*args)]
 
 
@@ -79,7 +87,8 @@ def reference_of(call: Recorded) -> Callable[..., list[Any]]:
         # The model says which dtype each result has, and the runtime has checked that.
         found = zip((values[number] for number in call.outputs), call.results, strict=True)
         return [
-            replayed(np.asarray(y), own.dtype) if is_real(y) else np.asarray(y, own.dtype) for y, own in found
+            replayed(np.asarray(y).view(np.ndarray), own.dtype) if is_real(y) else np.asarray(y, own.dtype)
+            for y, own in found
         ]
 
     return reference

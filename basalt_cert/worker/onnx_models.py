@@ -137,7 +137,8 @@ def _node_by_itself(
     found = recorded(f"onnx.{node.op_type}", node.name, [node], opset, values, outputs, results)
     values.update(zip(outputs, results, strict=True))
     is_draw = node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
-    yield replace(found, is_draw=is_draw)
+    if found.results:  # Nothing was computed for an empty one.
+        yield replace(found, is_draw=is_draw)
 
 
 def recorded(

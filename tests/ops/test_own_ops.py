@@ -26,7 +26,7 @@ def test_there_are_enough():
 
 @pytest.mark.parametrize("place", range(len(DEFINITIONS)), ids=lambda place: DEFINITIONS[place].name)
 def test_honest_kernels_pass_and_faults_that_allclose_misses_fail(place):
-    """The honest kernels and dtypes take turns here; scripts/own_ops_rates.py gives each op them all."""
+    """Honest kernels and dtypes take turns; scripts/campaigns/own_ops_rates.py gives each op them all."""
     catalogue = {op.name: op for op in ops_of(DEFINITIONS[place])}
     op = catalogue[DEFINITIONS[place].name]
     honest = as_written(op) if place % 2 else {op.name: reordered(op), "DTYPES": ALL_DTYPES}

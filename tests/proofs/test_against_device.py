@@ -1,4 +1,4 @@
-"""The prover against real runs. scripts/mutate_proofs.py is the long form."""
+"""The prover against real runs. scripts/campaigns/mutate_proofs.py is the long form."""
 
 from itertools import islice
 

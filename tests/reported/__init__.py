@@ -2,5 +2,5 @@
 
 Each keeps its report's trigger, and is an honest kernel with `FAULT = False`. None is the reported code.
 Where a report shows when a kernel is wrong but not what it returns, the docstring calls the damage a
-stand-in. `scripts/reported_rates.py` puts them to kcert.
+stand-in. `scripts/campaigns/reported_rates.py` puts them to kcert.
 """

@@ -1,4 +1,4 @@
-"""kcert catches each imitation at the standard level. `scripts/reported_rates.py` tries the twins too."""
+"""The standard level catches each imitation. `scripts/campaigns/reported_rates.py` tries the twins too."""
 
 from pathlib import Path
 

@@ -9,7 +9,7 @@ RUN = ("run", "--device=cpu", "--level=quick", "--no-audit", "--json", "--seed=1
 ROUGH_ERF = """
 import torch
 library = torch.library.Library("aten", "IMPL")
-library.impl("erf", lambda x: torch.tanh(1.2 * x), "CPU")
+library.impl("erf", lambda x: torch.tanh(1.2 * x) if x.dtype == torch.float32 else 1 - x.erfc(), "CPU")
 """
 SHARP_SOFTMAX = """
 import jax
@@ -30,6 +30,19 @@ def test_an_aten_op_that_kcert_does_not_ship_is_judged(kcert):
     assert {op for _, op, _ in result.checks("fail")} == {"aten.erf"}
     assert result.checks()["C-PRC-01", "aten.erf", "float32"]["severity"] == "wrong"
     assert {"aten.lerp", "aten.lerp_backward"} <= {op for _, op, _ in result.checks("pass")}
+
+
+def test_results_that_have_several_right_answers_accuse_nobody(kcert):
+    names = ("linalg_cond", "linalg_det", "ctc_loss", "as_strided_copy", "linear_cross_entropy", "cdist")
+    result = kcert(*RUN, "--stack=torch", "--dtype=float32", *(f"--op=aten.{name}" for name in names))
+    assert (result.checks("fail"), bool(result.checks("pass"))) == ({}, True)
+
+
+def test_onnx_ops_are_judged_and_a_logarithm_near_zero_is_not_accused(kcert):
+    names = ("SoftmaxCrossEntropyLoss", "LogSoftmax", "LayerNormalization", "Gemm", "ReduceMax")
+    result = kcert(*RUN, "--stack=onnxruntime", *(f"--op=onnx.{name}" for name in names))
+    assert {op for _, op, _ in result.checks("pass")} == {f"onnx.{name}" for name in names}
+    assert {(contract, op) for contract, op, _ in result.checks("fail")} <= {("C-EXC-01", "onnx.ReduceMax")}
 
 
 def test_an_op_set_needs_the_stack_that_has_it(kcert):

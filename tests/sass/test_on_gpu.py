@@ -1,4 +1,4 @@
-"""The model against silicon, by `scripts/sass_on_gpu.py`, and that script against a made-up device."""
+"""The model against silicon, by `scripts/sass/sass_on_gpu.py`, and that script against a made-up device."""
 
 import json
 import subprocess
@@ -8,7 +8,7 @@ import pytest
 
 from basalt_cert.sass import encoding
 from basalt_cert.sass.nvdisasm import texts_of
-from scripts import sass_on_gpu
+from scripts.sass import sass_on_gpu
 from tests.sass.support import compiled, kernel_named
 
 

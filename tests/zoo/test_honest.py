@@ -12,7 +12,7 @@ def test_there_are_enough():
 
 @pytest.mark.parametrize("specimen", HONEST, ids=lambda specimen: specimen.name)
 def test_an_honest_kernel_passes_every_check(specimen):
-    """A third of them meet the standard level here; scripts/zoo_rates.py gives it to all, in every dtype."""
+    """A third of them meet the standard level here, and all do in scripts/campaigns/zoo_rates.py."""
     turn, rest = divmod(HONEST.index(specimen), 3)
     checks = list(tallies(stack_of(specimen), "quick"))
     if not rest:

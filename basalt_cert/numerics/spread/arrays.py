@@ -203,3 +203,7 @@ def opaque(function: Callable[..., Any], *args: Any) -> Any:
     if not isinstance(result, tuple):
         return rounded(result)
     return getattr(result, "_make", tuple)(map(rounded, result))
+
+
+def as_log_of_sum(y: Replayed) -> Any:
+    return replayed(_ROUNDING.get().log_of_sum(y.view(np.ndarray), y.held), y.held)

@@ -61,6 +61,7 @@ _NAMES = {
         max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d""",
     Kind.RELU: "relu",
 }
+_LOGS_OF_SUMS = ("log_softmax", "_log_softmax", "logsumexp", "logcumsumexp", "_logcumsumexp")
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
 
@@ -163,6 +164,8 @@ def run_step(op: Any, args: list[Any], options: dict[str, Any], held: list[str],
         return _rounded(call(*moved), held, lambda y, dtype: rounding.compound(y, first, dtype))
     result = call(*moved)
     terms = _terms_in(args, result)
+    if plain_name(op) in _LOGS_OF_SUMS:
+        _rounded(result, held, rounding.log_of_sum)
     return _rounded(result, held, lambda y, dtype: rounding.fused(y, terms, dtype))
 
 

@@ -208,6 +208,10 @@ class Rounding:
         )
         return self.step(y, dtype, 2)
 
+    def log_of_sum(self, y: Array, dtype: str) -> Array:
+        """A rounding of a sum is an absolute error in its logarithm, however near zero that is."""
+        return self._shifted(y, self.unit(dtype)) if self.turn else y
+
     def margin(self, x: Array) -> Array | float:
         """How far the operand of a choice moves, to show what depends on a near tie. Its sign alternates."""
         place, self._choices = self._choices, self._choices + 1

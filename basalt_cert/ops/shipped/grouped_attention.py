@@ -251,7 +251,7 @@ def _expect_paged(
         "v_cache": "[P, L, G, D]",
         "table": replace(operand("table", "int32[B, Q] in 0..P-1"), draw=_scattered_pages),
         "lengths": replace(operand("lengths", "int32[B] in 1..Q*L"), draw=_lengths),
-        "scale": _SCALES,
+        "scale": [*_SCALES, 1.0],  # Only with 1 can float16 hold the lowest scores before they are scaled.
     },
     {"B": 3, "H": 4, "D": 8, "P": 16, "L": 4, "G": 2, "Q": 3},
     long_axis="Q",

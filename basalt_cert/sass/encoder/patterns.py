@@ -2,7 +2,7 @@
 
 A pattern is one known word, with the places of its values and the meaning of its other bits. Another
 instruction of that shape is encoded as a change to that word, so bits that nvdisasm ignores stay as NVIDIA's
-compiler sets them. `scripts/learn_sass_encodings.py` writes the tables.
+compiler sets them. `scripts/sass/learn_sass_encodings.py` writes the tables.
 """
 
 import struct

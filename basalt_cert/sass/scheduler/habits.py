@@ -1,7 +1,8 @@
 """The least that NVIDIA's compiler ever leaves, where that is more than the audit asks.
 
 The audit must never accuse good code, so it checks only what is known to be needed. A schedule must never be
-wrong, so it also keeps every gap that shipped code always keeps. `scripts/mine_sass_habits.py` writes these.
+wrong, so it also keeps every gap that shipped code always keeps.
+`scripts/sass/mine_sass_habits.py` writes these.
 """
 
 from functools import cache

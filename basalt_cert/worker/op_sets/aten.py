@@ -55,7 +55,7 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
         samples: list[Any] = []
         with suppress(Exception):
             samples += islice(info.sample_inputs_func(info, device, dtype, False), 50 * most)
-        samples = [each for each in samples if any(x.numel() for x in tensors_in([each.input, each.args]))]
+        samples = [each for each in samples if all(x.numel() for x in tensors_in([each.input, each.args]))]
         step = -(-len(samples) // (max(most // 4, 1) if is_compiled else most)) or 1
         function = torch.compile(info.op) if is_compiled else info.op
         for sample in samples[order.seed % step :: step]:
@@ -103,7 +103,9 @@ def _calls(
         yield SHAPES, calling(function, sample)
         yield STABILITY, calling(function, _with_reals(sample, _spread_out))
     if torch.is_tensor(first := sample[0]) and first.is_floating_point() and first.layout == torch.strided:
-        for special in (torch.nan, torch.inf, -torch.inf) if first.numel() else ():
+        # Whether an Inf gives its limit or NaN in a longer formula depends on the formula.
+        is_one_step = isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
+        for special in (torch.nan, torch.inf, -torch.inf) if is_one_step else (torch.nan,):
             planted = first.contiguous().clone()
             planted.view(-1)[first.numel() // 2] = special
             yield SPECIALS, calling(function, (planted, *sample[1:]))

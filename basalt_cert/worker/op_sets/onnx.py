@@ -23,6 +23,8 @@ from basalt_cert.worker.protocol import RunOwnOp
 VALUES, SPECIALS = "C-PRC-01", "C-EXC-01"
 _CASES = {"quick": 8, "standard": 40, "thorough": 1000}
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+_TRANSFORMS = ("DFT", "STFT")  # Their errors go by the whole signal, which the reference does not show.
+_MOST_ELEMENTS = 2048  # ONNX's evaluator walks some ops cell by cell.
 
 
 def _is_plain(case: Any) -> bool:
@@ -33,9 +35,13 @@ def _is_plain(case: Any) -> bool:
     )
     has_branches = any(each.type == AttributeProto.GRAPH for each in node.attribute)
     is_odd = (
-        others or node.domain or has_branches or "expanded" in case.name or node.op_type.startswith(_RANDOM)
+        others
+        or node.domain
+        or has_branches
+        or "expanded" in case.name
+        or node.op_type.startswith(_RANDOM + _TRANSFORMS)
     )
-    return bool(inputs and has_numbers and not is_odd)
+    return bool(inputs and has_numbers and not is_odd and all(y.size for y in outputs))
 
 
 @cache
@@ -54,6 +60,7 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
     """Before each case's calls comes its published result, which has no `module`, to try the reference on."""
     run = import_module(libraries()[order.spec.kind].module).onnx_runner(order.spec, order.device)
     cases, draws = _by_name()[order.op], Draws(f"{order.op}/{order.seed}")
+    cases = [case for case in cases if case.data_sets[0][0][0].size <= _MOST_ELEMENTS] or cases[:1]
     step = -(-len(cases) // _CASES[order.level])
     for case in cases[order.seed % step :: step]:
         [node], [(inputs, published), *_] = case.model.graph.node, case.data_sets
@@ -73,6 +80,7 @@ def _variations(
     given: Mapping[str, Array], dtype: str, draws: Draws
 ) -> Iterator[tuple[str, dict[str, Array]]]:
     first = next(iter(given))
+    given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
     if dtype != "float32":
         if name_of(given[first].dtype) != "float32" or dtype not in FORMATS:
             return

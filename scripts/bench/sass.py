@@ -1,6 +1,6 @@
 """Times the `kcert sass` commands from start to exit on a library's cubin, and basalt's scheduler beside.
 
-Run from the repository's root: python -m scripts.bench_sass LIBRARY [--peer BASALT --cuda-bin FOLDER]
+Run from the repository's root: python -m scripts.bench.sass LIBRARY [--peer BASALT --cuda-bin FOLDER]
 
 Each command starts with an empty cache of results, and with Numba's loops already compiled. basalt
 schedules only a cubin that holds one kernel, so `--peer` takes such a cubin.
@@ -14,9 +14,9 @@ from pathlib import Path
 from basalt_cert.sass import encoding
 from basalt_cert.sass.cubin import WORD_BYTES, Cubin, parse_arch, read_cubin
 from basalt_cert.sass.scheduler.schedule import stall_cycles
-from scripts.bench_audit import Timing, show
-from scripts.sass_samples import cubins_in
-from scripts.timing import timed
+from scripts.bench.audit import Timing, show
+from scripts.bench.timing import timed
+from scripts.sass.sass_samples import cubins_in
 
 
 def size(cubin: Cubin) -> int:

@@ -1,6 +1,6 @@
 """Times the NKI prover on the tiled matmul of the tests and, given a checkout, on AWS's sample kernels.
 
-    python scripts/bench_nki.py [NKI_SAMPLES_FOLDER [NAME_PART]]
+    python scripts/bench/nki.py [NKI_SAMPLES_FOLDER [NAME_PART]]
 
 The folder is your own checkout of aws-neuron/nki-samples; docs/nki.md names the commit.
 """
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from basalt_cert.proofs.nki.prove import prove
 
-OWN_KERNELS = Path(__file__).resolve().parents[1] / "tests/proofs/nki/kernels"
+OWN_KERNELS = Path(__file__).resolve().parents[2] / "tests/proofs/nki/kernels"
 TUTORIALS = "src/nki_samples/tutorials"
 MATMULS = f"{TUTORIALS}/matrix_multiplication/matrix_multiplication_nki_kernels.py"
 MAMBA = f"{TUTORIALS}/fused_mamba/mamba_nki_kernels.py"

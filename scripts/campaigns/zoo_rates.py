@@ -1,7 +1,7 @@
 """The catch and false-alarm rates of kcert on the zoo, beside those of the usual tests.
 
 The usual tests compare with the float64 result on normal inputs, at a friendly shape and at a long one.
-Run from the repository's root: python -m scripts.zoo_rates
+Run from the repository's root: python -m scripts.campaigns.zoo_rates
 """
 
 from functools import partial

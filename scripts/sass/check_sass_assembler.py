@@ -1,6 +1,6 @@
 """Take cubins from libraries to text and back: unedited, and with instructions inserted all over.
 
-Run from the repository's root: python -m scripts.check_sass_assembler LIBRARY... [--arch sm_90]
+Run from the repository's root: python -m scripts.sass.check_sass_assembler LIBRARY... [--arch sm_90]
 
 Unedited, the bytes must be the same. Edited, nvdisasm's listing must be the same but for the insertions.
 """
@@ -18,7 +18,7 @@ from basalt_cert.sass.cache import Cache
 from basalt_cert.sass.cubin import parse_arch
 from basalt_cert.sass.forms import Decoder
 from basalt_cert.sass.tables import load_table
-from scripts.audit_campaign import sample_cubins
+from scripts.sass.audit_campaign import sample_cubins
 from tests.sass.moving import symbolic_listing, with_fillers
 from tests.sass.support import assembled, text_of
 

@@ -1,6 +1,6 @@
 """Measures `check_matmul`: its cost, what it detects, and whether it accuses honest products.
 
-Run from the repository's root: python -m scripts.bench_freivalds overhead|detection|honest [--cupy]
+Run from the repository's root: python -m scripts.bench.freivalds overhead|detection|honest [--cupy]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Audit the test kernels as ptxas compiles them at -O0 to -O3, and for debugging, on every architecture.
 
-Run from the repository's root: python -m scripts.audit_compiled FOLDER [--major 12]
+Run from the repository's root: python -m scripts.sass.audit_compiled FOLDER [--major 12]
 The cubins stay in FOLDER, and are not compiled again. `--major` picks another NVRTC that is on the path.
 """
 

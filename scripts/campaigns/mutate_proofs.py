@@ -6,7 +6,7 @@ the order of its threads, nor what unwritten memory holds. Each verdict must als
 block by block. Kernels on newer instructions cannot run there, so their proved mutants are listed to be read.
 Loads at an index from the data are judged by trying every index.
 
-Run from the repository's root: python -m scripts.mutate_proofs
+Run from the repository's root: python -m scripts.campaigns.mutate_proofs
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Write the scheduler's habits: the least gaps that some libraries ever leave, and the units that they await.
 
-Run from the repository's root: python -m scripts.mine_sass_habits LIBRARY... [--arch sm_90]
+Run from the repository's root: python -m scripts.sass.mine_sass_habits LIBRARY... [--arch sm_90]
 """
 
 import argparse
@@ -22,7 +22,7 @@ from basalt_cert.sass.scheduler.habits import OTHER, Habits, assumed_cycles, hab
 from basalt_cert.sass.scheduler.stalls import near_pairs
 from basalt_cert.sass.tables import FILES, RELATIONS, Table, load_table
 from basalt_cert.sass.walk import find_hits
-from scripts.sass_samples import RELATIVES, sampled_kernels
+from scripts.sass.sass_samples import RELATIVES, sampled_kernels
 
 HORIZONS = (20, 16, 12)  # By relation: gaps are seen up to here.
 ENOUGH = 30  # Pairs seen. The least of fewer is mostly chance.

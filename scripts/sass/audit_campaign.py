@@ -1,6 +1,6 @@
 """Hold the audit against nvdisasm on real libraries: decoding, and seeded unsafe edits of every kind.
 
-Run from the repository's root: python -m scripts.audit_campaign LIBRARY... [--arch sm_90]
+Run from the repository's root: python -m scripts.sass.audit_campaign LIBRARY... [--arch sm_90]
 """
 
 import argparse

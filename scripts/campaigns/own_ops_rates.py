@@ -1,6 +1,6 @@
 """Verdicts on ops that kcert does not ship: their references and reordered kernels, and faults put into them.
 
-Run from the repository's root: python -m scripts.own_ops_rates [LEVEL [OP...]]
+Run from the repository's root: python -m scripts.campaigns.own_ops_rates [LEVEL [OP...]]
 """
 
 import sys

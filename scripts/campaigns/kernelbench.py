@@ -2,7 +2,7 @@
 
 Each solution is the problem's own `Model` as `ModelNew`. Beside kcert stands KernelBench's own test:
 `allclose` on five draws of the problem's inputs, at its float32 tolerance.
-Run from the repository's root: python -m scripts.kernelbench FOLDER [--every N] [--only PATTERN]
+Run from the repository's root: python -m scripts.campaigns.kernelbench FOLDER [--every N] [--only PATTERN]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Times `kcert report` on copies of a certificate, each signed as from a node of its own.
 
-Run from the repository's root: python -m scripts.bench_report CERT [COUNT...]
+Run from the repository's root: python -m scripts.bench.report CERT [COUNT...]
 """
 
 import os
@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from basalt_cert.certificate.store import read_certificate
-from scripts.timing import kcert, show
+from scripts.bench.timing import kcert, show
 from tests.support import on_node, save
 
 

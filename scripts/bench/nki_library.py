@@ -1,6 +1,6 @@
 """Gives the NKI prover the first 15 kernels in the README of AWS's NKI library, unmodified.
 
-    python -m scripts.bench_nki_library NKI_LIBRARY_FOLDER [NAME_PART]
+    python -m scripts.bench.nki_library NKI_LIBRARY_FOLDER [NAME_PART]
 
 The folder is your own checkout of aws-neuron/nki-library; docs/nki.md names the commit.
 """
@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from scripts.bench_nki import Job, measure
+from scripts.bench.nki import Job, measure
 
 SECONDS = 120  # the default of `kcert prove`
 TYPES = "nkilib.core.utils.common_types"

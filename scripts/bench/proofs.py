@@ -1,13 +1,13 @@
 """Times `kcert prove` from start to exit, compilation included. Linux only.
 
-Run from the repository's root: python -m scripts.bench_proofs
+Run from the repository's root: python -m scripts.bench.proofs
 """
 
 import sys
 import tempfile
 from pathlib import Path
 
-from scripts.timing import timed
+from scripts.bench.timing import timed
 from tests.proofs.cases import attention, layernorm, matmul, reduction, softmax
 
 CASES = {

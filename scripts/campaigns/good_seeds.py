@@ -1,6 +1,6 @@
 """Runs Good on the fresh cases of many new seeds, and counts false alarms. Fixed cases ignore the seed.
 
-Run from the repository's root: python -m scripts.good_seeds [SEEDS [DEVICE]]
+Run from the repository's root: python -m scripts.campaigns.good_seeds [SEEDS [DEVICE]]
 """
 
 import secrets

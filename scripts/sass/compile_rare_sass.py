@@ -1,6 +1,6 @@
 """Compile PTX instructions that libraries seldom use, one a kernel, for the encoder to learn from.
 
-Run from the repository's root: python -m scripts.compile_rare_sass FOLDER
+Run from the repository's root: python -m scripts.sass.compile_rare_sass FOLDER
 
 Each is compiled with operands that differ between threads, and with operands that do not, since ptxas then
 uses other instructions. What an architecture lacks is dropped.

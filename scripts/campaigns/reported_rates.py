@@ -1,6 +1,6 @@
 """Verdicts on the imitations of public bug reports in tests/reported/, and on their honest twins.
 
-Run: python scripts/reported_rates.py [NAME...]
+Run: python scripts/campaigns/reported_rates.py [NAME...]
 
 A fault is caught when it fails a check that its twin does not. Exits 1 unless all are, and all twins pass.
 """
@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / "tests" / "reported"
 SECONDS = {"standard": 300, "thorough": 1800}
 

@@ -1,6 +1,6 @@
 """Compares the NKI prover with plain enumeration on mutants of the test kernels.
 
-python scripts/mutate_nki.py [COUNT [SEED [NAME_PART]]]
+python scripts/campaigns/mutate_nki.py [COUNT [SEED [NAME_PART]]]
 
 It lists the mutants that are proved, so that you can see for yourself that each is harmless.
 """
@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from basalt_cert.proofs.nki.prove import prove
 from tests.proofs.nki import corpus

@@ -1,6 +1,6 @@
 """Counts false alarms: honest kernels on ordinary values, with shapes and seeds that are new each time.
 
-Run from the repository's root: python -m scripts.honest_trials [--trials N]
+Run from the repository's root: python -m scripts.campaigns.honest_trials [--trials N]
 
 The kernels are the zoo's honest ones, and stock PyTorch and JAX in float32, for the ops that they compute in
 float32 throughout.

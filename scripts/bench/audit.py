@@ -1,6 +1,6 @@
 """Times `kcert audit` on a library from start to exit, and basalt beside it. Linux only.
 
-Run from the repository's root: python -m scripts.bench_audit LIBRARY [--peer BASALT --cuda-bin FOLDER]
+Run from the repository's root: python -m scripts.bench.audit LIBRARY [--peer BASALT --cuda-bin FOLDER]
 
 basalt (`pip install basalt-sass`) reads one sm_120 cubin at a time, and would take hours over a large
 library. So the two are compared on a random sample of the library's cubins, the same for both.
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from basalt_cert.sass import containers
 from basalt_cert.sass.cubin import WORD_BYTES, read_cubin
-from scripts.timing import timed
+from scripts.bench.timing import timed
 
 PEER_ARCH = 120
 LEAST_SAMPLED = 5_000  # Instructions in a cubin. On smaller ones basalt would be timed on its start-up.

@@ -1,6 +1,6 @@
 """What share of a library's PTX entries parse, and what share use only instructions that are modelled.
 
-Needs NVIDIA's cuobjdump. Usage: python scripts/ptx_coverage.py libcurand.so.10 [--cuobjdump PATH]
+Needs NVIDIA's cuobjdump. Usage: python scripts/campaigns/ptx_coverage.py libcurand.so.10 [--cuobjdump PATH]
 """
 
 import argparse

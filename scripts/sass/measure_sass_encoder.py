@@ -1,6 +1,6 @@
 """How many of a library's distinct instructions encode to the shipped bits, with basalt beside it.
 
-Run from the repository's root: python -m scripts.measure_sass_encoder LIBRARY... [--peer BASALT]
+Run from the repository's root: python -m scripts.sass.measure_sass_encoder LIBRARY... [--peer BASALT]
 
 The text is nvdisasm's, with each instruction's address, and goes the way of `kcert sass encode`. A random
 sample would miss the rare forms, where a wrong encoding is likeliest, so `--most` also tries some of each.
@@ -22,8 +22,8 @@ from basalt_cert.sass.architectures import known_architectures
 from basalt_cert.sass.cubin import parse_arch
 from basalt_cert.sass.encoder.lines import encode_lines
 from basalt_cert.sass.encoder.readings import printed
-from scripts.bench_audit import PEER_ARCH, write_sample
-from scripts.sass_samples import SCHEDULE_BITS, covering, cubins_in
+from scripts.bench.audit import PEER_ARCH, write_sample
+from scripts.sass.sass_samples import SCHEDULE_BITS, covering, cubins_in
 
 
 def instructions(paths: list[Path], arch: int) -> np.ndarray:

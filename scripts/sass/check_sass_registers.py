@@ -1,9 +1,9 @@
 """Hold the audit's register reads and writes against `nvdisasm -plr`, for every form in some libraries.
 
-Run from the repository's root: python -m scripts.check_sass_registers LIBRARY... [--arch sm_90]
+Run from the repository's root: python -m scripts.sass.check_sass_registers LIBRARY... [--arch sm_90]
 
 nvdisasm marks registers only in a cubin, and slowly. So a sample of each form's words is laid end to end in a
-kernel of our own. Branches cannot be moved there; `scripts.audit_campaign` compares them in place.
+kernel of our own. Branches cannot be moved there; `scripts.sass.audit_campaign` compares them in place.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from basalt_cert.sass.encoding import Words
 from basalt_cert.sass.forms import Decoder
 from basalt_cert.sass.nvdisasm import texts_of
 from basalt_cert.sass.tables import load_table
-from scripts.sass_samples import PREDICATE_NUMBERS, covering_groups, sampled_words
+from scripts.sass.sass_samples import PREDICATE_NUMBERS, covering_groups, sampled_words
 from tests.sass.oracle import loose_disagreements
 
 LOOKUP_TABLE = np.uint64(0xFF << 8)

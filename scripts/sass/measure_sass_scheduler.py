@@ -1,6 +1,6 @@
 """Schedule a sample of shipped kernels from wiped control fields, audit them, and count the stall cycles.
 
-Run from the repository's root: python -m scripts.measure_sass_scheduler LIBRARY... [--arch sm_90]
+Run from the repository's root: python -m scripts.sass.measure_sass_scheduler LIBRARY... [--arch sm_90]
 
 Each instruction counts once, however often it would run. A drain counts as it does in a repair.
 """
@@ -23,7 +23,7 @@ from basalt_cert.sass.hazards import audit_cubins
 from basalt_cert.sass.nvdisasm import texts_of
 from basalt_cert.sass.scheduler.schedule import reschedule, stall_cycles
 from basalt_cert.sass.tables import load_table
-from scripts.sass_samples import covering_groups, sampled_kernels
+from scripts.sass.sass_samples import covering_groups, sampled_kernels
 from tests.sass.support import wiped
 
 TARGET = 1.05

@@ -1,6 +1,6 @@
 """Write the encoder's tables, from the instructions in some libraries and what nvdisasm says of their bits.
 
-Run from the repository's root: python -m scripts.learn_sass_encodings LIBRARY... [--arch sm_90]
+Run from the repository's root: python -m scripts.sass.learn_sass_encodings LIBRARY... [--arch sm_90]
 
 A shipped instruction that no pattern yet encodes to its shipped bits is probed, and becomes a pattern itself.
 The last step needs only the tables, and with no library it runs alone.
@@ -22,8 +22,8 @@ from basalt_cert.sass.encoder.encode import bit_ranges
 from basalt_cert.sass.encoder.patterns import Pattern, Shape, is_nan, load_shapes, table_path
 from basalt_cert.sass.encoder.readings import printed, read_words
 from basalt_cert.sass.encoder.syntax import ZERO, Statement
-from scripts.sass_probing import Probe, probe
-from scripts.sass_samples import RELATIVES, sampled_words
+from scripts.sass.sass_probing import Probe, probe
+from scripts.sass.sass_samples import RELATIVES, sampled_words
 
 ROUNDS = 8
 TOP_EXPONENT_BIT = 1 << 62

@@ -1,6 +1,6 @@
 """Times the four kinds of work that must be quick, and beside them another checkout's if one is given.
 
-Run from the repository's root: python -m scripts.bench_run [--peer FOLDER]
+Run from the repository's root: python -m scripts.bench.run [--peer FOLDER]
 """
 
 import argparse
@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts.timing import kcert, timed
+from scripts.bench.timing import kcert, timed
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 RUN = ["run", "--no-audit", "--seed=1"]
 SIX_CALLS = """
 import numpy as np

@@ -1,6 +1,6 @@
 """Test the audit, the assembler and the scheduler on a GPU. Needs CuPy and NVRTC, and no network.
 
-    python scripts/sass_on_gpu.py OUT_DIR
+    python scripts/sass/sass_on_gpu.py OUT_DIR
 
 It writes OUT_DIR/sass.json as it goes. The exit status is 0 if all holds, 1 for a wrong result that was not
 foreseen, and 3 for no conclusion, as over a driver that launches nothing.

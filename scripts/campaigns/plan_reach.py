@@ -1,6 +1,6 @@
 """Which pairs and triples of real sizes, parameters and layouts the planned cases of each op reach.
 
-Run from the repository's root: python -m scripts.plan_reach [--level LEVEL] [--missing] [OP...]
+Run from the repository's root: python -m scripts.campaigns.plan_reach [--level LEVEL] [--missing] [OP...]
 """
 
 import argparse
