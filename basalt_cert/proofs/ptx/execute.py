@@ -15,13 +15,13 @@ from basalt_cert.proofs.ptx.isa.decoding import literal
 from basalt_cert.proofs.ptx.layout import DYNAMIC, Layout
 from basalt_cert.proofs.ptx.memory import Memory
 from basalt_cert.proofs.ptx.names import full_name, variable_name
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.program import Program, decode
 from basalt_cert.proofs.ptx.regions import MOST_ALIGNED, Moved, Region, base_address, slot_of, unwritten
 from basalt_cert.proofs.ptx.spec import MAX_SHARED_BYTES, Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline, LaunchError, LimitReached, Refused, Stuck
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Function, Module, Variable
 from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH, Input, Junk, Term, Value, junk, variable
-from basalt_cert.proofs.ptx.thread import WARP
 from basalt_cert.proofs.ptx.values import as_kind, pack
 
 # Past the numbers of a kernel's own variables, so that all launches see the same pointers.

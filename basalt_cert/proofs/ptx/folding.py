@@ -17,12 +17,12 @@ from dataclasses import dataclass, field, replace
 
 from basalt_cert.proofs.ptx.grid import Grid
 from basalt_cert.proofs.ptx.memory import Memory
+from basalt_cert.proofs.ptx.ordering import Observer
 from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.regions import Moved, Region, slot_of
 from basalt_cert.proofs.ptx.spreads import Shifts
 from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, NotAlike, Refused, Stuck
 from basalt_cert.proofs.ptx.terms import ARBITRARY, JUNK, PER_BLOCK, Term, Value
-from basalt_cert.proofs.ptx.thread import Thread
 from basalt_cert.proofs.ptx.values import Binary
 
 _MAX_BLOCKS = 1 << 16
@@ -35,21 +35,21 @@ _NOT_MOVABLE = PER_BLOCK | JUNK | ARBITRARY  # Other blocks have junk of their o
 class _GroupMemory(Memory):
     shifts: dict[Region, Shifts | None] = field(default_factory=dict)  # of each global region that was used
 
-    def load(self, thread: Thread, port: Port, address: Value) -> list[Value]:
+    def load(self, thread: Observer, port: Port, address: Value) -> list[Value]:
         return Memory.load(self, thread, port, self._first(thread, port, address))
 
-    def check(self, thread: Thread, port: Port, address: Value) -> None:
+    def check(self, thread: Observer, port: Port, address: Value) -> None:
         super().check(thread, port, self._first(thread, port, address))
 
-    def store(self, thread: Thread, port: Port, address: Value, values: list[Value]) -> None:
+    def store(self, thread: Observer, port: Port, address: Value, values: list[Value]) -> None:
         super().store(thread, port, self._first(thread, port, address), values)
 
     def update(
-        self, thread: Thread, port: Port, address: Value, name: str, combine: Binary, operand: Value
+        self, thread: Observer, port: Port, address: Value, name: str, combine: Binary, operand: Value
     ) -> Value:
         return super().update(thread, port, self._first(thread, port, address), name, combine, operand)
 
-    def _first(self, thread: Thread, port: Port, address: Value) -> Value:
+    def _first(self, thread: Observer, port: Port, address: Value) -> Value:
         """The address in the first block, once it is clear that those of the others are just as good."""
         if isinstance(address, int):
             if port.space == "shared":
@@ -61,7 +61,7 @@ class _GroupMemory(Memory):
             raise NotAlike
         else:
             return address
-        region, size = thread.regions.get(slot_of(first)), port.size * port.count
+        region, size = self.regions.get(slot_of(first)), port.size * port.count
         if region is None or region.space != "global":
             if shifts:
                 raise NotAlike

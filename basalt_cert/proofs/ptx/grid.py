@@ -7,14 +7,14 @@ from itertools import product
 
 from basalt_cert.proofs.ptx.layout import DYNAMIC
 from basalt_cert.proofs.ptx.memory import Memory
-from basalt_cert.proofs.ptx.ordering import Moment
+from basalt_cert.proofs.ptx.ordering import WARP, Moment
 from basalt_cert.proofs.ptx.program import Program
-from basalt_cert.proofs.ptx.regions import Region, slot_of
+from basalt_cert.proofs.ptx.regions import Region
 from basalt_cert.proofs.ptx.scheduler import run_block
 from basalt_cert.proofs.ptx.spreads import spread_of
 from basalt_cert.proofs.ptx.stops import Deadline
 from basalt_cert.proofs.ptx.terms import Value
-from basalt_cert.proofs.ptx.thread import WARP, Block, Thread
+from basalt_cert.proofs.ptx.thread import Block, Thread
 
 
 @dataclass
@@ -40,17 +40,15 @@ class Grid:
         """Run the first of these blocks, with a `%ctaid` that stands for them all."""
         positions = [self.position(number) for number in numbers]
         own = {key: make((self.program.layout.owner, positions[0])) for key, make in self.shared.items()}
-        by_slot = {slot_of(region.base): region for region in (*regions, *own.values())}
-        run_block(self.program, self._threads(positions, memory, by_slot), deadline)
+        memory.begin_block([*regions, *own.values()])
+        run_block(self.program, self._threads(positions, memory), deadline)
         if (dynamic := own.get(DYNAMIC)) and dynamic.cells:
             self.dynamic_bytes_used = max(self.dynamic_bytes_used, max(dynamic.cells) + dynamic.unit)
         for region in own.values():  # The collector is off, and these form cycles with the threads.
             region.histories.clear()
             region.cells.clear()
 
-    def _threads(
-        self, positions: list[tuple[int, ...]], memory: Memory, regions: dict[int, Region]
-    ) -> list[Thread]:
+    def _threads(self, positions: list[tuple[int, ...]], memory: Memory) -> list[Thread]:
         layout, block, seen = self.program.layout, Block(), [0] * math.prod(self.block)
 
         def with_special(registers: list[Value], values: dict[str, Value]) -> list[Value]:
@@ -77,5 +75,5 @@ class Grid:
             own = by_axis("tid", (x, y, z)) | {f"%lanemask_{order}": mask for order, mask in masks.items()}
             registers = with_special(common, own | {"%laneid": index % WARP})
             now = Moment(positions[0], (x, y, z), index, 0)
-            block.threads.append(Thread(now, seen, registers, layout.widths, block, memory, regions.copy()))
+            block.threads.append(Thread(now, seen, block, registers, layout.widths, memory))
         return block.threads

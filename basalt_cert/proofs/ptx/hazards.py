@@ -5,10 +5,10 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from basalt_cert.proofs.ptx.faults import Fault
+from basalt_cert.proofs.ptx.ordering import WARP, Observer, ProxyFence
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Route, atomic_action
 from basalt_cert.proofs.ptx.regions import Region
 from basalt_cert.proofs.ptx.terms import Term, both, variables
-from basalt_cert.proofs.ptx.thread import WARP, ProxyFence, Thread
 
 
 class Reach(IntEnum):
@@ -49,7 +49,7 @@ def _fault(
 
 
 def races(
-    thread: Thread, region: Region, offset: int, access: Access, rivals: list[Access], signals: Signals
+    thread: Observer, region: Region, offset: int, access: Access, rivals: list[Access], signals: Signals
 ) -> Iterator[Fault]:
     # Equality is transitive, so among plain stores one rival speaks for all.
     plain = [rival for rival in rivals if rival.guard == 1 and rival.action is WRITES]
@@ -62,7 +62,7 @@ def races(
         yield _fault("race", region, offset, access, rival, why, _doubt(thread, access, rival, signals))
 
 
-def _doubt(thread: Thread, access: Access, rival: Access, signals: Signals) -> str:
+def _doubt(thread: Observer, access: Access, rival: Access, signals: Signals) -> str:
     """Why this may be no race after all."""
     is_same_block = access.moment.block is rival.moment.block
     if access.is_atomic_with(rival):
@@ -96,7 +96,7 @@ def stale_reads(region: Region, offset: int, access: Access, history: History) -
 
 
 def unfenced(
-    thread: Thread, region: Region, offset: int, access: Access, history: History
+    thread: Observer, region: Region, offset: int, access: Access, history: History
 ) -> Iterator[Fault]:
     """Bulk copies and `wgmma` see an ordinary store only if a proxy fence stands between the two."""
     stores = history.writes[-1:] + [atomics[-1] for atomics in history.atomics.values()]
@@ -109,7 +109,7 @@ def unfenced(
             yield _fault("missing_fence", region, offset, access, store, why, "")
 
 
-def is_fenced(thread: Thread, store: Access, fences: Iterable[ProxyFence]) -> bool:
+def is_fenced(thread: Observer, store: Access, fences: Iterable[ProxyFence]) -> bool:
     """Whether one of the fences comes after the store, and before the thread's present."""
     done = [store.moment]
     if completion := store.moment.completion:

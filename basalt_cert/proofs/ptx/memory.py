@@ -1,12 +1,13 @@
 """Loads, stores and atomics, each checked against its region and against earlier accesses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from basalt_cert.proofs.ptx import hazards
 from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.faults import Fault, Faults
 from basalt_cert.proofs.ptx.hazards import Signals
+from basalt_cert.proofs.ptx.ordering import Observer
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route, atomic_action
 from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, low_zeros, lowest, pointers
 from basalt_cert.proofs.ptx.regions import Region, slot_of
@@ -24,7 +25,6 @@ from basalt_cert.proofs.ptx.terms import (
     negate,
     source_of,
 )
-from basalt_cert.proofs.ptx.thread import Thread
 from basalt_cert.proofs.ptx.values import Binary, integer, pack, select, split
 
 UPDATES = "updates"
@@ -40,11 +40,16 @@ class Memory:
     reads_through_cache: bool = False  # whether any non-coherent load has met memory that can be written
     faults: Faults = field(default_factory=Faults)
     assumptions: set[str] = field(default_factory=set)
+    regions: dict[int, Region] = field(default_factory=dict)  # those that the running block sees, by slot
+    _own: dict[tuple[int, int], Region] = field(default_factory=dict)  # its threads', by slot and rank
 
-    def load(self, thread: Thread, port: Port, address: Value) -> list[Value]:
+    def begin_block(self, regions: Iterable[Region]) -> None:
+        self.regions, self._own = {slot_of(region.base): region for region in regions}, {}
+
+    def load(self, thread: Observer, port: Port, address: Value) -> list[Value]:
         if isinstance(address, int):
             # Most loads are of one cell that was used before, so it is in bounds and aligned.
-            region = thread.regions.get(slot_of(address))
+            region = self.regions.get(slot_of(address))
             if region and port.count == 1 and port.size == region.unit and port.space == region.space:
                 value = region.cells.get(offset := address - region.base)
                 if value is not None and region.can_race:
@@ -56,7 +61,7 @@ class Memory:
                 if value is not None:
                     return [value]
             return self._load(thread, port, address, thread.guard)
-        if self.skips_values and _is_safe_lookup(thread, port, address):
+        if self.skips_values and _is_safe_lookup(self.regions, port, address):
             what = "an input that was not looked up"
             return [arbitrary(what, port.where, 8 * port.size) for _ in range(port.count)]
         values: list[Value] = [0] * port.count
@@ -67,7 +72,7 @@ class Memory:
             values = [select(chosen, new, old, 8 * port.size) for new, old in zip(here, values, strict=True)]
         return values
 
-    def store(self, thread: Thread, port: Port, address: Value, values: list[Value]) -> None:
+    def store(self, thread: Observer, port: Port, address: Value, values: list[Value]) -> None:
         for condition, target in self._targets(thread, port, address, WRITES):
             guard = both(thread.guard, condition)
             if region := self._find(thread, port, target, guard, WRITES):
@@ -76,7 +81,7 @@ class Memory:
                     self._write(thread, port, region, offset, guard, value, WRITES)
 
     def update(
-        self, thread: Thread, port: Port, address: Value, name: str, combine: Binary, operand: Value
+        self, thread: Observer, port: Port, address: Value, name: str, combine: Binary, operand: Value
     ) -> Value:
         """An atomic. Those of one `name` must commute, so that any one order of the threads stands for all.
 
@@ -94,26 +99,27 @@ class Memory:
                 before = select(condition, old, before, 8 * port.size)
         return before
 
-    def check(self, thread: Thread, port: Port, address: Value) -> None:
+    def check(self, thread: Observer, port: Port, address: Value) -> None:
         """For a load whose value, and so whose timing, makes no difference."""
         for condition, target in self._targets(thread, port, address, READS):
             self._find(thread, port, target, both(thread.guard, condition), READS)
 
     def doubt_alignment(
-        self, thread: Thread, region: Region, needed: int, where: str, guard: Value = 1
+        self, thread: Observer, region: Region, needed: int, where: str, guard: Value = 1
     ) -> None:
         message = f"{thread.now} needs the shared variable {region.name} to be aligned to {needed} bytes"
         doubt = f"That depends on where ptxas puts it, unless it is declared __align__({needed})."
         self.faults.add(Fault("misaligned", message, where, thread.coordinates, guard, doubt=doubt))
 
-    def region(self, thread: Thread, address: int) -> Region | None:
+    def region(self, thread: Observer, address: int) -> Region | None:
         slot = slot_of(address)
-        region = thread.regions.get(slot)
-        if region is None and slot in self.private:
-            region = thread.regions[slot] = self.private[slot](thread.now)
-        return region
+        if slot not in self.private:
+            return self.regions.get(slot)
+        if (key := (slot, thread.now.rank)) not in self._own:
+            self._own[key] = self.private[slot](thread.now)
+        return self._own[key]
 
-    def _load(self, thread: Thread, port: Port, address: int, guard: Value) -> list[Value]:
+    def _load(self, thread: Observer, port: Port, address: int, guard: Value) -> list[Value]:
         region = self._find(thread, port, address, guard, READS)
         if region is None:
             return [0] * port.count  # The fault is reported, so any value will do.
@@ -130,7 +136,14 @@ class Memory:
         return [pack(cells[first : first + each], 8 * unit) for first in range(0, len(cells), each)]
 
     def _write(
-        self, thread: Thread, port: Port, region: Region, start: int, guard: Value, value: Value, action: str
+        self,
+        thread: Observer,
+        port: Port,
+        region: Region,
+        start: int,
+        guard: Value,
+        value: Value,
+        action: str,
     ) -> None:
         width = 8 * region.unit
         for index, piece in enumerate(split(value, port.size // region.unit, width)):
@@ -141,12 +154,9 @@ class Memory:
                 piece = self._record(thread, region, offset, Access(action, thread.now, port, guard, piece))
             region.cells[offset] = piece if guard == 1 else select(guard, piece, region.cell(offset), width)
 
-    def _find(self, thread: Thread, port: Port, address: int, guard: Value, action: str) -> Region | None:
+    def _find(self, thread: Observer, port: Port, address: int, guard: Value, action: str) -> Region | None:
         """The region, ready for this access; or None, once the fault is noted."""
-        region, size = (
-            thread.regions.get(slot_of(address)) or self.region(thread, address),
-            port.size * port.count,
-        )
+        region, size = self.region(thread, address), port.size * port.count
         if region is None or (port.space != region.space and port.space):
             kind, what = "out_of_bounds", f"the {port.space or 'generic'} address {address:#x}, in no buffer"
         elif not 0 <= (offset := address - region.base) <= region.size - size:
@@ -172,7 +182,7 @@ class Memory:
         )
         return None
 
-    def _record(self, thread: Thread, region: Region, offset: int, access: Access) -> Value:
+    def _record(self, thread: Observer, region: Region, offset: int, access: Access) -> Value:
         """Note what is wrong with the access, and return the value that it really moves."""
         history, route = region.histories.get(offset), access.port.route
         if history is None:
@@ -189,7 +199,7 @@ class Memory:
         return self._contend(thread, region, offset, access, rivals) if rivals else access.value
 
     def _contend(
-        self, thread: Thread, region: Region, offset: int, access: Access, rivals: list[Access]
+        self, thread: Observer, region: Region, offset: int, access: Access, rivals: list[Access]
     ) -> Value:
         value, width, where = access.value, 8 * region.unit, access.port.where
         if access.action is READS:
@@ -213,7 +223,7 @@ class Memory:
             self.faults.extend(races)
         return value
 
-    def _targets(self, thread: Thread, port: Port, address: Value, action: str) -> list[tuple[Value, int]]:
+    def _targets(self, thread: Observer, port: Port, address: Value, action: str) -> list[tuple[Value, int]]:
         """Each address that this one can be, with the condition for it."""
         if isinstance(address, int):
             return [(1, address)]
@@ -232,7 +242,7 @@ class Memory:
         return found
 
     def _cells_in_reach(
-        self, thread: Thread, port: Port, address: Term, guard: Value, action: str
+        self, thread: Observer, port: Port, address: Term, guard: Value, action: str
     ) -> list[tuple[Value, int]]:
         region, size = self.region(thread, Evaluator(lowest).value(address)), port.size * port.count
         if region is None:
@@ -258,10 +268,10 @@ def _may_store_the_same(history: History) -> bool:
     return len({(store.moment.block, store.moment.rank) for store in stores}) == 2
 
 
-def _is_safe_lookup(thread: Thread, port: Port, address: Term) -> bool:
+def _is_safe_lookup(regions: dict[int, Region], port: Port, address: Term) -> bool:
     """Whether, for all data, the load is aligned and stays inside one buffer that nothing can write."""
     (low, high), size = bounds(address), port.size * port.count
-    region = thread.regions.get(slot_of(low))
+    region = regions.get(slot_of(low))
     if not region or not region.is_given or not region.read_only or port.space not in ("", region.space):
         return False
     is_inside = region.base <= low and high + size <= region.base + region.size

@@ -5,8 +5,12 @@ every thread of its block, the first clock that it does not yet know to be past.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from basalt_cert.proofs.ptx.terms import Value
+
+WARP = 32
 
 View: TypeAlias = Sequence[int]
 
@@ -74,3 +78,40 @@ class Release:
         for rank, clock in self.clocks.items():
             view[rank] = max(view[rank], clock)
         return view
+
+
+class ProxyFence(NamedTuple):
+    """It lets asynchronous bulk operations see the ordinary stores that it follows."""
+
+    space: str  # or "" for all
+    now: Moment
+    seen: View
+
+
+@dataclass(eq=False)
+class BlockOrder:
+    """What is known of the order of a whole block's accesses."""
+
+    settled: View = ()  # the view of all, at the last barrier that all came to
+    proxy_fences: list[ProxyFence] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Observer:
+    """A thread as memory sees it: where it stands in that order."""
+
+    now: Moment
+    seen: View
+    block: BlockOrder
+    _: KW_ONLY
+    guard: Value = 1  # the condition on the data under which the thread is here
+    has_written: bool = False
+    may_know_more: bool = False  # than `seen` says, having passed a barrier for some data only
+
+    @property
+    def coordinates(self) -> dict[str, Any]:
+        """For a witness."""
+        return {"thread": self.now.position, "block": self.now.block}
+
+    def follows(self, earlier: Moment) -> bool:
+        return earlier.precedes(self.now, self.seen)

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from basalt_cert.proofs.ptx.ordering import Moment, View
+from basalt_cert.proofs.ptx.ordering import Moment, Observer, View
 from basalt_cert.proofs.ptx.terms import Value
-from basalt_cert.proofs.ptx.thread import Thread
 from basalt_cert.proofs.ptx.values import part
 
 READS, WRITES = "reads", "writes"
@@ -61,11 +60,11 @@ class History:
     reads: list[Access] = field(default_factory=list)
     writes: list[Access] = field(default_factory=list)
     atomics: dict[tuple[str, Route], list[Access]] = field(default_factory=dict)
-    sole_user: Thread | None = None  # while there is one, nothing can race
+    sole_user: Observer | None = None  # while there is one, nothing can race
     is_at_rest: bool = False  # all its writes are behind every thread, so no read can race
     settled: View = ()  # the barrier up to which accesses have been forgotten
 
-    def record(self, thread: Thread, access: Access) -> list[Access]:
+    def record(self, thread: Observer, access: Access) -> list[Access]:
         """Add an access, and return the earlier ones that are not ordered before it and can matter."""
         if access.action is READS and self.is_at_rest:
             self.reads.append(access)
@@ -82,7 +81,7 @@ class History:
             self.atomics.setdefault((access.action, access.port.route), []).append(access)
         return rivals
 
-    def _rivals(self, thread: Thread, access: Access) -> list[Access]:
+    def _rivals(self, thread: Observer, access: Access) -> list[Access]:
         now, seen = thread.now, thread.seen
         # Compilers let several threads store one value, and that is harmless.
         if access.action is READS:
@@ -99,7 +98,7 @@ class History:
                 rivals += [atomic for atomic in atomics if not atomic.moment.precedes(now, seen)]
         return rivals
 
-    def _surely_sees(self, thread: Thread, value: Value) -> bool:
+    def _surely_sees(self, thread: Observer, value: Value) -> bool:
         last = next((write for write in reversed(self.writes) if thread.follows(write.moment)), None)
         return last is not None and last.guard == 1 and last.value == value and not self.atomics
 

@@ -1,10 +1,11 @@
 """Runs the threads of one block, each as far as it can go alone. Race detection covers the other orders."""
 
 from basalt_cert.proofs.ptx.faults import Fault
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.program import Program
 from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused, Stuck
 from basalt_cert.proofs.ptx.terms import both, either, negate
-from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Thread
+from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, Thread
 
 MAX_JUMPS = 2_000_000
 

@@ -4,19 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from basalt_cert.proofs.ptx.ordering import Completion, Moment, Release, View
+from basalt_cert.proofs.ptx.memory import Memory
+from basalt_cert.proofs.ptx.ordering import (
+    BlockOrder,
+    Completion,
+    Moment,
+    Observer,
+    ProxyFence,
+    Release,
+    View,
+)
+from basalt_cert.proofs.ptx.phases import MBarrier
 from basalt_cert.proofs.ptx.stops import LimitReached, NotAlike, Refused
 from basalt_cert.proofs.ptx.terms import ARBITRARY, PER_BLOCK, Term, Value, both, negate, source_of
 from basalt_cert.proofs.ptx.values import select
 
-if TYPE_CHECKING:
-    from basalt_cert.proofs.ptx.isa.mbarriers import MBarrier
-    from basalt_cert.proofs.ptx.memory import Memory
-    from basalt_cert.proofs.ptx.regions import Region
-
-WARP = 32
 PAUSE = -1
 _MAX_FORKS = 2048
 _MAX_ARBITRARY_FORKS = 64
@@ -48,23 +52,13 @@ class NamedBarrier:
     last_use: Completion | None = None
 
 
-class ProxyFence(NamedTuple):
-    """It lets asynchronous bulk operations see the ordinary stores that it follows."""
-
-    space: str  # or "" for all
-    now: Moment
-    seen: View
-
-
 @dataclass(eq=False)
-class Block:
+class Block(BlockOrder):
     """What the threads of one block share, other than memory."""
 
     threads: list["Thread"] = field(default_factory=list)
-    settled: View = ()  # the view of all, at the last barrier that all came to
     barriers: dict[int, NamedBarrier] = field(default_factory=lambda: defaultdict(NamedBarrier))
-    mbarriers: dict[int, "MBarrier"] = field(default_factory=dict)  # by address
-    proxy_fences: list[ProxyFence] = field(default_factory=list)
+    mbarriers: dict[int, MBarrier] = field(default_factory=dict)  # by address
     acquired_maps: dict[int, list[ProxyFence]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -81,31 +75,17 @@ class _Fork:
 
 
 @dataclass(slots=True, eq=False)
-class Thread:
-    now: Moment
-    seen: View
+class Thread(Observer):
+    block: Block
     registers: Registers
     widths: Sequence[int]
-    block: Block
-    memory: "Memory"
-    regions: dict[int, "Region"]
+    memory: Memory
     pc: int = 0
     jumps: int = 0
-    guard: Value = 1  # the condition on the data under which the thread is here
-    has_written: bool = False
-    may_know_more: bool = False  # than `seen` says, having passed a barrier for some data only
     meeting: Meeting | None = None
     forks: list[_Fork] = field(default_factory=list)
     # By family of instructions, its groups of asynchronous operations. The last is still open.
     groups: dict[str, list[list[Completion]]] = field(default_factory=dict)
-
-    @property
-    def coordinates(self) -> dict[str, Any]:
-        """For a witness."""
-        return {"thread": self.now.position, "block": self.now.block}
-
-    def follows(self, earlier: Moment) -> bool:
-        return earlier.precedes(self.now, self.seen)
 
     def tick(self) -> None:
         block, position, rank, clock, _ = self.now

@@ -2,18 +2,9 @@
 
 from basalt_cert.proofs.ptx.isa.collectives import deliver, offer_of, tally, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known, unconditional
-from basalt_cert.proofs.ptx.ordering import Completion
+from basalt_cert.proofs.ptx.ordering import WARP, Completion
 from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.thread import (
-    PAUSE,
-    WARP,
-    Meeting,
-    NamedBarrier,
-    Registers,
-    Step,
-    Thread,
-    synchronise,
-)
+from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, NamedBarrier, Registers, Step, Thread, synchronise
 
 _BARRIERS = 16
 _AMBIGUOUS = "Which threads meet at this barrier depends on their order"

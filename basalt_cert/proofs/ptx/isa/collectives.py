@@ -6,9 +6,10 @@ from typing import Any
 
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known
 from basalt_cert.proofs.ptx.isa.integers import arithmetic
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import Junk, Value, both, either, junk, negate
-from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import integer, select
 
 Act = Callable[[list[Thread]], None]

@@ -7,10 +7,11 @@ from typing import TypeAlias
 from basalt_cert.errors import InputError
 from basalt_cert.proofs.ptx.layout import Frame, Layout
 from basalt_cert.proofs.ptx.numbers import decode, encode
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Address, Instruction, Module, Operand, integer_literal
 from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH, Value, negate
-from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import integer
 
 Builder: TypeAlias = Callable[["Op"], Step]

@@ -21,11 +21,12 @@ from basalt_cert.proofs.ptx.isa.matrices import (
     widener,
 )
 from basalt_cert.proofs.ptx.isa.transfers import SPACES
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Operand
 from basalt_cert.proofs.ptx.terms import Value
-from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import pack, split
 
 ASSUMPTION = "nothing depends on the layout of wmma fragments, but for sm_80's of a 16x16 accumulator"

@@ -7,11 +7,12 @@ from operator import or_
 
 from basalt_cert.proofs.ptx.isa.collectives import offer_of, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Operand
 from basalt_cert.proofs.ptx.terms import FLOATS, FREE, JUNK, Term, Value, any_sum
-from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import convert, integer, pack, real, resize, split
 
 Matrix = dict[tuple[int, int], Value]  # by row of A or column of B, and then by k

@@ -1,77 +1,16 @@
-"""Barriers in shared memory, which count arrivals and bytes, one phase after another.
-
-We run one order of the threads. It stands for all only if every arrival and every wait falls into the same
-phase in all of them, so that is checked as we go.
-"""
-
-from dataclasses import dataclass, field
+"""The instructions on barriers in shared memory, whose state `phases.py` keeps."""
 
 from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known, unconditional
-from basalt_cert.proofs.ptx.ordering import Completion, Moment, Release, View, joined
+from basalt_cert.proofs.ptx.ordering import joined
+from basalt_cert.proofs.ptx.phases import AMBIGUOUS, MBarrier, Phase
 from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.stops import Refused, Stuck
 from basalt_cert.proofs.ptx.terms import Value, arbitrary
-from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, Registers, Step, Thread
 
 _SHARED = "shared shared::cta shared::cluster"
 _MAX_COUNT = (1 << 20) - 1
-_AMBIGUOUS = "which phase of the mbarrier it falls into depends on the order of the threads"
-
-
-@dataclass
-class Phase:
-    pending: int  # arrivals
-    bytes: int = 0
-    has_copies: bool = False
-    extensions: list[Moment] = field(default_factory=list)  # at which it was told to wait for more
-    release: Release = field(default_factory=Release)
-    completion: Completion = field(default_factory=Completion)
-    view: View = ()  # once it is complete: what a wait for it teaches
-
-
-@dataclass
-class MBarrier:
-    expected: int
-    phases: list[Phase]  # the last is the current one
-    bits: Value  # what its memory holds
-    start: Completion = field(default_factory=Completion)  # as if of a phase before the first
-
-    def completion(self, number: int) -> Completion:
-        return self.phases[number].completion if number >= 0 else self.start
-
-    def current(self, thread: Thread) -> Phase:
-        if not self.is_known_complete(len(self.phases) - 2, thread):
-            raise Refused(_AMBIGUOUS)
-        return self.phases[-1]
-
-    def is_known_complete(self, number: int, thread: Thread) -> bool:
-        if number < 0:
-            return True
-        phase = self.phases[number]
-        if phase.completion.is_known(thread.now, thread.seen):
-            return True
-        # A phase that waited for no copy is complete for whoever follows all its arrivals.
-        return not phase.has_copies and all(
-            rank == thread.now.rank or clock <= thread.seen[rank]
-            for rank, clock in phase.release.clocks.items()
-        )
-
-    def advance(self) -> None:
-        phase = self.phases[-1]
-        if phase.pending < 0:
-            raise Refused("more threads arrive than the mbarrier counts, and PTX leaves the result open")
-        if phase.pending or phase.bytes:
-            return
-        phase.view = phase.release.view()
-        if any(moment.clock >= phase.view[moment.rank] for moment in phase.extensions):
-            raise Refused(_AMBIGUOUS)
-        # A wait knows a phase by its parity, so a warp that is two phases late would wait for ever.
-        waits = self.completion(len(self.phases) - 2).waits.values()
-        in_time = {wait.rank // WARP for wait in waits if wait.clock < phase.view[wait.rank]}
-        if any(wait.rank // WARP not in in_time for wait in waits):
-            raise Refused("a warp may miss a phase of the mbarrier, depending on the order of the threads")
-        self.phases.append(Phase(self.expected))
 
 
 def mbarrier_at(thread: Thread, address: Value, where: str) -> MBarrier:
@@ -151,11 +90,11 @@ def _wait(op: Op) -> Step:
         current = len(barrier.phases) - 1
         number = current if current % 2 == parity else current - 1
         if not barrier.is_known_complete(number - 1, thread):  # It might pass on the phase two before.
-            raise Refused(_AMBIGUOUS)
+            raise Refused(AMBIGUOUS)
 
         def act(threads: list[Thread]) -> None:
             if len(barrier.phases) > number + 2:
-                raise Refused(_AMBIGUOUS)
+                raise Refused(AMBIGUOUS)
             taught = barrier.phases[number].view if number >= 0 else None
             before = {id(each.seen): each.seen for each in threads}  # Most of them share one view.
             after = {key: joined((seen, taught or seen)) for key, seen in before.items()}

@@ -2,10 +2,11 @@
 
 from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.isa.decoding import CACHE_HINTS, Op, instruction, known, unconditional
+from basalt_cert.proofs.ptx.ordering import ProxyFence
 from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused, Stuck
 from basalt_cert.proofs.ptx.terms import arbitrary
-from basalt_cert.proofs.ptx.thread import ProxyFence, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import part, resize
 
 # With one block in a cluster, the cluster's shared memory and scope are the block's.

@@ -19,11 +19,12 @@ from basalt_cert.proofs.ptx.isa.matrices import (
 )
 from basalt_cert.proofs.ptx.isa.tensor_maps import swizzled
 from basalt_cert.proofs.ptx.layout import SHARED_WINDOW
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS
 from basalt_cert.proofs.ptx.terms import FLOATS
-from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import pack, real, split
 
 _ASSUMPTION = "ptxas keeps other instructions away from the registers of a wgmma until it is done"
@@ -51,7 +52,7 @@ def _warpgroup(op: Op) -> Step:
 
 def _window_start(thread: Thread, low_bits: int) -> int:
     """The whole address behind a descriptor's low bits, less those bits."""
-    shared = [region for region in thread.regions.values() if region.space == "shared"]
+    shared = [region for region in thread.memory.regions.values() if region.space == "shared"]
     owners = [region for region in shared if 0 <= low_bits - region.base % SHARED_WINDOW < region.size]
     if not owners:
         raise Refused("its descriptor points to no shared variable")
