@@ -12,7 +12,7 @@ from basalt_cert.proofs.ptx.normal import Normaliser
 from basalt_cert.proofs.ptx.rounding import check_rounding
 from basalt_cert.proofs.ptx.stops import Deadline, Undecided
 from basalt_cert.proofs.ptx.terms import FLOATS, PARTIAL, Input, Term, constant, make, subterms
-from basalt_cert.proofs.ptx.witness import Contrast, Sample, standard_samples, threshold_samples
+from basalt_cert.proofs.ptx.witness import Contrast, Sample, junk_samples, standard_samples, threshold_samples
 
 _SMALL_PRODUCT, _LARGE_PRODUCT = 1_000, 300_000
 _SOLVER_SECONDS = 20
@@ -80,7 +80,7 @@ class Decider:
     def _decide(self, a: Term, b: Term, shows: Callable[[Sample], bool]) -> Sample | None:
         if self._same_form(self._quick, a, b):
             return None
-        for sample in chain(self.samples, threshold_samples(a, b)):
+        for sample in chain(self.samples, threshold_samples(a, b), junk_samples(a, b)):
             self._deadline.check()
             if shows(sample):
                 return sample

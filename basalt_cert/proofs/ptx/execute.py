@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 from basalt_cert.proofs.ptx.arguments import parameter_bytes
-from basalt_cert.proofs.ptx.faults import Faults
 from basalt_cert.proofs.ptx.folding import run_folded
 from basalt_cert.proofs.ptx.grid import Grid
 from basalt_cert.proofs.ptx.isa.decoding import literal
@@ -56,7 +55,7 @@ class Execution:
     side: str
     buffers: Mapping[str, Buffer]
     regions: dict[str, Region]
-    faults: dict[str, Faults] = field(default_factory=dict)  # by the key of the launch
+    memories: dict[str, Memory] = field(default_factory=dict)  # by the key of the launch
     assumptions: set[str] = field(default_factory=set)
     launches: list[str] = field(default_factory=list)  # described
     stop: Exception | None = None  # why it did not run to the end
@@ -81,7 +80,9 @@ def execute(
     side: str,
     deadline: Deadline,
     purpose: Purpose = FOR_RESULTS,
+    earlier: Execution | None = None,
 ) -> Execution:
+    """`earlier` is a run of the same calls, from which this one learns."""
     regions = {name: _buffer(name, buffers[name], number, side) for number, name in enumerate(buffers)}
     execution = Execution(side, buffers, regions)
     try:
@@ -91,7 +92,9 @@ def execute(
         for call, grid in zip(calls, grids, strict=True):
             signals, skips_values = grid.program.signals, grid.program.layout.skips_values
             memory = Memory(grid.private, signals, skips_values, assumptions=execution.assumptions)
-            execution.faults[call.key] = memory.faults
+            if earlier and call.key in earlier.memories:
+                memory.learn_from(earlier.memories[call.key])
+            execution.memories[call.key] = memory
             _run(grid, memory, deadline, needs_results=not purpose.is_safety or grid is not grids[-1])
         execution.launches = list(map(_describe, calls, grids))  # Now with the shared memory that was used.
     except (Refused, LimitReached, Stuck) as error:
@@ -103,7 +106,7 @@ def _run(grid: Grid, memory: Memory, deadline: Deadline, needs_results: bool) ->
     if run_folded(grid, memory, deadline, needs_results):
         return
     for number in range(grid.blocks):
-        if number >= _BLOCKS_AFTER_A_BUG and memory.faults.has_bug:
+        if number >= _BLOCKS_AFTER_A_BUG and memory.has_bug:
             raise Stuck
         grid.run([number], memory, grid.regions, deadline)
     for region in grid.regions:

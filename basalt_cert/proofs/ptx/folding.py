@@ -22,7 +22,7 @@ from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.regions import Moved, Region, slot_of
 from basalt_cert.proofs.ptx.spreads import Shifts
 from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, NotAlike, Refused, Stuck
-from basalt_cert.proofs.ptx.terms import ARBITRARY, JUNK, PER_BLOCK, Term, Value
+from basalt_cert.proofs.ptx.terms import ARBITRARY, JUNK, PER_BLOCK, Value, has_flag
 from basalt_cert.proofs.ptx.values import Binary
 
 _MAX_BLOCKS = 1 << 16
@@ -112,7 +112,7 @@ def run_folded(grid: Grid, memory: Memory, deadline: Deadline, needs_results: bo
         return False
     for group in groups:
         memory.assumptions |= group.memory.assumptions
-        memory.faults.extend(fault for faults in group.memory.faults.groups.values() for fault in faults)
+        memory.faults.merge(group.memory.faults)
         if needs_results:
             _commit(group)
     for region, count in counts.items() if not needs_results else ():
@@ -129,18 +129,17 @@ def _sorted_by(numbers: list[int], ways: Sequence[object]) -> list[list[int]]:
 
 
 def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadline, forbidden: int) -> _Group:
-    own = _GroupMemory(memory.private, memory.signals, memory.skips_values)
+    own = _GroupMemory(memory.private, memory.signals, memory.skips_values, racy_reads=memory.racy_reads)
     originals = {_copy(region): region for region in grid.regions}
     try:
         grid.run(numbers, own, list(originals), deadline)
     except (Stuck, LimitReached) as stop:
-        if not own.faults.has_bug:
+        if not own.has_bug:
             raise (NotAlike() if isinstance(stop, Stuck) else stop) from None
-    faults = [fault for group in own.faults.groups.values() for fault in group]
-    if own.faults.has_bug:  # It is a bug of the first block, whatever the others do.
-        memory.faults.extend(fault for fault in faults if fault.is_certain)
+    if own.has_bug:  # It is a bug of the first block, whatever the others do.
+        memory.faults.merge(fault for fault in own.faults if fault.is_certain)
         raise Stuck
-    in_faults = [value for fault in faults for value in (fault.condition, *(fault.unless_equal or ()))]
+    in_faults = [value for fault in own.faults for value in (fault.condition, *(fault.unless_equal or ()))]
     results = [copy.element(index) for copy in originals for index in copy.written()]
     if _holds(in_faults, PER_BLOCK) or _holds(results, forbidden):
         raise NotAlike
@@ -148,7 +147,7 @@ def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadlin
 
 
 def _holds(values: list[Value], flags: int) -> bool:
-    return any(isinstance(value, Term) and value.flags & flags for value in values)
+    return any(has_flag(value, flags) for value in values)
 
 
 def _copy(region: Region) -> Region:

@@ -8,7 +8,7 @@ from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.ordering import WARP, Observer, ProxyFence
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Route, atomic_action
 from basalt_cert.proofs.ptx.regions import Region
-from basalt_cert.proofs.ptx.terms import Term, both, variables
+from basalt_cert.proofs.ptx.terms import ARBITRARY, Term, both, has_flag, remembered, variables
 
 
 class Reach(IntEnum):
@@ -24,6 +24,7 @@ class Signals(NamedTuple):
 
     reach: Reach
     checks_swaps: bool  # it uses the result of an `atom.cas`, so it can tell that a value was stale
+    shuffled_loads: frozenset[int]  # the positions of loads whose values go into a shuffle or a vote
 
 
 def _fault(
@@ -48,18 +49,41 @@ def _fault(
     )
 
 
-def races(
-    thread: Observer, region: Region, offset: int, access: Access, rivals: list[Access], signals: Signals
-) -> Iterator[Fault]:
-    # Equality is transitive, so among plain stores one rival speaks for all.
+def worth_reporting(rivals: list[Access]) -> list[Access]:
+    """Equality is transitive, so among plain stores one rival speaks for all."""
     plain = [rival for rival in rivals if rival.guard == 1 and rival.action is WRITES]
-    for rival in plain[:1] + [rival for rival in rivals if rival.guard != 1 or rival.action is not WRITES]:
-        routes, why = (access.port.route, rival.port.route), ", with no barrier between them"
-        if rival.moment.completion:
-            why = ", with no wait for that operation between them"
-        elif Route.ATOMIC_IN_BLOCK in routes and rival.moment.block is not access.moment.block:
-            why = ", but the scope of an atomic is one block"
-        yield _fault("race", region, offset, access, rival, why, _doubt(thread, access, rival, signals))
+    return plain[:1] + [rival for rival in rivals if rival.guard != 1 or rival.action is not WRITES]
+
+
+def race(
+    thread: Observer, region: Region, offset: int, access: Access, rival: Access, signals: Signals
+) -> Fault:
+    why, routes = ", with no barrier between them", (access.port.route, rival.port.route)
+    if rival.moment.completion:
+        why = ", with no wait for that operation between them"
+    elif Route.ATOMIC_IN_BLOCK in routes and rival.moment.block is not access.moment.block:
+        why = ", but the scope of an atomic is one block"
+    return _fault("race", region, offset, access, rival, why, _doubt(thread, access, rival, signals))
+
+
+def waits_for(thread: Observer, store: Access, read: Access, signals: Signals) -> bool:
+    """Whether the store needs what another lane read, and got it by a shuffle. It cannot come first then."""
+    if not _was_shuffled(thread, read, signals) or not isinstance(store.value, Term):
+        return False
+    return isinstance(read.value, Term) and _variables(read.value) <= _variables(store.value)
+
+
+def _was_shuffled(thread: Observer, read: Access, signals: Signals) -> bool:
+    return (
+        read.port.position in signals.shuffled_loads
+        and read.moment.block is thread.now.block
+        and read.moment.clock < thread.shuffled_with.get(read.moment.rank, 0)
+    )
+
+
+@remembered
+def _variables(term: Term) -> frozenset[Term]:
+    return frozenset(variables(term))
 
 
 def _doubt(thread: Observer, access: Access, rival: Access, signals: Signals) -> str:
@@ -73,6 +97,12 @@ def _doubt(thread: Observer, access: Access, rival: Access, signals: Signals) ->
         return "Memory fences and flags might order them, and those are not modelled."
     if is_same_block and thread.may_know_more:
         return "A barrier that only some data reach might order them, and that is not modelled."
+    if is_same_block and rival.moment.rank in thread.block.departed:
+        return "The other thread ends without the barrier, and PTX does not say that this orders them."
+    # A constant, or a sum that was skipped, does not show what it was made of.
+    is_opaque = not isinstance(rival.value, Term) or has_flag(access.value, ARBITRARY)
+    if is_opaque and _was_shuffled(thread, rival, signals):
+        return "The store may need the value that was read, through a shuffle, and that could not be seen."
     is_same_warp = is_same_block and access.moment.rank // WARP == rival.moment.rank // WARP
     if is_same_warp and Route.FRAGMENT in (access.port.route, rival.port.route):
         return "PTX does not say that wmma orders the accesses of a warp; __syncwarp() does."

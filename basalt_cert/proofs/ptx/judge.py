@@ -1,12 +1,15 @@
 """From executions to findings: the executor's faults, unwritten memory, and outputs that differ."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from basalt_cert.proofs.model import Finding, ProofVerdict
 from basalt_cert.proofs.ptx.decide import Decider
-from basalt_cert.proofs.ptx.execute import Execution
+from basalt_cert.proofs.ptx.execute import Call, Execution, Purpose, execute
 from basalt_cert.proofs.ptx.faults import Fault
+from basalt_cert.proofs.ptx.memory import Memory
 from basalt_cert.proofs.ptx.regions import Moved
 from basalt_cert.proofs.ptx.routines import Routines
 from basalt_cert.proofs.ptx.spec import Buffer
@@ -27,6 +30,7 @@ from basalt_cert.proofs.ptx.witness import shown
 
 _MAX_PER_KIND = 3
 _MAX_UNDECIDED = 3
+_MAX_RERUNS = 4
 
 
 class Judge:
@@ -53,6 +57,35 @@ class Judge:
         elif isinstance(stop, LimitReached):
             self.doubts.append(Finding(kind=stop.kind, message=str(stop), where=stop.where))
 
+    def run(self, calls: Sequence[Call], side: str, purpose: Purpose) -> Execution:
+        """Again and again, for as long as a run has something to teach the next."""
+        run = execute(calls, self.buffers, side, self.deadline, purpose)
+        for _ in range(_MAX_RERUNS):
+            if not any(map(self._has_reads_to_follow, run.memories.values())):
+                break
+            run = execute(calls, self.buffers, side, self.deadline, purpose, earlier=run)
+        return run
+
+    def _has_reads_to_follow(self, memory: Memory) -> bool:
+        groups = memory.faults.groups
+        unfollowed = [key for key, faults in groups.items() if faults[0].unless_unused]
+        others = (
+            [key for key in groups if key not in unfollowed]
+            if unfollowed and memory.racy_reads.followed
+            else []
+        )
+        if any(self._is_bug(groups[key]) for key in others):  # That settles it, and they may be harmless.
+            for key in unfollowed:
+                del groups[key]
+            return False
+        return any(self._is_bug(groups[key]) for key in unfollowed)
+
+    def _is_bug(self, faults: list[Fault]) -> bool:
+        with suppress(Undecided):
+            found = None if faults[0].doubt else self._occurrence(faults)
+            return found is not None and not found[0].doubt
+        return False
+
     def inspect(self, run: Execution, is_for_safety: bool = False) -> None:
         """What is wrong with one side, whatever the other does.
 
@@ -65,7 +98,9 @@ class Judge:
 
     def inspect_faults(self, run: Execution) -> None:
         self.note_stop(run.stop)
-        groups = [(key, group) for key, faults in run.faults.items() for group in faults.groups.values()]
+        groups = [
+            (key, group) for key, memory in run.memories.items() for group in memory.faults.groups.values()
+        ]
         for key, faults in sorted(groups, key=lambda item: not item[1][0].is_certain):
             if sum(bug.kind == faults[0].kind for bug in self.bugs) < _MAX_PER_KIND:
                 try:
@@ -74,29 +109,33 @@ class Judge:
                     message = f"It could not be decided whether, in the {key}, {faults[0].message}."
                     self.doubts.append(Finding(kind="undecided", message=message, where=faults[0].where))
 
+    def _occurrence(self, faults: list[Fault]) -> tuple[Fault, dict[str, Any]] | None:
+        """One of the faults that can happen, with the inputs that it takes."""
+        if faults[0].is_certain:
+            return faults[0], {}
+        for condition, fault in {self.routines.named(_condition(fault)): fault for fault in faults}.items():
+            self.deadline.check()
+            # Stores that are equal but for rounding are as good as each other.
+            if fault.unless_equal and self.decider.is_plainly_false(condition):
+                continue
+            if sample := self.decider.occurrence(condition):
+                if condition.flags & ARBITRARY:
+                    doubt = f"Whether that can happen depends on {source_of(condition, ARBITRARY).what}."
+                    fault = replace(fault, doubt=doubt)
+                return fault, {"inputs": sample.inputs(self.buffers, condition)}
+        return None
+
     def _settle(self, key: str, faults: list[Fault]) -> None:
-        fault, witness, doubt = faults[0], dict[str, Any](), faults[0].doubt
-        if not fault.is_certain:
-            conditions = {self.routines.named(_condition(fault)): fault for fault in faults}
-            for condition, fault in conditions.items():
-                self.deadline.check()
-                # Stores that are equal but for rounding are as good as each other.
-                if fault.unless_equal and self.decider.is_plainly_false(condition):
-                    continue
-                if sample := self.decider.occurrence(condition):
-                    break
-            else:
-                return
-            witness = {"inputs": sample.inputs(self.buffers, condition)}
-            if condition.flags & ARBITRARY:
-                doubt = f"Whether that can happen depends on {source_of(condition, ARBITRARY).what}."
+        if not (found := self._occurrence(faults)):
+            return
+        fault, witness = found
         message = f"In the {key}, {fault.message}."
-        if not doubt:
+        if not fault.doubt:
             witness = {"kernel": key} | fault.details | witness
             self.bugs.append(Finding(kind=fault.kind, message=message, where=fault.where, witness=witness))
         elif len(self.refusals) < _MAX_PER_KIND:
             self.refusals.append(
-                Finding(kind="not_modelled", message=f"{message} {doubt}", where=fault.where)
+                Finding(kind="not_modelled", message=f"{message} {fault.doubt}", where=fault.where)
             )
 
     def _inspect_results(self, run: Execution, name: str, is_for_safety: bool) -> None:
@@ -144,9 +183,8 @@ class Judge:
                 found.source.where or run.last_store(name, index),
             )
             witness = {"kernel": run.side, "buffer": name, "index": index, "inputs": inputs}
-            self.bugs.append(
-                Finding(kind="uninitialized_read", message=message, where=where, witness=witness)
-            )
+            kind = "race" if isinstance(found.source.owner, Fault) else "uninitialized_read"
+            self.bugs.append(Finding(kind=kind, message=message, where=where, witness=witness))
         return not found
 
     def compare(self, reference: Execution, candidate: Execution) -> None:

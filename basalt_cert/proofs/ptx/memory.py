@@ -9,6 +9,7 @@ from basalt_cert.proofs.ptx.faults import Fault, Faults
 from basalt_cert.proofs.ptx.hazards import Signals
 from basalt_cert.proofs.ptx.ordering import Observer
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route, atomic_action
+from basalt_cert.proofs.ptx.racy_reads import RacyReads
 from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, low_zeros, lowest, pointers
 from basalt_cert.proofs.ptx.regions import Region, slot_of
 from basalt_cert.proofs.ptx.stops import Refused
@@ -21,6 +22,7 @@ from basalt_cert.proofs.ptx.terms import (
     Value,
     arbitrary,
     both,
+    has_flag,
     junk,
     negate,
     source_of,
@@ -28,6 +30,7 @@ from basalt_cert.proofs.ptx.terms import (
 from basalt_cert.proofs.ptx.values import Binary, integer, pack, select, split
 
 UPDATES = "updates"
+_STORES_WAIT = "a store follows another lane's read if it needs that value, which a shuffle brings"
 
 
 @dataclass
@@ -40,8 +43,17 @@ class Memory:
     reads_through_cache: bool = False  # whether any non-coherent load has met memory that can be written
     faults: Faults = field(default_factory=Faults)
     assumptions: set[str] = field(default_factory=set)
+    racy_reads: RacyReads = field(default_factory=RacyReads)
     regions: dict[int, Region] = field(default_factory=dict)  # those that the running block sees, by slot
     _own: dict[tuple[int, int], Region] = field(default_factory=dict)  # its threads', by slot and rank
+
+    @property
+    def has_bug(self) -> bool:
+        """The first racy read ends a first run, since most are bugs. A later run has to find them all."""
+        return any(not (fault.unless_unused and self.racy_reads.followed) for fault in self.faults.certain)
+
+    def learn_from(self, earlier: "Memory") -> None:
+        self.racy_reads = earlier.racy_reads.for_next_run()
 
     def begin_block(self, regions: Iterable[Region]) -> None:
         self.regions, self._own = {slot_of(region.base): region for region in regions}, {}
@@ -88,6 +100,7 @@ class Memory:
         Returns what the memory held in our order.
         """
         before: Value = 0
+        self.faults.note_use(thread.guard, operand)
         for condition, target in self._targets(thread, port, address, UPDATES):
             guard = both(thread.guard, condition)
             if region := self._find(thread, port, target, guard, UPDATES):
@@ -146,6 +159,8 @@ class Memory:
         action: str,
     ) -> None:
         width = 8 * region.unit
+        if self.racy_reads.followed and region.space == "global":
+            self.faults.note_use(guard, value)
         for index, piece in enumerate(split(value, port.size // region.unit, width)):
             offset = start + index * region.unit
             region.last_store[offset] = port.where
@@ -184,6 +199,11 @@ class Memory:
 
     def _record(self, thread: Observer, region: Region, offset: int, access: Access) -> Value:
         """Note what is wrong with the access, and return the value that it really moves."""
+        moved = access.value
+        is_followed = self.racy_reads.followed and access.action is READS
+        if is_followed and (racy := self.racy_reads.with_junk(region, offset, access)):
+            self.assumptions.add(f"the read at {access.port.where} races, but its value is never used")
+            moved, access = racy.value, access._replace(guard=racy.guard)
         history, route = region.histories.get(offset), access.port.route
         if history is None:
             history = region.histories[offset] = History(sole_user=thread, settled=thread.block.settled)
@@ -195,13 +215,20 @@ class Memory:
                 self.faults.extend(hazards.unfenced(thread, region, offset, access, history))
         if self.reads_through_cache and region.space == "global":
             self.faults.extend(hazards.stale_reads(region, offset, access, history))
-        rivals = history.record(thread, access)
-        return self._contend(thread, region, offset, access, rivals) if rivals else access.value
+        if access.guard == 0 or not (rivals := history.record(thread, access)):
+            return moved
+        return self._contend(thread, region, offset, access, rivals, moved)
 
     def _contend(
-        self, thread: Observer, region: Region, offset: int, access: Access, rivals: list[Access]
+        self,
+        thread: Observer,
+        region: Region,
+        offset: int,
+        access: Access,
+        rivals: list[Access],
+        value: Value,
     ) -> Value:
-        value, width, where = access.value, 8 * region.unit, access.port.where
+        width, where = 8 * region.unit, access.port.where
         if access.action is READS:
             # Reading ahead of a copy does no harm as long as the value is not used.
             if copies := [r for r in rivals if r.moment.completion and not r.moment.completion.was_awaited]:
@@ -215,13 +242,34 @@ class Memory:
                     value, arbitrary("the order of different atomics", where, width)
                 )
             rivals = [r for r in rivals if r.action in (READS, WRITES) or not access.is_atomic_with(r)]
-        if not self.faults.has_certain("race", where):
-            races = hazards.races(thread, region, offset, access, rivals, self.signals)
-            if self.skips_values and _may_store_the_same(region.histories[offset]):
-                doubt = "That is harmless if the values are equal, and they were not worked out."
-                races = (replace(race, doubt=race.doubt or doubt) for race in races)
-            self.faults.extend(races)
+        for rival in hazards.worth_reporting(rivals):
+            self._note_race(thread, region, offset, access, rival)
         return value
+
+    def _note_race(
+        self, thread: Observer, region: Region, offset: int, access: Access, rival: Access
+    ) -> None:
+        read = next(
+            (a for a in (access, rival) if a.action is READS and a.port.route is not Route.CONTROL), None
+        )
+        if read is rival and hazards.waits_for(thread, access, rival, self.signals):
+            self.assumptions.add(_STORES_WAIT)
+            return
+        if (
+            self.racy_reads.is_found(region, offset, read)
+            if read
+            else self.faults.has_certain("race", access.port.where)
+        ):
+            return  # It is known already, and a cell may have thousands of rivals.
+        race = hazards.race(thread, region, offset, access, rival, self.signals)
+        if self.skips_values and not race.doubt and _may_store_the_same(region.histories[offset]):
+            race = replace(
+                race, doubt="That is harmless if the values are equal, and they were not worked out."
+            )
+        if read and not race.doubt:
+            race = replace(race, unless_unused=True)
+            self.racy_reads.note(region, offset, read, race)
+        self.faults.add(race)
 
     def _targets(self, thread: Observer, port: Port, address: Value, action: str) -> list[tuple[Value, int]]:
         """Each address that this one can be, with the condition for it."""
@@ -264,7 +312,7 @@ class Memory:
 
 def _may_store_the_same(history: History) -> bool:
     """Whether the last two stores are by different threads, and of values that may be anything."""
-    stores = [w for w in history.writes[-2:] if isinstance(w.value, Term) and w.value.flags & ARBITRARY]
+    stores = [w for w in history.writes[-2:] if has_flag(w.value, ARBITRARY)]
     return len({(store.moment.block, store.moment.rank) for store in stores}) == 2
 
 

@@ -4,7 +4,7 @@ Each thread has a clock, which ticks whenever it lets others know how far it is.
 every thread of its block, the first clock that it does not yet know to be past.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -93,6 +93,7 @@ class BlockOrder:
     """What is known of the order of a whole block's accesses."""
 
     settled: View = ()  # the view of all, at the last barrier that all came to
+    departed: set[int] = field(default_factory=set)  # the ranks that ended while others met at a barrier
     proxy_fences: list[ProxyFence] = field(default_factory=list)
 
 
@@ -106,6 +107,8 @@ class Observer:
     _: KW_ONLY
     guard: Value = 1  # the condition on the data under which the thread is here
     has_written: bool = False
+    # By rank, the clock at which a lane last traded values with this one, directly or through others.
+    shuffled_with: Mapping[int, int] = field(default_factory=dict)
     may_know_more: bool = False  # than `seen` says, having passed a barrier for some data only
 
     @property

@@ -1,8 +1,9 @@
 """An entry, decoded into steps: calls inlined, predicates applied, and each branch told where it rejoins."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from basalt_cert.proofs.ptx.hazards import Reach, Signals
 from basalt_cert.proofs.ptx.isa.decoding import BUILDERS, Op, is_float
@@ -23,8 +24,30 @@ class Program:
     steps: list[Step]  # one for each op, then one at which threads end
     layout: Layout
     refusals: dict[int, str]  # by position; one counts only if a thread gets there
+    successors: list[list[int]]  # by position
+    joins: dict[int, int]  # where the ways from each position meet again
 
-    @property
+    def goes_round(self, choice: tuple[int, int], barrier: int) -> bool:
+        """Whether a thread that so chooses at a branch leaves out the barrier, and goes on to other work."""
+        branch, way = choice
+        if branch == barrier:  # It has a predicate.
+            return not self.is_the_end(way)
+        join = self.joins[branch]
+        is_left_out = barrier in self._reachable(branch, join) - self._reachable(way, join)
+        return is_left_out and not self.is_the_end(join)
+
+    def is_the_end(self, at: int) -> bool:
+        return not any(_is_work(self.ops[later]) for later in self._reachable(at))
+
+    def _reachable(self, start: int, stop: int | None = None) -> set[int]:
+        found, stack = set[int](), [start]
+        while stack:
+            if (at := stack.pop()) not in found and at not in (stop, len(self.ops)):
+                found.add(at)
+                stack += self.successors[at]
+        return found
+
+    @cached_property
     def signals(self) -> Signals:
         """Without a barrier, it takes a fence and a flag that some thread reads to order accesses."""
         read = {slot for op in self.ops for slot in op.reads}
@@ -34,7 +57,26 @@ class Program:
             (Reach.BLOCK if op.choice(BLOCK_SCOPES, "") else Reach.DEVICE for op in fences),
             default=Reach.NONE,
         )
-        return Signals(reach, checks_swaps=any("cas" in op.modifiers for op in flags))
+        return Signals(reach, any("cas" in op.modifiers for op in flags), _shuffled_loads(self.ops))
+
+
+def _is_work(op: Op) -> bool:
+    # A store with no line is two that the compiler has merged, one of them from ahead of a `return`.
+    is_merged = op.written.source is not None and op.written.source[1] == 0
+    return op.name in ("bar", "barrier", "atom", "red") or (op.name == "st" and not is_merged)
+
+
+def _shuffled_loads(ops: list[Op]) -> frozenset[int]:
+    writers = defaultdict[int, list[Op]](list)
+    for op in ops:
+        for slot in op.writes:
+            writers[slot].append(op)
+    stack, found = [op for op in ops if op.name in ("shfl", "vote", "redux")], set[Op]()
+    while stack:
+        if (op := stack.pop()) not in found:
+            found.add(op)
+            stack += [writer for slot in op.reads if op.name != "ld" for writer in writers[slot]]
+    return frozenset(op.position for op in found if op.name == "ld")
 
 
 def _may_read_flag(op: Op) -> bool:
@@ -51,7 +93,11 @@ def decode(module: Module, entry: Function, layout: Layout) -> Program:
     ops = list[Op]()
     inlined = _inline(module, Frame(entry), layout, ops)
     targets = {at: _target(op, inlined.get(at), at) for at, op in enumerate(ops) if _jumps(op, at in inlined)}
-    joins, refusals = _joins(ops, targets), dict[int, str]()
+    successors = [
+        [at + 1] if at not in targets else [targets[at], at + 1] if op.written.predicate else [targets[at]]
+        for at, op in enumerate(ops)
+    ]
+    joins, refusals = _joins(successors), dict[int, str]()
 
     def built(at: int, build: Callable[[], Step]) -> Step:
         try:
@@ -80,7 +126,7 @@ def decode(module: Module, entry: Function, layout: Layout) -> Program:
     steps.append(lambda thread, registers: PAUSE)
     for join in {joins[at] for at in targets if ops[at].written.predicate}:
         steps[join] = _joining(steps[join], join)
-    return Program(ops, steps, layout, refusals)
+    return Program(ops, steps, layout, refusals, successors, joins)
 
 
 def _inline(module: Module, frame: Frame, layout: Layout, ops: list[Op]) -> dict[int, Frame]:
@@ -132,16 +178,12 @@ def _target(op: Op, callee: Frame | None, at: int) -> int:
     return frame.positions[-1]
 
 
-def _joins(ops: list[Op], targets: dict[int, int]) -> dict[int, int]:
+def _joins(successors: list[list[int]]) -> dict[int, int]:
     """For each position, the first that every path from it to the end passes: its immediate post-dominator.
 
     The method is Cooper, Harvey and Kennedy's. Positions that never reach the end get the end.
     """
-    end = len(ops)
-    successors = [
-        [at + 1] if at not in targets else [targets[at], at + 1] if op.written.predicate else [targets[at]]
-        for at, op in enumerate(ops)
-    ]
+    end = len(successors)
     predecessors: list[list[int]] = [[] for _ in range(end + 1)]
     for at, following in enumerate(successors):
         for successor in following:
@@ -189,13 +231,14 @@ def _refusing(reason: str) -> Step:
 def _branch(op: Op, target: int, at: int, join: int) -> Step:
     if not op.written.predicate:
         return lambda thread, registers: target
-    read = op.predicate(op.written.predicate)
+    read, choices = op.predicate(op.written.predicate), ((at, at + 1), (at, target))
 
     def step(thread: Thread, registers: Registers) -> int | None:
         taken = read(registers)
         if not isinstance(taken, int):
             taken = decided(taken, thread.guard)
         if isinstance(taken, int):
+            thread.choices.add(choices[taken])
             return target if taken else None
         thread.fork(taken, at + 1, join)
         return target
@@ -204,11 +247,13 @@ def _branch(op: Op, target: int, at: int, join: int) -> Step:
 
 
 def _predicated(op: Op, action: Step, at: int) -> Step:
-    read = op.predicate(op.written.predicate)
+    read, is_barrier = op.predicate(op.written.predicate), op.name in ("bar", "barrier")
 
     def step(thread: Thread, registers: Registers) -> int | None:
         holds = read(registers)
         if isinstance(holds, int):
+            if is_barrier and not holds:
+                thread.choices.add((at, at + 1))
             return action(thread, registers) if holds else None
         join = -at - 1  # Not a position, so that no other fork closes with this one.
         thread.fork(holds, at, join)

@@ -8,7 +8,7 @@ from pathlib import Path
 from basalt_cert.errors import InputError
 from basalt_cert.proofs.kinds import missing
 from basalt_cert.proofs.model import Finding, Proof
-from basalt_cert.proofs.ptx.execute import FOR_RESULTS, Call, Execution, Purpose, execute
+from basalt_cert.proofs.ptx.execute import FOR_RESULTS, Call, Execution, Purpose
 from basalt_cert.proofs.ptx.isa import fragments
 from basalt_cert.proofs.ptx.judge import Judge
 from basalt_cert.proofs.ptx.numbers import decode
@@ -65,10 +65,12 @@ def prove(path: Path, seconds: float) -> Proof:
 
 def _attempt(spec: Equivalence | Safety, sources: Sources, deadline: Deadline, purpose: Purpose) -> _Attempt:
     judge = Judge(spec.buffers, deadline)
-    runs = [
-        run(sources, launches, spec.buffers, side, deadline, purpose) for side, launches in spec.sides.items()
-    ]
+    runs = list[Execution]()
     try:
+        runs += [
+            run(sources, launches, spec.buffers, side, deadline, purpose)
+            for side, launches in spec.sides.items()
+        ]
         for each in runs:
             judge.inspect(each, purpose.is_safety)
         is_sound = not (judge.bugs or judge.refusals or any(each.stop for each in runs))
@@ -90,7 +92,7 @@ def run(
     kernels = {key: sources.kernel(launch, key) for key, launch in launches.items()}
     calls = [Call(key, kernel.module, kernel.entry, launches[key]) for key, kernel in kernels.items()]
     try:
-        return execute(calls, buffers, side, deadline, purpose)
+        return Judge(buffers, deadline).run(calls, side, purpose)
     except LaunchError as error:
         raise InputError(f"{sources.proof_file}: {error}") from error
 
@@ -123,7 +125,7 @@ def _check_the_source(spec: Equivalence | Safety, sources: Sources, judge: Judge
         second = Judge(spec.buffers, judge.deadline)
         try:
             second.inspect(
-                execute(calls, spec.buffers, side, judge.deadline, Purpose(is_safety=True)),
+                second.run(calls, side, Purpose(is_safety=True)),
                 is_for_safety=True,
             )
         except LimitReached as limit:

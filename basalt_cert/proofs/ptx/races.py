@@ -22,6 +22,7 @@ class Route(Enum):
     ATOMIC = auto()
     FRAGMENT = auto()  # `wmma`, which does not say which lane moves which element
     ASYNC_PROXY = auto()  # the hardware behind bulk copies and `wgmma`
+    CONTROL = auto()  # an mbarrier or a tensor map, which the instruction itself acts on
 
 
 ATOMIC_ROUTES = (Route.ATOMIC, Route.ATOMIC_IN_BLOCK)
@@ -35,6 +36,7 @@ class Port:
     size: int  # bytes in each value
     count: int  # values in a vector
     where: str
+    position: int  # in the program
     route: Route = Route.PLAIN
 
 

@@ -1,16 +1,18 @@
 """Loops that try again until another thread lets them through: round `atom.cas`, or an mbarrier's wait.
 
 How often they go round depends on timing. If a failed round changes nothing but registers, it is enough to
-run the last round, with any values at all in those registers.
+run the last round, with any values at all in those registers. That there is a last round has to be shown.
 """
 
 from collections.abc import Iterable, Mapping
 
+from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.isa.atomics import commuting, scrambled
 from basalt_cert.proofs.ptx.isa.decoding import Op
 from basalt_cert.proofs.ptx.isa.transfers import port_of
+from basalt_cert.proofs.ptx.races import Route
 from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.terms import ARBITRARY, COMMUTATIVE, FLOATS, Term, Value, arbitrary, negate
+from basalt_cert.proofs.ptx.terms import ARBITRARY, COMMUTATIVE, FLOATS, Term, Value, arbitrary, both, negate
 from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import as_bits, as_float, plain, real
 
@@ -20,6 +22,7 @@ _ONLY_REGISTERS = {
     *("copysign", "rcp", "sqrt", "ex2", "lg2", "nanosleep"),
 }
 _MAX_LENGTH = 256
+_MAX_TRIES = 4
 
 
 def _forgetting(step: Step, op: Op, slots: Iterable[int]) -> Step:
@@ -60,12 +63,94 @@ def shorten_swap_loop(ops: list[Op], steps: list[Step], targets: Mapping[int, in
     for j in body:
         carried |= ops[j].reads - written
         written |= ops[j].writes
+    always_ends = _ends_when_left_alone(ops, steps, targets, body, at)
     for j in _guesses(ops, body, carried & written, swap):
         steps[j] = _guess(ops[j])
-    if not exits and not any(op.written.predicate for op in ops[at:closer]):
+    if always_ends and not exits and not any(op.written.predicate for op in ops[at:closer]):
         steps[at] = _last_swap(swap, steps[at], steps[at + 1 : closer], ops[closer], leaves_if=closer != last)
-    steps[closer] = lambda thread, registers: way_out
+
+    def leave(thread: Thread, _: Registers) -> int:
+        if always_ends:
+            thread.memory.assumptions.add("threads do not spoil each other's compare-and-swap for ever")
+        else:
+            message = f"{thread.now} may never leave this loop round {swap.written.opcode}"
+            doubt = "It does not try again with the value that it found, and locks are not modelled."
+            thread.memory.faults.add(
+                Fault("deadlock", message, swap.where, thread.coordinates, thread.guard, doubt=doubt)
+            )
+        return way_out
+
+    steps[closer] = leave
     steps[body[0]] = _forgetting(steps[body[0]], swap, written)
+
+
+def _ends_when_left_alone(
+    ops: list[Op], steps: list[Step], targets: Mapping[int, int], body: range, at: int
+) -> bool:
+    """Whether the loop is sure to end, from any state, once no other thread writes. That of a lock is not."""
+    swap, layout = ops[at], ops[at].layout
+    address = swap.address(swap.written.operands[1])
+    expected, new = (swap.source(operand, swap.type) for operand in swap.written.operands[2:4])
+
+    def forget(registers: Registers, slots: Iterable[int]) -> Registers:
+        for slot in slots:
+            registers[slot] = arbitrary("any value", "", layout.widths[slot])
+        return registers
+
+    def ends(pc: int, registers: Registers, place: Value, held: Value, tries: int) -> bool:
+        """`held` is what the memory at `place` holds."""
+        for j in (*range(pc, body.stop), *range(body.start, at)) if pc > at else range(pc, at):
+            op = ops[j]
+            runs = _surely(op.predicate(op.written.predicate)(registers)) if op.written.predicate else 1
+            if j in targets:
+                if runs == int(targets[j] not in body):
+                    return True
+            elif (
+                runs == 1
+                and _reads_afresh(op, swap)
+                and op.address(op.written.operands[1])(registers) == place
+            ):
+                registers[min(op.writes)] = held
+            elif op.name != "ld" and not op.written.predicate:
+                steps[j](None, registers)  # type: ignore[arg-type]  # These never look at the thread.
+            elif runs != 0:
+                forget(registers, op.writes)
+        if not tries:
+            return False
+        if address(registers) != place:
+            place, held = address(registers), arbitrary("any value", "", swap.width)
+        guess, wanted = registers[expected], registers[new]
+        failed = [held if slot in swap.writes else value for slot, value in enumerate(registers)]
+        succeeded = [held if value is guess else value for value in failed]
+        is_right = as_bits(guess, swap.width) is as_bits(held, swap.width)
+        return (is_right or ends(at + 1, failed, place, held, tries - 1)) and ends(
+            at + 1, succeeded, place, wanted, tries - 1
+        )
+
+    variables = [slot for key, slot in layout.slots.items() if isinstance(key, str)]
+    registers = forget(layout.registers.copy(), {*variables, *(slot for j in body for slot in ops[j].reads)})
+    try:
+        return ends(body.start, registers, 0, 0, _MAX_TRIES)
+    except Refused:
+        return False
+
+
+def _reads_afresh(op: Op, swap: Op) -> bool:
+    if op.name != "ld" or [op.layout.widths[slot] for slot in op.writes] != [swap.width]:
+        return False
+    return op.width == swap.width and port_of(op).route is not Route.NON_COHERENT
+
+
+def _surely(condition: Value) -> Value:
+    """With each comparison of a float with itself decided. Inputs are finite."""
+    if isinstance(condition, int):
+        return condition
+    if condition.op == "not":
+        return negate(_surely(condition.args[0]))
+    if condition.op == "both":
+        return both(*map(_surely, condition.args))
+    is_with_itself = condition.op in ("eq", "le", "lt") and condition.args[0] is condition.args[1]
+    return int(condition.op != "lt") if is_with_itself else condition
 
 
 def _guesses(ops: list[Op], body: range, carried: set[int], swap: Op) -> Iterable[int]:

@@ -25,6 +25,9 @@ def run_block(program: Program, threads: list[Thread], deadline: Deadline) -> No
             ready += group
     if waiting:
         raise _deadlock(list(waiting.values()))
+    for copy, fault in threads[0].block.bulk_copies:
+        if not copy.was_awaited:
+            threads[0].memory.faults.add(fault)
 
 
 def _run(program: Program, thread: Thread, deadline: Deadline) -> None:
@@ -45,10 +48,13 @@ def _run(program: Program, thread: Thread, deadline: Deadline) -> None:
                     )
                     raise LimitReached("loop_limit", message)
             pc = target
-    except Refused as refusal:
-        raise _located(refusal, program, pc) from None
-    except LimitReached as limit:
-        limit.where = program.ops[min(pc, len(program.ops) - 1)].where
+    except (Refused, LimitReached) as stop:
+        op = program.ops[min(pc, len(program.ops) - 1)]
+        if deadline.left > 0:  # So it is the values here that stopped it.
+            thread.memory.faults.note_use(thread.guard, *(registers[slot] for slot in op.reads))
+        if isinstance(stop, Refused):
+            raise _located(stop, program, pc) from None
+        stop.where = op.where
         raise
     thread.pc = pc + 1
     if not thread.meeting:
@@ -69,9 +75,7 @@ def _absent(group: list[Thread]) -> Thread | None:
     """A thread that the group has to wait for."""
     key, threads = _meeting(group[0]).key, group[0].block.threads
     for thread in (threads[index] for index in _meeting(group[0]).members):
-        # A GPU does not wait for threads that have ended. But one that did some work and then missed
-        # `__syncthreads` has gone round it, which CUDA forbids; one that left at once is only spare.
-        if thread.meeting.key != key if thread.meeting else key[0] == "barrier" and thread.has_written:
+        if thread.meeting and thread.meeting.key != key:  # A GPU does not wait for threads that have ended.
             return thread
     return None
 
@@ -99,17 +103,49 @@ def _meet(program: Program, group: list[Thread]) -> None:
         leader = leaders.setdefault(thread.now.rank // WARP, thread)
         if _meeting(thread).aligned_at is not _meeting(leader).aligned_at:
             raise _divergence(leader, thread)
+    is_barrier = _meeting(first).key[0] == "barrier"
+    if is_barrier and len(group) < len(first.block.threads):
+        _note_departures(program, leaders)
+    for thread in group if is_barrier else ():
+        thread.choices.clear()
     try:
-        if other := next((thread for thread in group if thread.guard != first.guard), None):
-            if _meeting(first).key[0] == "barrier":
-                _note_data_dependence(first, other)
+        if any(thread.guard != first.guard for thread in group):
+            if is_barrier:
+                _note_data_dependence(program, group, leaders)
             raise Refused("which threads get here depends on the data")
         _meeting(first).act(group)
     except Refused as refusal:
         raise _located(refusal, program, first.pc - 1) from None
 
 
-def _note_data_dependence(first: Thread, other: Thread) -> None:
+def _note_departures(program: Program, leaders: dict[int, Thread]) -> None:
+    """Threads may end ahead of a barrier. But lanes may not go round it, to the work that follows it."""
+    first = next(iter(leaders.values()))
+    block, (_, name, count, _) = first.block, _meeting(first).key
+    if count < len(block.threads) or block.barriers[name].arrived:
+        return
+    for thread in block.threads:
+        if thread.meeting or thread.now.rank in block.departed:
+            continue
+        block.departed.add(thread.now.rank)
+        if not thread.has_written:
+            continue
+        first.memory.assumptions.add("a barrier does not wait for threads that have ended")
+        if (leader := leaders.get(thread.now.rank // WARP)) and any(
+            program.goes_round(choice, leader.pc - 1) for choice in thread.choices - leader.choices
+        ):
+            raise _divergence(leader, thread)
+
+
+def _note_data_dependence(program: Program, group: list[Thread], leaders: dict[int, Thread]) -> None:
+    """Likewise where the data choose: only lanes that would go round the barrier are a bug."""
+    pairs = ((leaders[thread.now.rank // WARP], thread) for thread in group)
+    for first, other in pairs:
+        joins = {fork.join for fork in (*first.forks, *other.forks)}
+        if first.guard != other.guard and not all(map(program.is_the_end, joins)):
+            break
+    else:
+        return
     differ = either(both(first.guard, negate(other.guard)), both(other.guard, negate(first.guard)))
     message = f"for some data only one of {first.now} and {other.now} comes to this barrier"
     details = first.coordinates | {"other_thread": other.now.position}

@@ -27,6 +27,7 @@ BITWISE = 32  # a float's bits, or a rounding that is done on purpose
 EXPONENTIAL = 64  # the hardware's exp2
 PER_BLOCK = 128  # an integer that differs between the blocks that are being run as one
 APPROXIMATE = 256  # an instruction whose last bits PTX leaves open
+RACY = 512  # what a read that races gave. It is JUNK too.
 
 _OWN_FLAGS = {
     **dict.fromkeys(("div", "sqrt", "log2", "log", "log10", "log1p", "pow"), PARTIAL),
@@ -164,6 +165,10 @@ def subterms(*roots: Term) -> list[Term]:
 
 def variables(*roots: Term) -> list[Term]:
     return [term for term in subterms(*roots) if term.op == "var"]
+
+
+def has_flag(value: Value, flags: int) -> bool:
+    return isinstance(value, Term) and bool(value.flags & flags)
 
 
 def source_of(term: Term, flag: int) -> Junk:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.memory import Memory
 from basalt_cert.proofs.ptx.ordering import (
     BlockOrder,
@@ -59,6 +60,8 @@ class Block(BlockOrder):
     threads: list["Thread"] = field(default_factory=list)
     barriers: dict[int, NamedBarrier] = field(default_factory=lambda: defaultdict(NamedBarrier))
     mbarriers: dict[int, MBarrier] = field(default_factory=dict)  # by address
+    # Each uses the block's shared memory. With it, the fault of ending before it does.
+    bulk_copies: list[tuple[Completion, Fault]] = field(default_factory=list)
     acquired_maps: dict[int, list[ProxyFence]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -82,6 +85,8 @@ class Thread(Observer):
     memory: Memory
     pc: int = 0
     jumps: int = 0
+    # Since its last barrier, each branch that it came to, with where it went on.
+    choices: set[tuple[int, int]] = field(default_factory=set)
     meeting: Meeting | None = None
     forks: list[_Fork] = field(default_factory=list)
     # By family of instructions, its groups of asynchronous operations. The last is still open.

@@ -4,7 +4,6 @@ Algebra cannot tell: such memory may hold NaN, and then even zero times it is no
 """
 
 from dataclasses import dataclass
-from functools import reduce
 
 from basalt_cert.proofs.ptx.decide import Decider
 from basalt_cert.proofs.ptx.stops import Undecided
@@ -14,10 +13,7 @@ from basalt_cert.proofs.ptx.terms import (
     JUNK,
     Junk,
     Term,
-    Value,
-    both,
     constant,
-    either,
     junk,
     remake,
     remembered,
@@ -25,10 +21,9 @@ from basalt_cert.proofs.ptx.terms import (
     source_of,
     subterms,
 )
-from basalt_cert.proofs.ptx.values import as_kind, select
-from basalt_cert.proofs.ptx.witness import Sample
+from basalt_cert.proofs.ptx.values import as_kind, reaches
+from basalt_cert.proofs.ptx.witness import FILLINGS, Sample
 
-_FILLINGS = (0x3C, 0x7B, 0xFB, 0xFF)  # In every float format: small, huge, hugely negative, and NaN.
 _CARRIERS = ("concat", "slice", "bits", "float")
 
 
@@ -43,14 +38,14 @@ class Dependence:
 
 def dependence(term: Term, decider: Decider) -> Dependence | None:
     """A witness, or None once it is proved that there is none."""
-    if (reached := _reaches(term)) == 0:
+    if (reached := reaches(term, JUNK)) == 0:
         return None
     condition = as_kind(reached, "pred")
     if not (found := decider.samples[0] if reached == 1 else decider.occurrence(condition)):
         return None
     for sample in (found, *decider.samples[1:]) if not term.flags & ARBITRARY else ():
         zeroed = sample.with_junk(0, term)
-        for filled in (sample.with_junk(byte, term) for byte in _FILLINGS):
+        for filled in (sample.with_junk(byte, term) for byte in FILLINGS):
             before, after = zeroed.rounded.bits(term), filled.rounded.bits(term)
             if before != after:
                 return Dependence(_source(term, filled), sample, filled.junk_byte, before, after)
@@ -86,26 +81,13 @@ def _other_junk(term: Term, _: None) -> Term:
     )
 
 
-@remembered
-def _reaches(term: Term) -> Value:
-    """The condition under which junk flows into the term."""
-    if not term.flags & JUNK or not term.args:
-        return int(bool(term.flags & JUNK))
-    flows = [_reaches(arg) for arg in term.args]
-    if term.op == "select":
-        return either(flows[0], select(term.args[0], flows[1], flows[2], 1))
-    if term.op == "both":  # A side that is surely false settles it.
-        flows = [both(flows[0], either(flows[1], term.args[1])), both(flows[1], term.args[0])]
-    return reduce(either, flows)
-
-
 def _source(term: Term, sample: Sample) -> Junk:
     """Follow the flow back, as far as the sample shows it."""
     while term.args:
         args = term.args
         if term.op == "select":
             args = args[0], args[1 if sample.rounded.value(args[0]) else 2]
-        flowing = [arg for arg in args if sample.rounded.value(as_kind(_reaches(arg), "pred"))]
+        flowing = [arg for arg in args if sample.rounded.value(as_kind(reaches(arg, JUNK), "pred"))]
         if not flowing:
             break
         term = flowing[0]

@@ -5,7 +5,7 @@ and shifting are undone here, and a float comes out of them as the term that wen
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 
 from basalt_cert.proofs.ptx import spreads
 from basalt_cert.proofs.ptx.evaluate import as_computed, folded
@@ -239,3 +239,16 @@ def _as_movement(op: str, width: int, a: Term, b: Value) -> Value | None:
         kept = part(a, 0 if op == "shl" else b, width - b), width - b
         return join([(0, b), kept] if op == "shl" else [kept, (0, b)])
     return None
+
+
+@remembered
+def reaches(value: Value, flag: int) -> Value:
+    """The condition under which a variable with this flag flows into the value."""
+    if isinstance(value, int) or not value.flags & flag:
+        return 0
+    flows = [reaches(arg, flag) for arg in value.args]
+    if value.op == "select":
+        return either(flows[0], select(value.args[0], flows[1], flows[2], 1))
+    if value.op == "both":  # A side that is surely false settles it.
+        flows = [both(flows[0], either(flows[1], value.args[1])), both(flows[1], value.args[0])]
+    return reduce(either, flows) if flows else 1

@@ -15,6 +15,7 @@ from basalt_cert.proofs.ptx.terms import (
     FLOATS,
     JUNK,
     NON_FINITE,
+    RACY,
     WIDTH,
     Input,
     Term,
@@ -37,6 +38,7 @@ _DRAWS: tuple[Draw, ...] = (
     lambda r: r.randint(-100, 100),
     lambda r: r.choice((-1, 1)) * r.randint(8, 15) * 2.0 ** r.randint(-14, 10),
 )
+FILLINGS = (0x3C, 0x7B, 0xFB, 0xFF)  # In every float format: small, huge, hugely negative, and NaN.
 _MAX_THRESHOLDS = 12
 _APPROXIMATION = 4  # With this many constants of its own, a kernel may hold a fitted polynomial.
 
@@ -99,6 +101,10 @@ def shown(bits: int, buffer: Buffer) -> float | int | str:
 
 def standard_samples() -> list[Sample]:
     return [Sample(draw, seed) for seed, draw in enumerate(_DRAWS)]
+
+
+def junk_samples(*terms: Term) -> list[Sample]:
+    return [Sample(_DRAWS[0], 0, byte) for byte in FILLINGS if any(term.flags & RACY for term in terms)]
 
 
 def threshold_samples(*terms: Term) -> Iterator[Sample]:

@@ -55,9 +55,7 @@ def _barrier(op: Op) -> Step:
         if waiting + barrier.arrived < count and sum(bool(thread.meeting) for thread in threads) == len(
             group
         ):
-            if count - len(threads) not in range(WARP) or any(
-                t.has_written and not t.meeting for t in threads
-            ):
+            if count - len(threads) not in range(WARP):
                 raise Refused("The threads that this barrier counts on have ended", op.where)
             return True
         return bool(waiting) and waiting + barrier.arrived == count

@@ -41,6 +41,21 @@ def warp_step(op: Op, mask: int | None, offer: Callable[[Thread, Registers], Any
     return step
 
 
+def _trading(act: Act) -> Act:
+    """A shuffle orders no access by itself, but see `hazards.waits_for`."""
+
+    def trade(threads: list[Thread]) -> None:
+        clocks = dict[int, int]()
+        for earlier in {id(thread.shuffled_with): thread.shuffled_with for thread in threads}.values():
+            clocks |= {rank: max(clock, clocks.get(rank, 0)) for rank, clock in earlier.items()}
+        for thread in threads:
+            thread.tick()
+            clocks[thread.now.rank], thread.shuffled_with = thread.now.clock, clocks
+        act(threads)
+
+    return trade
+
+
 def tally(mode: str, votes: Sequence[Value]) -> Value:
     if mode == "popc":
         return reduce(integer("iadd", 32), [select(vote, 1, 0, 32) for vote in votes])
@@ -97,7 +112,7 @@ def _shuffle(op: Op) -> Step:
             for slot, outcome in zip(slots, (got, is_valid), strict=False):
                 thread.registers[slot] = outcome
 
-    return warp_step(op, mask, offer, act)
+    return warp_step(op, mask, offer, _trading(act))
 
 
 @instruction("vote")
@@ -111,7 +126,9 @@ def _vote_in_warp(op: Op) -> Step:
         votes = {thread.now.rank % WARP: offer_of(thread)[1] for thread in threads}
         deliver(threads, _ballot(votes) if mode == "ballot" else tally(mode, list(votes.values())))
 
-    return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), act)
+    return warp_step(
+        op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), _trading(act)
+    )
 
 
 @instruction("redux", on_floats=False)
@@ -123,7 +140,9 @@ def _reduce_in_warp(op: Op) -> Step:
     def act(threads: list[Thread]) -> None:
         deliver(threads, reduce(combine, [offer_of(thread)[1] for thread in threads]))
 
-    return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), act)
+    return warp_step(
+        op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), _trading(act)
+    )
 
 
 @instruction("match")

@@ -79,13 +79,16 @@ def _small_copy(op: Op) -> Step:
     is_literal = isinstance(given, str) and given[0].isdigit()
     limit = op.source(given, "u32" if is_literal else "pred", or_wider=True)
     target, source = op.address(to), op.address(of)
-    whole, shared = Port("global", 4, size // 4, op.where), Port("shared", 4, size // 4, op.where)
+    whole, shared = (
+        Port("global", 4, size // 4, op.where, op.position),
+        Port("shared", 4, size // 4, op.where, op.position),
+    )
 
     def fetch(thread: Thread, address: Value, length: int) -> list[Value]:
         if length == size:
             return thread.memory.load(thread, whole, address)
         unit = next(unit for unit in (4, 2, 1) if length % unit == 0)
-        single = Port("global", unit, 1, op.where)
+        single = Port("global", unit, 1, op.where, op.position)
         pieces = [
             thread.memory.load(thread, single, advance(address, at))[0] for at in range(0, length, unit)
         ]
@@ -109,7 +112,7 @@ def _arrive_when_done(op: Op) -> Step:
     address = op.address(op.operands(1)[0])
 
     def step(thread: Thread, registers: Registers) -> None:
-        barrier = mbarrier_at(thread, address(registers), op.where)
+        barrier = mbarrier_at(thread, address(registers), op)
         phase = barrier.current(thread)
         for group in thread.groups.get("cp.async", ()):
             group[:] = [copy for copy in group if not copy.is_known(thread.now, thread.seen)]
@@ -142,7 +145,8 @@ def _bulk_copy(op: Op) -> Step:
 
     def move(thread: Thread, piece: Piece, reading: Completion, writing: Completion) -> None:
         shared, outer = (
-            Port(s, piece.size, piece.count, op.where, Route.ASYNC_PROXY) for s in ("shared", "global")
+            Port(s, piece.size, piece.count, op.where, op.position, Route.ASYNC_PROXY)
+            for s in ("shared", "global")
         )
         (source, of), (target, to) = ((outer, piece.outer), (shared, piece.shared))[:: 1 if is_load else -1]
         with thread.starting(reading):
@@ -152,7 +156,7 @@ def _bulk_copy(op: Op) -> Step:
                 thread.memory.store(thread, target, to, list(values))
 
     def step(thread: Thread, registers: Registers) -> None:
-        barrier = mbarrier_at(thread, signal(registers), op.where) if signal else None
+        barrier = mbarrier_at(thread, signal(registers), op) if signal else None
         if barrier:
             phase = barrier.current(thread)
             reading = writing = phase.completion
@@ -160,6 +164,13 @@ def _bulk_copy(op: Op) -> Step:
             writing = start(thread, "bulk")
             reading = Completion(through=[writing])
             writing.parts.append(reading)
+        message = (
+            f"{thread.now} starts a bulk copy {'into' if is_load else 'out of'} shared memory, "
+            "and the block ends and gives up that memory with no wait for the copy"
+        )
+        thread.block.bulk_copies.append(
+            (reading, Fault("unfinished_copy", message, op.where, thread.coordinates))
+        )
         moved = 0
         for piece in pieces(thread, registers):
             move(thread, piece, reading, writing)
@@ -202,7 +213,7 @@ def _tile(op: Op, near: Operand, far: Operand) -> Callable[[Thread, Registers], 
         _require_aligned(op, thread, "shared address", first, _TILE_ALIGNMENT)
         if (region := thread.memory.region(thread, first)) and region.alignment < _TILE_ALIGNMENT:
             thread.memory.doubt_alignment(thread, region, _TILE_ALIGNMENT, op.where)
-        tensor_map = read_map(thread, known(tensor(registers), "tensor map"), op.where)
+        tensor_map = read_map(thread, known(tensor(registers), "tensor map"), op)
         start_at = [signed(known(registers[slot], "coordinate"), 32) for slot in slots]
         _require_aligned(op, thread, "first coordinate", start_at[0] * tensor_map.item, _CHUNK)
         return tensor_map.pieces(start_at, first)

@@ -32,7 +32,7 @@ from basalt_cert.proofs.ptx.values import pack, split
 ASSUMPTION = "nothing depends on the layout of wmma fragments, but for sm_80's of a 16x16 accumulator"
 _SHAPES = "m16n16k16 m8n32k16 m32n8k16 m16n16k8 m8n8k4"
 _TYPES = ("f16", "bf16", "tf32", "f32", "f64", "s8", "u8", "s32")
-_ALIGNMENT = 16
+_POINTER_ALIGNMENT, _STRIDE_ALIGNMENT = 32, 16
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _transfer(op: Op) -> Step:
     by_rows = (op.choice("row col") == "row") != (matrix == "b")
     least = _extent(op, matrix)[by_rows]
     address, stride = op.address(at), op.source((*operands, str(least))[2], "u32")
-    port = Port(op.choice(SPACES, "").partition("::")[0], size, 1, op.where, Route.FRAGMENT)
+    port = Port(op.choice(SPACES, "").partition("::")[0], size, 1, op.where, op.position, Route.FRAGMENT)
 
     def act(threads: list[Thread]) -> None:
         whole_warp(threads)
@@ -109,9 +109,9 @@ def _transfer(op: Op) -> Step:
         if step < least:
             raise Refused(f"its stride of {step} is less than {least}, and PTX leaves the result open")
         memory.assumptions.add(ASSUMPTION)
-        memory.check(threads[0], replace(port, count=_ALIGNMENT // size), start)
-        if step * size % _ALIGNMENT:
-            message = f"{threads[0].now} gives wmma a stride that is no multiple of {_ALIGNMENT} bytes"
+        memory.check(threads[0], replace(port, count=_POINTER_ALIGNMENT // size), start)
+        if step * size % _STRIDE_ALIGNMENT:
+            message = f"{threads[0].now} gives wmma a stride that is no multiple of {_STRIDE_ALIGNMENT} bytes"
             memory.faults.add(
                 Fault("misaligned", message, op.where, threads[0].coordinates, threads[0].guard)
             )

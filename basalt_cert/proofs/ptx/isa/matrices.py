@@ -145,7 +145,7 @@ def _move_matrices(op: Op) -> Step:
     is_load, count = op.name == "ldmatrix", int(op.choice("x1 x2 x4")[1])
     held, at = op.operands(2)[:: 1 if is_load else -1]
     slots = [(op.target if is_load else op.source)(item, "b32") for item in op.vector(held, count)]
-    address, row = op.address(at), Port("shared", 4, 4, op.where)
+    address, row = op.address(at), Port("shared", 4, 4, op.where, op.position)
     arrange = _transposed if "trans" in op.modifiers else list
 
     def act(threads: list[Thread]) -> None:

@@ -4,7 +4,7 @@ from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known, unconditional
 from basalt_cert.proofs.ptx.ordering import joined
 from basalt_cert.proofs.ptx.phases import AMBIGUOUS, MBarrier, Phase
-from basalt_cert.proofs.ptx.races import Port
+from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused, Stuck
 from basalt_cert.proofs.ptx.terms import Value, arbitrary
 from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, Registers, Step, Thread
@@ -13,13 +13,14 @@ _SHARED = "shared shared::cta shared::cluster"
 _MAX_COUNT = (1 << 20) - 1
 
 
-def mbarrier_at(thread: Thread, address: Value, where: str) -> MBarrier:
+def mbarrier_at(thread: Thread, address: Value, op: Op) -> MBarrier:
     """A use counts as a read, so that it races with `mbarrier.init` unless the two are ordered."""
-    (bits,) = thread.memory.load(thread, Port("shared", 8, 1, where), known(address, "address"))
+    port = Port("shared", 8, 1, op.where, op.position, Route.CONTROL)
+    (bits,) = thread.memory.load(thread, port, known(address, "address"))
     barrier = thread.block.mbarriers.get(known(address, "address"))
     if barrier is None or barrier.bits is not bits:
         message = f"{thread.now} uses an mbarrier that is not yet initialised, or no longer"
-        thread.memory.faults.add(Fault("uninitialized_read", message, where, thread.coordinates))
+        thread.memory.faults.add(Fault("uninitialized_read", message, op.where, thread.coordinates))
         raise Stuck
     return barrier
 
@@ -38,7 +39,7 @@ def _set_up(op: Op) -> Step:
 
     def step(thread: Thread, registers: Registers) -> None:
         place, bits = known(address(registers), "address"), arbitrary("the bits of an mbarrier", op.where, 64)
-        thread.memory.store(thread, Port("shared", 8, 1, op.where), place, [bits])
+        thread.memory.store(thread, Port("shared", 8, 1, op.where, op.position), place, [bits])
         thread.block.mbarriers.pop(place, None)
         for count in (known(registers[slot], "count") for slot in counts):
             if not 1 <= count <= _MAX_COUNT:
@@ -58,7 +59,7 @@ def _arrive(op: Op) -> Step:
     address, amount = op.address(at), op.source(given, "u32")
 
     def step(thread: Thread, registers: Registers) -> None:
-        barrier, number = mbarrier_at(thread, address(registers), op.where), known(registers[amount], "count")
+        barrier, number = mbarrier_at(thread, address(registers), op), known(registers[amount], "count")
         phase, arrivals = barrier.current(thread), 1 if expects else number
         phase.bytes += number * expects
         if target is None:
@@ -84,7 +85,7 @@ def _wait(op: Op) -> Step:
 
     def step(thread: Thread, registers: Registers) -> int:
         barrier, parity = (
-            mbarrier_at(thread, address(registers), op.where),
+            mbarrier_at(thread, address(registers), op),
             known(registers[token], "phase") & 1,
         )
         current = len(barrier.phases) - 1

@@ -12,7 +12,7 @@ from basalt_cert.proofs.ptx.hazards import is_fenced
 from basalt_cert.proofs.ptx.isa.collectives import offer_of, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, advance, instruction, known, unconditional
 from basalt_cert.proofs.ptx.isa.transfers import SCOPES
-from basalt_cert.proofs.ptx.races import Port
+from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import Value
 from basalt_cert.proofs.ptx.thread import Registers, Step, Thread, synchronise
@@ -111,9 +111,9 @@ def _word(field: str, ordinal: int) -> int:
     return _FIELDS[field] + ordinal * (2 if field == "global_stride" else 1)
 
 
-def read_map(thread: Thread, address: int, where: str) -> Tiling:
-    words = thread.memory.load(thread, Port("", 4, _WORDS, where), address)
-    _check_acquired(thread, address, where)
+def read_map(thread: Thread, address: int, op: Op) -> Tiling:
+    words = thread.memory.load(thread, Port("", 4, _WORDS, op.where, op.position, Route.CONTROL), address)
+    _check_acquired(thread, address, op.where)
 
     def field(name: str, ordinal: int = 0, size: int = 1) -> int:
         own = words[_word(name, ordinal) :][:size]
@@ -171,7 +171,9 @@ def _replace(op: Op) -> Step:
     if offset >= 4 * min(start for start in (*_FIELDS.values(), _WORDS - 1) if start > _FIELDS[field]):
         raise op.malformed("a tensor has at most five axes")
     address, source = op.address(at), op.source(given, op.type)
-    port = Port(op.choice("global shared::cta", "").partition("::")[0], 4, op.width // 32, op.where)
+    port = Port(
+        op.choice("global shared::cta", "").partition("::")[0], 4, op.width // 32, op.where, op.position
+    )
 
     def step(thread: Thread, registers: Registers) -> None:
         words = split(registers[source], port.count, 32)
@@ -189,8 +191,8 @@ def _publish(op: Op) -> Step:
             raise Refused("the lanes give different addresses, and PTX leaves the result open")
         (to, of), first = offer_of(threads[0]), threads[0]
         synchronise(threads)  # The warp acts as one.
-        words = first.memory.load(first, Port("shared", 4, _WORDS, op.where), of)
-        first.memory.store(first, Port("global", 4, _WORDS, op.where), to, words)
+        words = first.memory.load(first, Port("shared", 4, _WORDS, op.where, op.position), of)
+        first.memory.store(first, Port("global", 4, _WORDS, op.where, op.position), to, words)
         synchronise(threads)
 
     return warp_step(op, None, lambda _, registers: (target(registers), source(registers)), act)

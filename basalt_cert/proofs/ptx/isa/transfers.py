@@ -25,7 +25,7 @@ def port_of(op: Op) -> Port:
     elif op.name == "ldu" or "nc" in op.modifiers:
         route = Route.NON_COHERENT
     space = op.choice(SPACES, "").partition("::")[0]
-    return Port(space, op.width // 8, int(op.choice("v2 v4 v8", "v1")[1]), op.where, route)
+    return Port(space, op.width // 8, int(op.choice("v2 v4 v8", "v1")[1]), op.where, op.position, route)
 
 
 @instruction("ld ldu")

@@ -60,15 +60,14 @@ def _window_start(thread: Thread, low_bits: int) -> int:
     return owner.base - owner.base % SHARED_WINDOW
 
 
-def _read(
-    thread: Thread, where: str, descriptor: int, type_: str, rows: range, is_transposed: bool
-) -> Matrix:
+def _read(thread: Thread, op: Op, descriptor: int, type_: str, rows: range, is_transposed: bool) -> Matrix:
     first, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
     span, size = _SWIZZLE_BYTES[descriptor >> 62], TYPE_BITS[type_] // 8
     if descriptor >> 49 & 7:
         raise Refused("a descriptor with a base offset is not modelled")
     first += _window_start(thread, first)
-    each, port, matrix = _CHUNK // size, Port("shared", 4, _CHUNK // 4, where, Route.ASYNC_PROXY), Matrix()
+    port = Port("shared", 4, _CHUNK // 4, op.where, op.position, Route.ASYNC_PROXY)
+    each, matrix = _CHUNK // size, Matrix()
     for row in rows[:: each if is_transposed else 1]:
         for k in range(0, _DEPTH_BYTES // size, 1 if is_transposed else each):
             if is_transposed:
@@ -114,11 +113,9 @@ def _multiply(op: Op) -> Step:
         for thread in threads[1:]:
             thread.groups.setdefault("wgmma", [[]])[-1].append(completion)
         with first.starting(completion):
-            right = _read(first, op.where, b_descriptor, b_type, range(n), transposes_b)
+            right = _read(first, op, b_descriptor, b_type, range(n), transposes_b)
             if not in_registers:
-                return _read(
-                    first, op.where, a_descriptor, a_type, range(top, top + _ROWS), transposes_a
-                ), right
+                return _read(first, op, a_descriptor, a_type, range(top, top + _ROWS), transposes_a), right
         run, width = per_register(a_type), TYPE_BITS[a_type]
         held = [[x for slot in a_slots for x in split(t.registers[slot], run, width)] for t in threads]
         return gather(held, run, _ROWS), right
