@@ -11,7 +11,7 @@ from basalt_cert.proofs.ptx.prove import prove
 KERNELS = Path(__file__).with_name("kernels")
 
 
-def given(count: int, dtype: str = "float32", **more: int) -> dict[str, Any]:
+def given(count: int, dtype: str = "float32", **more: Any) -> dict[str, Any]:
     return {"dtype": dtype, "count": count, "role": "input", **more}
 
 
@@ -20,7 +20,7 @@ def result(count: int, dtype: str = "float32", role: str = "output") -> dict[str
 
 
 def launch(kernel: str, grid: Any = 1, block: Any = 1, **more: Any) -> dict[str, Any]:
-    grid, block = ([size] if isinstance(size, int) else list(size) for size in (grid, block))
+    grid, block = ([size] if isinstance(size, int | str) else list(size) for size in (grid, block))
     return {"kernel": kernel, "grid": grid, "block": block, **more}
 
 
@@ -32,13 +32,19 @@ def toml(value: Any) -> str:
     return json.dumps(value)
 
 
-def write_proof(folder: Path, source: str, buffers: dict[str, Any], **sides: Any) -> Path:
+def write_proof(folder: Path, source: str, buffers: dict[str, Any], ranges: Any = None, **sides: Any) -> Path:
     """A side is a launch or a list of them. By default each takes the buffers in order, from `source`."""
     (folder / "k.cu").write_text(source)
     common = {"file": "k.cu", "args": list(buffers)}
     table = {"kind": "safety" if "kernel" in sides else "equivalence", "buffers": buffers}
+    if ranges:
+        table["ranges"] = {
+            name: dict(zip(("min", "max", "step"), ends, strict=False)) for name, ends in ranges.items()
+        }
     for side, given in sides.items():
         table[side] = [common | each for each in given] if isinstance(given, list) else common | given
+        if "python" in given:
+            table[side] = given
     (folder / "proof.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in table.items()))
     return folder / "proof.toml"
 

@@ -8,8 +8,8 @@ import pytest
 from basalt_cert.devices.opencl import discover
 from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.prove import run
+from basalt_cert.proofs.ptx.reading import ProofFile
 from basalt_cert.proofs.ptx.sources import Sources
-from basalt_cert.proofs.ptx.spec import read_spec
 from basalt_cert.proofs.ptx.stops import Deadline
 from basalt_cert.proofs.ptx.terms import workspace
 from tests.proofs import device
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(not discover(), reason="needs an OpenCL device")
 def test_the_executor_computes_what_the_device_does(name, tmp_path):
     pair = PORTABLE[name]
     path = pair.write(tmp_path, device.source_for(pair, {}))
-    spec, output = read_spec(path), list(pair.buffers)[-1]
+    spec, output = ProofFile(path).first, list(pair.buffers)[-1]
     with workspace():
         execution = run(Sources(path), spec.sides["candidate"], spec.buffers, "candidate", Deadline(60))
         terms = [execution.result(output, index) for index in range(spec.buffers[output].count)]

@@ -135,27 +135,30 @@ def test_a_block_that_reads_what_its_neighbour_writes(tmp_path):
     assert outcome(proof) == "refuted race"
 
 
-def test_arithmetic_on_many_blocks_at_once_is_that_of_each():
+@pytest.mark.parametrize("width", [32, 64, 128])
+def test_arithmetic_on_many_blocks_at_once_is_that_of_each(width):
     generator = random.Random(0)
     binary = [name for name in INTEGER if name not in ("popc", "clz", "brev")]
 
     def draw():
-        first, step = (generator.choice([0, 1, 2, 8, 31, 64, 2**31 - 4, 2**32 - 4]) for _ in range(2))
-        return [(first + n * step) % 2**32 for n in range(4)]
+        first, step = (
+            generator.choice([0, 1, 2, 8, 31, 64, 2 ** (width - 1) - 4, 2**width - 4]) for _ in range(2)
+        )
+        return [(first + n * step) % 2**width for n in range(4)]
 
     with workspace():
-        for _ in range(6000):
+        for _ in range(2500):
             op, a, b = generator.choice(binary), draw(), draw()
-            expected = [integer(op, 32)(x, y) for x, y in zip(a, b, strict=True)]
+            expected = [integer(op, width)(x, y) for x, y in zip(a, b, strict=True)]
             try:
-                got = integer(op, 32)(spread_of(a, 32), spread_of(b, 32))
+                got = integer(op, width)(spread_of(a, width), spread_of(b, width))
             except NotAlike as parting:
-                assert parting.ways == expected or 0 in b
+                assert 0 in b if parting.ways is None else list(parting.ways) == expected
                 continue
-            assert got == spread_of(expected, 32), (op, a, b)
+            assert got == spread_of(expected, width), (op, a, b)
             for is_signed in (False, True):
-                wide = spread_of([resize(x, 32, 64, is_signed) for x in expected], 64)
-                assert resize(got, 32, 64, is_signed) == wide
+                wide = spread_of([resize(x, width, 2 * width, is_signed) for x in expected], 2 * width)
+                assert resize(got, width, 2 * width, is_signed) == wide
             offset = generator.choice([0, 4, 16])
             assert part(got, offset, 16) == spread_of([part(x, offset, 16) for x in expected], 16)
 

@@ -4,13 +4,13 @@ import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from basalt_cert.devices.profiles import TileLimits, shipped_profiles
 from basalt_cert.errors import InputError, unknown
-from basalt_cert.files import convert, read_toml
+from basalt_cert.files import read_toml
 from basalt_cert.proofs.nki import syntax
 from basalt_cert.proofs.nki.arguments import Builder, integer, parse
 from basalt_cert.proofs.nki.expressions import signature
@@ -18,23 +18,17 @@ from basalt_cert.proofs.nki.library import ignore
 from basalt_cert.proofs.nki.sources import Sources
 from basalt_cert.proofs.nki.stops import Place
 from basalt_cert.proofs.nki.terms import Int, interval, variable
+from basalt_cert.proofs.ranges import Range, read_ranges
 
 Region: TypeAlias = dict[str, range]
 Point: TypeAlias = dict[str, int]
-_Bounded: TypeAlias = Annotated[int, Meta(ge=-(2**52), le=2**52)]  # a witness must survive JSON
-
-
-class Range(Struct, frozen=True, forbid_unknown_fields=True):
-    min: _Bounded
-    max: _Bounded
-    step: Annotated[int, Meta(ge=1)] = 1
 
 
 class ProofFile(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Literal["nki"]
     kernel: str
     args: list[Any]
-    ranges: dict[str, Any] = {}
+    ranges: dict[str, Range] = {}
     grid: list[int | str] = []
     target: str | None = None
     kwargs: dict[str, Any] = {}
@@ -75,7 +69,7 @@ def symbolic(values: range) -> Int:
 
 
 def read_spec(path: Path) -> Spec:
-    given, _ = read_toml(path, ProofFile)
+    ranges, given = read_ranges(path), read_toml(path, ProofFile)[0]
     file, _, function = given.kernel.rpartition(":")
     if not file or not function.isidentifier():
         raise InputError(f'{path}: kernel: write it as "file.py:function", not {given.kernel!r}')
@@ -83,7 +77,6 @@ def read_spec(path: Path) -> Spec:
     target = "trn1" if given.target is None else given.target
     if target not in targets:
         raise InputError(f"{path}: {unknown('target', target, targets)}")
-    ranges = {name: _range(name, table, f"{path}: ranges.{name}") for name, table in given.ranges.items()}
     for folder in given.import_paths:
         if not (path.parent / folder).is_dir():
             raise InputError(f"{path}: import_paths: {folder!r} is not a folder")
@@ -107,15 +100,6 @@ def read_spec(path: Path) -> Spec:
     )
     _check_arguments(spec, path)
     return spec
-
-
-def _range(name: str, table: Any, where: str) -> range:
-    given = convert(table, Range, where)
-    if not name.isidentifier():
-        raise InputError(f"{where}: the name of a range must be like that of a Python variable")
-    if given.min > given.max:
-        raise InputError(f"{where}: the range is empty, since min ({given.min}) is above max ({given.max})")
-    return range(given.min, given.max + 1, given.step)
 
 
 def _find(tree: ast.Module, name: str, given: ProofFile, prefix: str, file: str) -> tuple[int, list[str]]:

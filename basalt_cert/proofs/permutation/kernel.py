@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 from basalt_cert.numerics.formats import Array, bits_of
 from basalt_cert.proofs.permutation.patterns import bit_patterns, moved
@@ -15,6 +14,7 @@ from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.judge import Judge
 from basalt_cert.proofs.ptx.numbers import decode
 from basalt_cert.proofs.ptx.prove import run
+from basalt_cert.proofs.ptx.reading import with_arguments
 from basalt_cert.proofs.ptx.sources import Sources
 from basalt_cert.proofs.ptx.spec import Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused
@@ -35,11 +35,10 @@ def judge(
         "input": Buffer(dtype, math.prod(shape), "input"),
         "output": Buffer(dtype, expected.size, "output"),
     }
-    args = tuple(sizes(shape).get(arg, arg) if isinstance(arg, str) else arg for arg in launch.args)
     with workspace():
         inspector = Judge(buffers, deadline)
         try:
-            launches = {"candidate": replace(launch, args=args)}
+            launches = {"candidate": with_arguments(launch, buffers, sizes(shape), "candidate")}
             execution = run(Sources(path, digests), launches, buffers, "candidate", deadline)
             inspector.inspect(execution)
         except (Refused, LimitReached) as stop:

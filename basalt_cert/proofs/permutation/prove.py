@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from basalt_cert.proofs.functions import Function, load, neighbours
 from basalt_cert.proofs.kinds import needing_extras
 from basalt_cert.proofs.model import Finding, Proof
 from basalt_cert.proofs.permutation import python
-from basalt_cert.proofs.permutation.functions import Function, load, neighbours
 from basalt_cert.proofs.permutation.spec import Permutation, read_permutation
 from basalt_cert.proofs.permutation.verdicts import Outcome
 from basalt_cert.proofs.ptx.stops import Deadline

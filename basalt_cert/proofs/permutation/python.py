@@ -6,7 +6,7 @@ import numpy as np
 
 from basalt_cert.errors import InputError, describe
 from basalt_cert.numerics.formats import Array, bits_of
-from basalt_cert.proofs.permutation.functions import Function
+from basalt_cert.proofs.functions import Function
 from basalt_cert.proofs.permutation.patterns import bit_patterns, moved, poison_heap, read_map
 from basalt_cert.proofs.permutation.spec import Shape
 from basalt_cert.proofs.permutation.tokens import OTHER, Looked, trace

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from basalt_cert.errors import InputError
 from basalt_cert.files import read_text, read_toml
 from basalt_cert.numerics.formats import format_name
-from basalt_cert.proofs.ptx.spec import KINDS, Launch, check_launch
+from basalt_cert.proofs.ptx.reading import blaming, check_files, with_arguments
+from basalt_cert.proofs.ptx.spec import KINDS, Launch
 
 MAX_CELLS = 1 << 22
+BUFFERS = ("input", "output")
 
 Shape = tuple[int, ...]
 
@@ -40,7 +42,9 @@ def read_permutation(path: Path) -> Permutation:
             raise InputError(f"{path}: shapes[{index}]: more than the limit of {MAX_CELLS:,} cells")
     for side, given in (("reference", spec.reference), ("candidate", spec.candidate)):
         if isinstance(given, Launch):
-            check_launch(given, ["input", "output", *sizes(min(spec.shapes, key=len))], path, side)
+            check_files(given, path, side)
+            with blaming(str(path)):
+                with_arguments(given, BUFFERS, sizes(min(spec.shapes, key=len)), side)
             continue
         file, _, name = given.rpartition(":")
         if not file or not name.isidentifier():

@@ -117,10 +117,19 @@ def _shape(a: Term, b: Term) -> tuple[bytes, int]:
     """A digest that two pairs share only if a renaming turns one into the other; and their size."""
     terms = subterms(a, b)
     place = {term: index for index, term in enumerate(terms)}
+    firsts = dict[str, int]()
     rows = [
         (term.op, term.kind, term.data, [place[arg] for arg in term.args])
         if term.op != "var"
-        else (term.kind, (term.data.low, term.data.high) if isinstance(term.data, Input) else None)
+        else (term.kind, _what_matters(term.data, firsts) if isinstance(term.data, Input) else None)
         for term in terms
     ]
     return hashlib.sha256(marshal.dumps((place[a], place[b], rows), 2)).digest(), len(terms)
+
+
+def _what_matters(source: Input, firsts: dict[str, int]) -> tuple[object, ...]:
+    """Of a cell: its range, and how it stands to the others of its buffer if they constrain it."""
+    if not source.is_distinct and not source.is_sorted:
+        return source.low, source.high
+    distance = source.cell - firsts.setdefault(source.buffer, source.cell)
+    return source.low, source.high, source.buffer, distance if source.is_sorted else None

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from basalt_cert.proofs.ptx.arguments import parameter_bytes
+from basalt_cert.proofs.ptx.buffers import region_of, regions_of
 from basalt_cert.proofs.ptx.folding import run_folded
-from basalt_cert.proofs.ptx.grid import Grid
+from basalt_cert.proofs.ptx.grid import FIRST_BLOCKS, Grid
 from basalt_cert.proofs.ptx.isa.decoding import literal
 from basalt_cert.proofs.ptx.layout import DYNAMIC, Layout
 from basalt_cert.proofs.ptx.memory import Memory
@@ -20,15 +23,14 @@ from basalt_cert.proofs.ptx.regions import MOST_ALIGNED, Moved, Region, base_add
 from basalt_cert.proofs.ptx.spec import MAX_SHARED_BYTES, Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline, LaunchError, LimitReached, Refused, Stuck
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Function, Module, Variable
-from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH, Input, Junk, Term, Value, junk, variable
+from basalt_cert.proofs.ptx.terms import Term, Value
 from basalt_cert.proofs.ptx.values import as_kind, pack
 
 # Past the numbers of a kernel's own variables, so that all launches see the same pointers.
-_FIRST_VARIABLE, _FIRST_BUFFER = 1 << 19, 1 << 20
+_FIRST_VARIABLE = 1 << 19
 # What no device exceeds, in KiB: static shared memory, a thread's local memory, constants and parameters.
 _LIMITS = {"shared": 48, "local": 512, "const": 64, "param": 32}
 _TRITON_SCRATCH = Buffer("uint32", 1 << 28, "scratch")
-_BLOCKS_AFTER_A_BUG = 8  # A few more may show other bugs. All would only take time.
 
 
 class Call(NamedTuple):
@@ -81,10 +83,10 @@ def execute(
     deadline: Deadline,
     purpose: Purpose = FOR_RESULTS,
     earlier: Execution | None = None,
+    shows_bug: Callable[[Memory], bool] = lambda memory: memory.has_bug,
 ) -> Execution:
-    """`earlier` is a run of the same calls, from which this one learns."""
-    regions = {name: _buffer(name, buffers[name], number, side) for number, name in enumerate(buffers)}
-    execution = Execution(side, buffers, regions)
+    """`earlier` is a run of the same calls, from which this one learns. `shows_bug` is asked now and then."""
+    execution = Execution(side, buffers, regions_of(buffers, side))
     try:
         # All are set up first, so that a mistake in the last does not wait for the first.
         grids = [_set_up(call, execution, purpose, call is calls[-1]) for call in calls]
@@ -95,20 +97,23 @@ def execute(
             if earlier and call.key in earlier.memories:
                 memory.learn_from(earlier.memories[call.key])
             execution.memories[call.key] = memory
-            _run(grid, memory, deadline, needs_results=not purpose.is_safety or grid is not grids[-1])
+            needs_results = not purpose.is_safety or grid is not grids[-1]
+            if not run_folded(grid, memory, deadline, needs_results):
+                _run_one_by_one(grid, memory, deadline, shows_bug)
         execution.launches = list(map(_describe, calls, grids))  # Now with the shared memory that was used.
     except (Refused, LimitReached, Stuck) as error:
         execution.stop = error
     return execution
 
 
-def _run(grid: Grid, memory: Memory, deadline: Deadline, needs_results: bool) -> None:
-    if run_folded(grid, memory, deadline, needs_results):
-        return
-    for number in range(grid.blocks):
-        if number >= _BLOCKS_AFTER_A_BUG and memory.has_bug:
+def _run_one_by_one(
+    grid: Grid, memory: Memory, deadline: Deadline, shows_bug: Callable[[Memory], bool]
+) -> None:
+    for done, number in enumerate(grid.one_by_one()):
+        is_time_to_ask = done.bit_count() == 1 and FIRST_BLOCKS < done < grid.blocks // 2
+        if (done >= FIRST_BLOCKS and memory.has_bug) or (is_time_to_ask and shows_bug(memory)):
             raise Stuck
-        grid.run([number], memory, grid.regions, deadline)
+        grid.run(np.array([number]), memory, grid.regions, deadline)
     for region in grid.regions:
         region.histories.clear()
 
@@ -197,29 +202,6 @@ def _set_up(call: Call, execution: Execution, purpose: Purpose, is_last: bool) -
     return grid
 
 
-def input_term(name: str, buffer: Buffer, index: int) -> Value:
-    if buffer.kind in FLOATS:
-        return variable(Input(name, index), buffer.kind)
-    low, high = buffer.range
-    return (
-        low % (1 << WIDTH[buffer.kind])
-        if low == high
-        else variable(Input(name, index, low, high), buffer.kind)
-    )
-
-
-def _buffer(name: str, buffer: Buffer, number: int, side: str) -> Region:
-    def initial(index: int) -> Value:
-        if buffer.is_given:
-            return input_term(name, buffer, index)
-        return junk(Junk(f"{name}[{index}]", side), buffer.kind)
-
-    item, base = WIDTH[buffer.kind] // 8, base_address(_FIRST_BUFFER + number)
-    return Region(
-        name, "global", base, buffer.count * item, item, initial, buffer.role == "input", buffer.is_given
-    )
-
-
 def _arguments(
     call: Call, program: Program, named: dict[str, Region], regions: list[Region]
 ) -> dict[str, list[Value]]:
@@ -233,7 +215,7 @@ def _arguments(
         args += (0,) * len(left_out)
         if any(op.name == "tensormap" for op in program.ops):
             name = "Triton's scratch memory"
-            regions.append(_buffer(name, _TRITON_SCRATCH, -1, call.key))
+            regions.append(region_of(name, _TRITON_SCRATCH, -1, call.key, named))
             args, named = (*call.launch.args, name, 0)[: len(args)], named | {name: regions[-1]}
     if len(args) != len(wanted):
         raise LaunchError(

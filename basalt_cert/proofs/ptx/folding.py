@@ -12,22 +12,24 @@ If any of that fails, the launch is run block by block.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from basalt_cert.proofs.ptx.footprints import Footprint, Overlap, count_written
 from basalt_cert.proofs.ptx.grid import Grid
 from basalt_cert.proofs.ptx.memory import Memory
 from basalt_cert.proofs.ptx.ordering import Observer
 from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.regions import Moved, Region, slot_of
-from basalt_cert.proofs.ptx.spreads import Shifts
+from basalt_cert.proofs.ptx.spreads import Numbers, Shifts
 from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, NotAlike, Refused, Stuck
-from basalt_cert.proofs.ptx.terms import ARBITRARY, JUNK, PER_BLOCK, Value, has_flag
+from basalt_cert.proofs.ptx.terms import ARBITRARY, JUNK, PER_BLOCK, Value, has_flag, remembered
+from basalt_cert.proofs.ptx.tickets import Tickets
 from basalt_cert.proofs.ptx.values import Binary
 
-_MAX_BLOCKS = 1 << 16
-_MAX_GROUPS = 32
-_MAX_ELEMENTS = 1 << 28
+_SLAB = 1 << 19  # blocks that are taken at a time, to bound the memory
+_MAX_GROUPS = 32  # in one slab
 _NOT_MOVABLE = PER_BLOCK | JUNK | ARBITRARY  # Other blocks have junk of their own.
 
 
@@ -36,20 +38,20 @@ class _GroupMemory(Memory):
     shifts: dict[Region, Shifts | None] = field(default_factory=dict)  # of each global region that was used
 
     def load(self, thread: Observer, port: Port, address: Value) -> list[Value]:
-        return Memory.load(self, thread, port, self._first(thread, port, address))
+        return Memory.load(self, thread, port, self._first(port, address))
 
     def check(self, thread: Observer, port: Port, address: Value) -> None:
-        super().check(thread, port, self._first(thread, port, address))
+        super().check(thread, port, self._first(port, address))
 
     def store(self, thread: Observer, port: Port, address: Value, values: list[Value]) -> None:
-        super().store(thread, port, self._first(thread, port, address), values)
+        super().store(thread, port, self._first(port, address, sees_old_values=not self.skips_values), values)
 
     def update(
         self, thread: Observer, port: Port, address: Value, name: str, combine: Binary, operand: Value
     ) -> Value:
-        return super().update(thread, port, self._first(thread, port, address), name, combine, operand)
+        return super().update(thread, port, self._first(port, address), name, combine, operand)
 
-    def _first(self, thread: Observer, port: Port, address: Value) -> Value:
+    def _first(self, port: Port, address: Value, sees_old_values: bool = True) -> Value:
         """The address in the first block, once it is clear that those of the others are just as good."""
         if isinstance(address, int):
             if port.space == "shared":
@@ -69,73 +71,86 @@ class _GroupMemory(Memory):
         if self.shifts.setdefault(region, shifts) is not shifts:
             raise NotAlike
         if shifts and 0 <= (offset := first - region.base) <= (room := region.size - size):
-            if shifts.step % size or shifts.step % region.item or region.is_table:
+            if shifts.step % size or shifts.step % region.item or (region.is_table and sees_old_values):
                 raise NotAlike
             if offset + shifts.low < 0 or offset + shifts.high > room:
-                raise NotAlike([0 <= offset + shift <= room for shift in shifts.each])
+                raise NotAlike((-offset <= shifts.each) & (shifts.each <= room - offset))
         return first
 
 
 @dataclass(frozen=True)
 class _Group:
-    size: int
+    blocks: Numbers
     memory: _GroupMemory
     originals: dict[Region, Region]  # by the copy that the group ran on
 
-    def offsets(self, copy: Region) -> list[int]:
+    def offsets(self, copy: Region) -> Numbers:
         """Of each block, in elements."""
         shifts = self.memory.shifts.get(copy)
-        return [shift // copy.item for shift in shifts.each] if shifts else [0] * self.size
+        return _in_elements(shifts, copy.item) if shifts else np.broadcast_to(np.int64(0), self.blocks.shape)
+
+
+@remembered
+def _in_elements(shifts: Shifts, item: int) -> Numbers:
+    return shifts.each // item
 
 
 def run_folded(grid: Grid, memory: Memory, deadline: Deadline, needs_results: bool) -> bool:
-    """Whether it could be done. If not, nothing has changed.
+    """Whether it could be done. If not, nothing has changed but `grid.suspects`.
 
     Without `needs_results`, it is enough that they hold no junk, and they are only counted.
     """
     needs_results |= any(region.last_store or region.moved for region in grid.regions)
     forbidden = _NOT_MOVABLE if needs_results else JUNK
-    if not 1 < grid.blocks <= _MAX_BLOCKS:
+    if grid.blocks == 1:
         return False
-    waiting, groups = [list(range(grid.blocks))], list[_Group]()
+    groups = list[_Group]()
+    firsts = range(0, grid.blocks, _SLAB)
     try:
-        while waiting:
-            numbers = waiting.pop()
-            try:
-                groups.append(_run_group(grid, numbers, memory, deadline, forbidden))
-            except NotAlike as parting:
-                waiting += _sorted_by(numbers, parting.ways)
-                if len(waiting) + len(groups) > min(_MAX_GROUPS, grid.blocks // 2):
-                    raise
+        for first in dict.fromkeys([0, firsts[-1], *firsts]):  # An index that overflows does so in the last.
+            slab = np.arange(first, min(first + _SLAB, grid.blocks))
+            groups += _run_slab(grid, slab, memory, deadline, forbidden)
         counts = _check_apart(groups)
+    except Overlap as overlap:
+        grid.suspects = overlap.blocks
+        return False
     except (NotAlike, Refused):
         return False
     for group in groups:
         memory.assumptions |= group.memory.assumptions
         memory.faults.merge(group.memory.faults)
         if needs_results:
-            _commit(group)
+            _commit(group, deadline)
     for region, count in counts.items() if not needs_results else ():
         region.counted_only = count
     return True
 
 
-def _sorted_by(numbers: list[int], ways: Sequence[object]) -> list[list[int]]:
-    if not ways:
-        raise NotAlike
-    return [
-        [n for n, way in zip(numbers, ways, strict=True) if way == chosen] for chosen in dict.fromkeys(ways)
-    ]
+def _run_slab(grid: Grid, slab: Numbers, memory: Memory, deadline: Deadline, forbidden: int) -> list[_Group]:
+    waiting, groups = [slab], list[_Group]()
+    while waiting:
+        numbers = waiting.pop()
+        try:
+            groups.append(_run_group(grid, numbers, memory, deadline, forbidden))
+        except NotAlike as parting:
+            if parting.ways is None or len(waiting) + len(groups) + 2 > min(_MAX_GROUPS, grid.blocks // 2):
+                raise
+            is_like_the_first = parting.ways == parting.ways[0]
+            waiting += [numbers[is_like_the_first], numbers[~is_like_the_first]]
+    return groups
 
 
-def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadline, forbidden: int) -> _Group:
+def _run_group(grid: Grid, numbers: Numbers, memory: Memory, deadline: Deadline, forbidden: int) -> _Group:
     own = _GroupMemory(memory.private, memory.signals, memory.skips_values, racy_reads=memory.racy_reads)
+    own.tickets = Tickets(memory.tickets.counted)
     originals = {_copy(region): region for region in grid.regions}
     try:
         grid.run(numbers, own, list(originals), deadline)
     except (Stuck, LimitReached) as stop:
         if not own.has_bug:
             raise (NotAlike() if isinstance(stop, Stuck) else stop) from None
+    if own.tickets.are_wanted or own.tickets.in_our_order:
+        raise NotAlike
     if own.has_bug:  # It is a bug of the first block, whatever the others do.
         memory.faults.merge(fault for fault in own.faults if fault.is_certain)
         raise Stuck
@@ -143,7 +158,7 @@ def _run_group(grid: Grid, numbers: list[int], memory: Memory, deadline: Deadlin
     results = [copy.element(index) for copy in originals for index in copy.written()]
     if _holds(in_faults, PER_BLOCK) or _holds(results, forbidden):
         raise NotAlike
-    return _Group(len(numbers), own, originals)
+    return _Group(numbers, own, originals)
 
 
 def _holds(values: list[Value], flags: int) -> bool:
@@ -161,43 +176,30 @@ def _copy(region: Region) -> Region:
     return replace(region, initial=initial, cells={}, moved={}, histories={}, last_store={})
 
 
-def _footprints(groups: list[_Group], is_written: bool) -> Iterator[tuple[Region, int, int]]:
-    """Each stretch of elements that a block writes; or that it only reads."""
-    for group in groups:
-        for copy, original in group.originals.items():
-            indices = set(copy.written())
-            if not is_written:
-                indices = {offset // copy.item for offset in copy.histories} - indices
-            starts = sorted(index for index in indices if index - 1 not in indices)
-            ends = sorted(index + 1 for index in indices if index + 1 not in indices)
-            for offset in group.offsets(copy) if indices else ():
-                for start, end in zip(starts, ends, strict=True):
-                    yield original, start + offset, end + offset
-
-
 def _check_apart(groups: list[_Group]) -> dict[Region, int]:
     """Returns how many elements of each region are written."""
-    marks = defaultdict[Region, bytearray](bytearray)
-    for region, start, end in _footprints(groups, is_written=True):
-        written = marks[region]
-        if end > _MAX_ELEMENTS or written.find(1, start, end) >= 0:
-            raise NotAlike
-        written += bytes(max(end - len(written), 0))
-        written[start:end] = b"\1" * (end - start)
-    for region, start, end in _footprints(groups, is_written=False):
-        if marks[region].find(1, start, end) >= 0:
-            raise NotAlike
-    return {region: written.count(1) for region, written in marks.items()}
+    writes, reads = defaultdict[Region, list[Footprint]](list), defaultdict[Region, list[Footprint]](list)
+    for group in groups:
+        for copy, original in group.originals.items():
+            written = set(copy.written())
+            only_read = {offset // copy.item for offset in copy.histories} - written
+            for footprints, indices in ((writes, written), (reads, only_read)):
+                if indices:
+                    footprints[original].append(Footprint(indices, group.offsets(copy), group.blocks))
+    return {region: count_written(footprints, reads[region]) for region, footprints in writes.items()}
 
 
-def _commit(group: _Group) -> None:
-    by_name = {copy.name: group.offsets(copy) for copy in group.originals if copy.is_given and copy.cells}
+def _commit(group: _Group, deadline: Deadline) -> None:
+    by_name = {
+        copy.name: group.offsets(copy).tolist() for copy in group.originals if copy.is_given and copy.cells
+    }
     for copy, original in group.originals.items():
         results = [
             (index, copy.element(index), copy.last_store.get(index * copy.item, ""))
             for index in copy.written()
         ]
-        for block, shift in enumerate(group.offsets(copy) if results else ()):
+        for block, shift in enumerate(group.offsets(copy).tolist() if results else ()):
+            deadline.check()
             offsets = tuple((name, each[block]) for name, each in by_name.items())
             for index, template, where in results:
                 original.moved[index + shift] = Moved(template, offsets, where)

@@ -24,6 +24,7 @@ from basalt_cert.proofs.ptx.terms import (
     negate,
     source_of,
 )
+from basalt_cert.proofs.ptx.tickets import Tickets
 from basalt_cert.proofs.ptx.unwritten import dependence, left_alone
 from basalt_cert.proofs.ptx.values import as_float, as_kind, integer
 from basalt_cert.proofs.ptx.witness import shown
@@ -36,7 +37,7 @@ _MAX_RERUNS = 4
 class Judge:
     def __init__(self, buffers: Mapping[str, Buffer], deadline: Deadline) -> None:
         self.buffers, self.deadline = buffers, deadline
-        self.decider, self.routines = Decider(deadline), Routines(deadline)
+        self.decider, self.routines = Decider(deadline), Routines()
         self.bugs: list[Finding] = []
         self.refusals: list[Finding] = []
         self.doubts: list[Finding] = []
@@ -59,12 +60,24 @@ class Judge:
 
     def run(self, calls: Sequence[Call], side: str, purpose: Purpose) -> Execution:
         """Again and again, for as long as a run has something to teach the next."""
-        run = execute(calls, self.buffers, side, self.deadline, purpose)
+        run = execute(calls, self.buffers, side, self.deadline, purpose, None, self._shows_bug)
         for _ in range(_MAX_RERUNS):
-            if not any(map(self._has_reads_to_follow, run.memories.values())):
-                break
-            run = execute(calls, self.buffers, side, self.deadline, purpose, earlier=run)
+            if not _has_uncounted_tickets(run) and not any(
+                map(self._has_reads_to_follow, run.memories.values())
+            ):
+                return run
+            run = execute(calls, self.buffers, side, self.deadline, purpose, run, self._shows_bug)
+        if _has_uncounted_tickets(run):  # Then accesses were left out, and nothing in the run can be trusted.
+            run.memories, run.stop = (
+                {},
+                Refused(f"In the {side}, how many threads take a slot depends on their order"),
+            )
         return run
+
+    def _shows_bug(self, memory: Memory) -> bool:
+        return any(
+            self._is_bug(faults) for faults in memory.faults.groups.values() if memory.ends_the_run(faults[0])
+        )
 
     def _has_reads_to_follow(self, memory: Memory) -> bool:
         groups = memory.faults.groups
@@ -104,7 +117,7 @@ class Judge:
         for key, faults in sorted(groups, key=lambda item: not item[1][0].is_certain):
             if sum(bug.kind == faults[0].kind for bug in self.bugs) < _MAX_PER_KIND:
                 try:
-                    self._settle(key, faults)
+                    self._settle(key, faults, run.memories[key].tickets)
                 except Undecided:
                     message = f"It could not be decided whether, in the {key}, {faults[0].message}."
                     self.doubts.append(Finding(kind="undecided", message=message, where=faults[0].where))
@@ -125,9 +138,11 @@ class Judge:
                 return fault, {"inputs": sample.inputs(self.buffers, condition)}
         return None
 
-    def _settle(self, key: str, faults: list[Fault]) -> None:
+    def _settle(self, key: str, faults: list[Fault], tickets: Tickets) -> None:
         if not (found := self._occurrence(faults)):
             return
+        if found[0].doubt and tickets.in_our_order:
+            found = self._occurrence([tickets.as_it_came(fault) for fault in faults]) or found
         fault, witness = found
         message = f"In the {key}, {fault.message}."
         if not fault.doubt:
@@ -231,6 +246,10 @@ class Judge:
             Finding(kind="output_differs", message=message, where=where, witness=witness | inputs)
         )
         return True
+
+
+def _has_uncounted_tickets(run: Execution) -> bool:
+    return any(memory.tickets.need_another_run for memory in run.memories.values())
 
 
 def _up_to_offset(a: Moved | None, b: Moved | None) -> Hashable:

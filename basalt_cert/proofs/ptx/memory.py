@@ -1,6 +1,6 @@
 """Loads, stores and atomics, each checked against its region and against earlier accesses."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
 from basalt_cert.proofs.ptx import hazards
@@ -10,12 +10,21 @@ from basalt_cert.proofs.ptx.hazards import Signals
 from basalt_cert.proofs.ptx.ordering import Observer
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route, atomic_action
 from basalt_cert.proofs.ptx.racy_reads import RacyReads
-from basalt_cert.proofs.ptx.ranges import MAX_CASES, bounds, cases, low_zeros, lowest, pointers
+from basalt_cert.proofs.ptx.ranges import (
+    MAX_CASES,
+    bounds,
+    cases,
+    exclude_each_other,
+    low_zeros,
+    lowest,
+    pointers,
+)
 from basalt_cert.proofs.ptx.regions import Region, slot_of
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import (
     ARBITRARY,
     JUNK,
+    TICKET,
     WIDTH,
     Junk,
     Term,
@@ -27,7 +36,8 @@ from basalt_cert.proofs.ptx.terms import (
     negate,
     source_of,
 )
-from basalt_cert.proofs.ptx.values import Binary, integer, pack, select, split
+from basalt_cert.proofs.ptx.tickets import Tickets
+from basalt_cert.proofs.ptx.values import Binary, integer, pack, resize, select, split
 
 UPDATES = "updates"
 _STORES_WAIT = "a store follows another lane's read if it needs that value, which a shuffle brings"
@@ -44,16 +54,21 @@ class Memory:
     faults: Faults = field(default_factory=Faults)
     assumptions: set[str] = field(default_factory=set)
     racy_reads: RacyReads = field(default_factory=RacyReads)
+    tickets: Tickets = field(default_factory=Tickets)
     regions: dict[int, Region] = field(default_factory=dict)  # those that the running block sees, by slot
     _own: dict[tuple[int, int], Region] = field(default_factory=dict)  # its threads', by slot and rank
 
     @property
     def has_bug(self) -> bool:
+        return any(map(self.ends_the_run, self.faults.certain))
+
+    def ends_the_run(self, fault: Fault) -> bool:
         """The first racy read ends a first run, since most are bugs. A later run has to find them all."""
-        return any(not (fault.unless_unused and self.racy_reads.followed) for fault in self.faults.certain)
+        return not (fault.unless_unused and self.racy_reads.followed)
 
     def learn_from(self, earlier: "Memory") -> None:
         self.racy_reads = earlier.racy_reads.for_next_run()
+        self.tickets = earlier.tickets.for_next_run()
 
     def begin_block(self, regions: Iterable[Region]) -> None:
         self.regions, self._own = {slot_of(region.base): region for region in regions}, {}
@@ -76,6 +91,9 @@ class Memory:
         if self.skips_values and _is_safe_lookup(self.regions, port, address):
             what = "an input that was not looked up"
             return [arbitrary(what, port.where, 8 * port.size) for _ in range(port.count)]
+        if address.flags & TICKET:  # It stands for what is there, until the next run.
+            self.tickets.are_wanted = True
+            return [resize(address, WIDTH[address.kind], 8 * port.size)] * port.count
         values: list[Value] = [0] * port.count
         for number, (condition, target) in enumerate(self._targets(thread, port, address, READS)):
             here = self._load(thread, port, target, both(thread.guard, condition))
@@ -97,9 +115,11 @@ class Memory:
     ) -> Value:
         """An atomic. Those of one `name` must commute, so that any one order of the threads stands for all.
 
-        Returns what the memory held in our order.
+        Returns what the memory held before, which depends on that order.
         """
         before: Value = 0
+        ticket, width = None, 8 * port.size
+        source = Junk("the result of an atom, and so on timing", None, port.where)
         self.faults.note_use(thread.guard, operand)
         for condition, target in self._targets(thread, port, address, UPDATES):
             guard = both(thread.guard, condition)
@@ -109,8 +129,11 @@ class Memory:
                 old = pack(cells, 8 * region.unit)
                 new = combine(old, operand)
                 self._write(thread, port, region, offset, guard, new, atomic_action(name))
-                before = select(condition, old, before, 8 * port.size)
-        return before
+                before = select(condition, old, before, width)
+                is_count = name == f"add.b{width}" and condition == 1
+                step = operand if is_count and isinstance(operand, int) else None
+                ticket = self.tickets.take(_counter_at(thread, region, offset), old, step, source, width)
+        return scrambled(before, source.what, port.where, width) if ticket is None else ticket
 
     def check(self, thread: Observer, port: Port, address: Value) -> None:
         """For a load whose value, and so whose timing, makes no difference."""
@@ -229,6 +252,8 @@ class Memory:
         value: Value,
     ) -> Value:
         width, where = 8 * region.unit, access.port.where
+        if access.guard != 1:
+            rivals = [rival for rival in rivals if not exclude_each_other(access.guard, rival.guard)]
         if access.action is READS:
             # Reading ahead of a copy does no harm as long as the value is not used.
             if copies := [r for r in rivals if r.moment.completion and not r.moment.completion.was_awaited]:
@@ -275,10 +300,13 @@ class Memory:
         """Each address that this one can be, with the condition for it."""
         if isinstance(address, int):
             return [(1, address)]
-        if address.flags & ARBITRARY:
-            raise Refused(f"its address depends on {source_of(address, ARBITRARY).what}")
+        if address.flags & TICKET:
+            self.tickets.are_wanted = True
+            return []
         if found := cases(address, thread.guard):
             return found
+        if address.flags & ARBITRARY:
+            raise Refused(f"its address depends on {source_of(address, ARBITRARY).what}")
         for chosen, option in pointers(address):
             guard = both(thread.guard, chosen)
             within = (
@@ -308,6 +336,19 @@ class Memory:
         if len(targets) > MAX_CASES:
             raise Refused(f"its address depends on the data and can take more than {MAX_CASES} values")
         return [(integer("ieq", width)(address, target), target) for target in targets]
+
+
+def scrambled(old: Value, what: str, where: str, width: int) -> Value:
+    """Makes any value at all of a value. If that was never written, it still shows."""
+    anything = arbitrary(what, where, width)
+    return integer("xor", width)(old, anything) if has_flag(old, JUNK) else anything
+
+
+def _counter_at(thread: Observer, region: Region, offset: int) -> Hashable:
+    """A store starts a new count."""
+    history = region.histories.get(offset)
+    store = history.writes[-1].moment[:4] if history and history.writes else None
+    return region.base, offset, thread.now.block if region.space != "global" else None, store
 
 
 def _may_store_the_same(history: History) -> bool:

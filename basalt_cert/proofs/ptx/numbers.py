@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import mpmath
 
-from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH
+from basalt_cert.proofs.ptx.terms import FLOATS, WIDTH, largest
 
 Real: TypeAlias = Any  # mpmath has no types
 
@@ -59,7 +59,7 @@ def decode(bits: int, kind: str) -> Real:
     exponent_bits, fraction_bits = FLOATS[kind]
     sign = -1 if bits >> WIDTH[kind] - 1 else 1
     exponent, fraction = divmod(bits & (1 << WIDTH[kind] - 1) - 1, 1 << fraction_bits)
-    if exponent == (1 << exponent_bits) - 1:
+    if exponent << fraction_bits | fraction > largest(kind):
         return mp.nan if fraction else sign * mp.inf
     bias = (1 << exponent_bits - 1) - 1
     whole = fraction | bool(exponent) << fraction_bits
@@ -70,7 +70,7 @@ def encode(number: Real, kind: str, mode: str = "rn") -> int:
     """The bits of `number`, rounded in one of PTX's modes. Zero has no sign here."""
     exponent_bits, fraction_bits = FLOATS[kind]
     x = mp.mpf(number)
-    infinity, sign = (1 << exponent_bits) - 1 << fraction_bits, int(x < 0) << WIDTH[kind] - 1
+    infinity, sign = largest(kind) + 1, int(x < 0) << WIDTH[kind] - 1
     if mp.isnan(x):
         return infinity | 1 << fraction_bits - 1
     if not x or mp.isinf(x):

@@ -22,6 +22,8 @@ from basalt_cert.proofs.ptx.syntax import (
 T = TypeVar("T")
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.DOTALL)
+_LOCATION = re.compile(r"^[ \t]*\.loc\s.*", re.MULTILINE)
 _TOKEN = re.compile(r'"[^"]*"|\d+\.?\d*[eE][-+]\d+|\.\w+|[\w$%][\w$.]*(?:::[\w.]+)*|[^\s\0]')
 _NAME = re.compile(r"[A-Za-z_$%][\w$.]*")
 _OPCODE = re.compile(r"[a-z][\w.:]*")
@@ -44,6 +46,8 @@ class _Parser:
         self.result = Module(name)
         self.tokens: list[str] = []
         self.lines: list[int] = []
+        # LLVM gives the later lines of a piece of inline assembly, as in Triton's loads, lines past its own.
+        text = _INLINE_ASSEMBLY.sub(lambda match: _LOCATION.sub("", match[0]), text)
         bare = _COMMENT.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
         for number, line in enumerate(bare.split("\n"), 1):
             found = _TOKEN.findall(line)

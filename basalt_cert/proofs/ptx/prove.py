@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from msgspec import structs
+
 from basalt_cert.errors import InputError
+from basalt_cert.proofs.functions import neighbours
 from basalt_cert.proofs.kinds import missing
 from basalt_cert.proofs.model import Finding, Proof
+from basalt_cert.proofs.ptx import buffers as buffer_model
 from basalt_cert.proofs.ptx.execute import FOR_RESULTS, Call, Execution, Purpose
 from basalt_cert.proofs.ptx.isa import fragments
 from basalt_cert.proofs.ptx.judge import Judge
 from basalt_cert.proofs.ptx.numbers import decode
+from basalt_cert.proofs.ptx.reading import ProofFile
 from basalt_cert.proofs.ptx.sources import Sources
-from basalt_cert.proofs.ptx.spec import Buffer, Equivalence, Launch, Safety, read_spec
+from basalt_cert.proofs.ptx.spec import Buffer, Equivalence, Launch, Safety, Spec, TorchFunction
 from basalt_cert.proofs.ptx.stops import Deadline, LaunchError, LimitReached, Refused
+from basalt_cert.proofs.ptx.sweep import sweep
 from basalt_cert.proofs.ptx.terms import workspace
 
 _REAL_ARITHMETIC = (
@@ -31,42 +38,66 @@ class _Attempt:
 
 
 def check(path: Path) -> None:
-    read_spec(path)
+    spec = ProofFile(path).first
     if not find_spec("z3"):
         raise missing("Z3", path)
-
-
-def prove(path: Path, seconds: float) -> Proof:
-    spec, sources, deadline = read_spec(path), Sources(path), Deadline(seconds)
-    for launches in spec.sides.values():  # A typo in the candidate should not wait for the reference.
-        for key, launch in launches.items():
-            sources.kernel(launch, key)
-    with workspace():
-        purpose = Purpose(is_safety=isinstance(spec, Safety))
-        attempt = _attempt(spec, sources, deadline, replace(purpose, skips_values=purpose.is_safety))
-        if purpose.is_safety and attempt.judge.verdict in ("refused", "unknown") and deadline.left > 0:
-            attempt = _attempt(spec, sources, deadline, purpose)  # The skipped values may matter after all.
-        judge = attempt.judge
-        if judge.bugs and any(fragments.ASSUMPTION in each.assumptions for each in attempt.runs):
-            second = _attempt(spec, sources, deadline, replace(purpose, scrambles_fragments=True))
-            _drop_what_the_layout_decides(judge, second.judge)
-        if judge.verdict == "proved":
-            _check_the_source(spec, sources, judge)
-        return Proof(
-            file=str(path),
-            kind=spec.kind,
-            verdict=judge.verdict,
-            summary=judge.findings[0].message if judge.findings else _summary(spec, attempt),
-            assumptions=tuple(_assumptions(spec, attempt, sources)),
-            findings=judge.findings,
-            sources=sources.digests,
+    if _function_of(spec) and not find_spec("torch"):
+        raise InputError(
+            f"{path}: reference.python needs PyTorch; install it in the environment that kcert runs in"
         )
 
 
-def _attempt(spec: Equivalence | Safety, sources: Sources, deadline: Deadline, purpose: Purpose) -> _Attempt:
+def prove(path: Path, seconds: float) -> Proof:
+    file, sources, deadline = ProofFile(path), Sources(path), Deadline(seconds)
+    for launches in file.first.sides.values():  # A typo in the candidate should not wait for the reference.
+        for key, launch in launches.items():
+            sources.kernel(launch, key)
+    if function := _function_of(file.first):
+        sources.function(function)
+    with workspace():
+        prove_shape = partial(_prove_shape, sources)
+        proof = sweep(file, prove_shape, deadline) if file.ranges else prove_shape(file.first, deadline)
+    neighbours_used = neighbours(path.parent) if function else {}
+    return structs.replace(proof, sources=neighbours_used | sources.digests | file.digests)
+
+
+def _function_of(spec: Spec) -> TorchFunction | None:
+    return (
+        spec.reference
+        if isinstance(spec, Equivalence) and isinstance(spec.reference, TorchFunction)
+        else None
+    )
+
+
+def _prove_shape(sources: Sources, spec: Spec, deadline: Deadline) -> Proof:
+    purpose = Purpose(is_safety=isinstance(spec, Safety))
+    attempt = _attempt(spec, sources, deadline, replace(purpose, skips_values=purpose.is_safety))
+    if purpose.is_safety and attempt.judge.verdict in ("refused", "unknown") and deadline.left > 0:
+        attempt = _attempt(spec, sources, deadline, purpose)  # The skipped values may matter after all.
+    judge = attempt.judge
+    if judge.bugs and any(fragments.ASSUMPTION in each.assumptions for each in attempt.runs):
+        second = _attempt(spec, sources, deadline, replace(purpose, scrambles_fragments=True))
+        _drop_what_the_layout_decides(judge, second.judge)
+    if judge.verdict == "proved":
+        _check_the_source(spec, sources, judge)
+    return Proof(
+        file=str(sources.proof_file),
+        kind=spec.kind,
+        verdict=judge.verdict,
+        summary=judge.findings[0].message if judge.findings else _summary(spec, attempt),
+        assumptions=tuple(_assumptions(spec, attempt, sources)),
+        findings=judge.findings,
+    )
+
+
+def _attempt(spec: Spec, sources: Sources, deadline: Deadline, purpose: Purpose) -> _Attempt:
     judge = Judge(spec.buffers, deadline)
     runs = list[Execution]()
     try:
+        if function := _function_of(spec):
+            from basalt_cert.proofs.ptx.aten.reference import run_function  # It loads PyTorch.
+
+            runs.append(run_function(sources.function(function), function, spec.buffers, deadline))
         runs += [
             run(sources, launches, spec.buffers, side, deadline, purpose)
             for side, launches in spec.sides.items()
@@ -114,7 +145,7 @@ def _drop_what_the_layout_decides(judge: Judge, second: Judge) -> None:
         )
 
 
-def _check_the_source(spec: Equivalence | Safety, sources: Sources, judge: Judge) -> None:
+def _check_the_source(spec: Spec, sources: Sources, judge: Judge) -> None:
     """For undefined behaviour that the compiler may have left out of the PTX."""
     for side, launches in spec.sides.items():
         kernels = {key: sources.kernel(launch, key) for key, launch in launches.items()}
@@ -144,8 +175,15 @@ def _check_the_source(spec: Equivalence | Safety, sources: Sources, judge: Judge
                 )
 
 
-def _summary(spec: Equivalence | Safety, attempt: _Attempt) -> str:
+def _summary(spec: Spec, attempt: _Attempt) -> str:
     *first, last = (" then ".join(launch.kernel for launch in side.values()) for side in spec.sides.values())
+    if spec.ranges:  # What differs from shape to shape is left out.
+        claim = (
+            "is safe"
+            if isinstance(spec, Safety)
+            else f"is safe and equals {(first or [spec.reference.python])[0]}"
+        )
+        return f"{last} {claim}"
     if isinstance(spec, Safety):
         written = {
             n: region.counted_only or len(region.written()) for n, region in attempt.runs[0].regions.items()
@@ -160,20 +198,24 @@ def _summary(spec: Equivalence | Safety, attempt: _Attempt) -> str:
         return f"{last} has no race, stray access or divergent barrier, and stores no unwritten value.{note}"
     cells = sum(buffer.count for buffer in spec.buffers.values() if buffer.is_result)
     method = "normal form and Z3" if attempt.judge.decider.queries else "normal form"
+    name, safety = (
+        (first[0], "Neither has a race or a") if first else (spec.reference.python, "It has no race or")
+    )
     return (
-        f"{last} equals {first[0]} in {f'all {cells} cells' if cells > 1 else 'its one cell'} "
-        f"of output, by {method}. Neither has a race or a stray access."
+        f"{last} equals {name} in {f'all {cells} cells' if cells > 1 else 'its one cell'} "
+        f"of output, by {method}. {safety} stray access."
     )
 
 
-def _assumptions(spec: Equivalence | Safety, attempt: _Attempt, sources: Sources) -> Iterator[str]:
+def _assumptions(spec: Spec, attempt: _Attempt, sources: Sources) -> Iterator[str]:
     judge = attempt.judge
     yield _REAL_ARITHMETIC if isinstance(spec, Equivalence) else _FINITE_INPUTS
     launches = "; ".join(launch for each in attempt.runs for launch in each.launches)
-    yield f"this launch, with these arguments and separate, aligned buffers: {launches}"
-    for name, buffer in spec.buffers.items():
-        if (buffer.min, buffer.max) != (None, None):
-            yield f"{name} holds values from {buffer.range[0]} to {buffer.range[1]}"
+    if spec.ranges:
+        yield "the launches of the proof file, with separate, aligned buffers that hold what it says of them"
+    else:
+        yield f"this launch, with these arguments and separate, aligned buffers: {launches}"
+        yield from buffer_model.assumptions(spec.buffers)
     yield from sorted({assumption for each in attempt.runs for assumption in each.assumptions})
     if judge.routines.found:
         yield f"the inlined routines for {', '.join(sorted(judge.routines.found))} are those functions"
@@ -184,3 +226,5 @@ def _assumptions(spec: Equivalence | Safety, attempt: _Attempt, sources: Sources
         yield f"rounded constants stand for exact ones: {', '.join(sorted(meanings))}"
     if sources.compiler:
         yield f"the PTX that {sources.compiler} makes of the source"
+    if sources.uses_torch_headers:
+        yield "PyTorch's device-side types and macros behave as kcert's stand-ins for them do"

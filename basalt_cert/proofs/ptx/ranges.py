@@ -162,3 +162,24 @@ def _unwrapped(term: Term) -> tuple[int, int] | None:
         case "shl":
             return (a_low << b_low, a_high << b_high) if b_high < WIDTH[term.kind] else None
     return a_low >> b_high, a_high >> b_low
+
+
+@remembered
+def _fixed_by(guard: Value) -> dict[Term, int]:
+    """The inputs that have to be one number if the guard is to hold."""
+    if isinstance(guard, Term) and guard.op == "both":
+        return _fixed_by(guard.args[0]) | _fixed_by(guard.args[1])
+    if isinstance(guard, Term) and guard.op == "ieq" and [arg.op for arg in guard.args] == ["var", "const"]:
+        return {guard.args[0]: guard.args[1].data} if isinstance(guard.args[0].data, Input) else {}
+    return {}
+
+
+def exclude_each_other(a: Value, b: Value) -> bool:
+    """Whether it is plain that no data satisfy both guards. That saves the solver a scatter's every pair."""
+    for x, x_bits in _fixed_by(a).items():
+        for y, y_bits in _fixed_by(b).items():
+            if x is y and x_bits != y_bits:
+                return True
+            if x is not y and x_bits == y_bits and x.data.is_distinct and x.data.buffer == y.data.buffer:
+                return True
+    return False

@@ -7,7 +7,7 @@ run the last round, with any values at all in those registers. That there is a l
 from collections.abc import Iterable, Mapping
 
 from basalt_cert.proofs.ptx.faults import Fault
-from basalt_cert.proofs.ptx.isa.atomics import commuting, scrambled
+from basalt_cert.proofs.ptx.isa.atomics import commuting
 from basalt_cert.proofs.ptx.isa.decoding import Op
 from basalt_cert.proofs.ptx.isa.transfers import port_of
 from basalt_cert.proofs.ptx.races import Route
@@ -181,11 +181,11 @@ def _last_swap(op: Op, general: Step, rest: list[Step], closer: Op, leaves_if: b
     to, at, *given = op.written.operands
     target, address, port = op.target(to, op.type), op.address(at), port_of(op)
     expected_slot, new_slot = (op.source(operand, op.type) for operand in given[:2])
-    is_taken, anything = closer.predicate(closer.written.predicate), scrambled(op)
+    is_taken = closer.predicate(closer.written.predicate)
 
     def ends_on_success(thread: Thread, registers: Registers, expected: Term) -> bool:
         trial = registers.copy()
-        found = trial[target] = anything(0)
+        found = trial[target] = arbitrary("what the swap found", op.where, op.width)
         for step in rest:
             step(thread, trial)
         ends = is_taken(trial) if leaves_if else negate(is_taken(trial))

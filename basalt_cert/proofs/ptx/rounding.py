@@ -112,8 +112,12 @@ def _is_computed(term: Term) -> bool:
 
 @remembered
 def _error(term: Term) -> float:
-    """The relative error that rounding to 16 bits can add up to, along the longest chain."""
-    own = 2.0 ** -(FLOATS[term.kind][1] + 1) if term.kind in ("f16", "bf16") and not _is_exact(term) else 0
+    """The relative error that rounding to 16 bits or fewer can add up to, along the longest chain."""
+    own = (
+        2.0 ** -(FLOATS[term.kind][1] + 1)
+        if term.kind in FLOATS and WIDTH[term.kind] <= 16 and not _is_exact(term)
+        else 0
+    )
     return own + max(map(_error, term.args), default=0) if term.kind in FLOATS else 0
 
 

@@ -4,6 +4,7 @@ No routine is spelled out here. NVRTC compiles each one, the executor turns it i
 variable, and that term is the pattern. Only an exact match counts, constants included.
 """
 
+import math
 from contextlib import suppress
 
 from basalt_cert.errors import DeviceError
@@ -13,7 +14,16 @@ from basalt_cert.proofs.ptx.parser import parse
 from basalt_cert.proofs.ptx.sources import ptx_of_routines
 from basalt_cert.proofs.ptx.spec import Buffer, Launch
 from basalt_cert.proofs.ptx.stops import Deadline
-from basalt_cert.proofs.ptx.terms import BITWISE, COMMUTATIVE, EXPONENTIAL, NON_FINITE, Term, make, remake
+from basalt_cert.proofs.ptx.terms import (
+    BITWISE,
+    COMMUTATIVE,
+    EXPONENTIAL,
+    NON_FINITE,
+    Term,
+    make,
+    remake,
+    remembered,
+)
 from basalt_cert.proofs.ptx.values import as_kind, convert
 
 FUNCTIONS = ("exp", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh", "sinh", "cosh", "erf", "erfc")
@@ -22,10 +32,8 @@ Bindings = dict[Term, Term]
 
 
 class Routines:
-    def __init__(self, deadline: Deadline) -> None:
+    def __init__(self) -> None:
         self.found: set[str] = set()
-        self._deadline = deadline
-        self._patterns: dict[str, list[tuple[str, Term]]] | None = None  # by the operation at the root
         self._done: dict[Term, Term] = {}
 
     def named(self, term: Term) -> Term:
@@ -61,9 +69,7 @@ class Routines:
         return None
 
     def _call(self, term: Term) -> Term | None:
-        if self._patterns is None:
-            self._patterns = _learn(self._deadline)
-        for function, pattern in self._patterns.get(term.op, ()):
+        for function, pattern in _patterns().get(term.op, ()):
             if bindings := _match(pattern, term, {}):
                 self.found.add(function)
                 argument = next(value for key, value in bindings.items() if key.op == "var")
@@ -71,7 +77,9 @@ class Routines:
         return None
 
 
-def _learn(deadline: Deadline) -> dict[str, list[tuple[str, Term]]]:
+@remembered
+def _patterns() -> dict[str, list[tuple[str, Term]]]:
+    """By the operation at the root."""
     patterns: dict[str, list[tuple[str, Term]]] = {}
     with suppress(DeviceError):  # With no NVRTC, routines stay as they are. That costs proofs, not soundness.
         module = parse(ptx_of_routines(FUNCTIONS), "the math routines")
@@ -79,7 +87,7 @@ def _learn(deadline: Deadline) -> dict[str, list[tuple[str, Term]]]:
             function, dtype = name.split("_")
             buffers = {"x": Buffer(dtype, 1, "input"), "y": Buffer(dtype, 1, "output")}
             call = Call(name, module, entry, Launch("", name, (1,), (1,), ("x", "y")))
-            run = execute([call], buffers, name, deadline)
+            run = execute([call], buffers, name, Deadline(math.inf))
             if not run.stop:
                 patterns.setdefault(run.result("y", 0).op, []).append((function, run.result("y", 0)))
     return patterns

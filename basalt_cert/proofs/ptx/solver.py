@@ -5,10 +5,12 @@ suggestion, to be evaluated before anyone believes it.
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
 from functools import reduce
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import z3
@@ -94,6 +96,7 @@ class Query:
     def solve(self, condition: Term, seconds: float) -> dict[Term, int] | None:
         """None if the condition cannot hold; else bits for its variables, which may or may not satisfy it."""
         self._solver.add(self._expr(condition))
+        self._relate_indices()
         self._solver.set(timeout=max(int(1000 * seconds), 1))
         answer = self._solver.check()
         if answer == z3.unknown:
@@ -106,6 +109,19 @@ class Query:
             for term, expr in self._exprs.items()
             if term.op == "var"
         }
+
+    def _relate_indices(self) -> None:
+        by_buffer = defaultdict[str, list[tuple[Input, Expr]]](list)
+        for term, expr in self._exprs.items():
+            if isinstance(term.data, Input) and (term.data.is_distinct or term.data.is_sorted):
+                by_buffer[term.data.buffer].append((term.data, expr))
+        for cells in by_buffer.values():
+            cells.sort(key=lambda pair: pair[0].cell)
+            if not cells[0][0].is_sorted:
+                self._solver.add(z3.Distinct([expr for _, expr in cells]))
+                continue
+            # The least value of a cell grows by one for each before it, if they are distinct too.
+            self._solver.add([z3.ULE(x - a.low, y - b.low) for (a, x), (b, y) in pairwise(cells)])
 
     def _expr(self, term: Term) -> Expr:
         if term not in self._exprs:

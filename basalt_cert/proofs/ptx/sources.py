@@ -11,13 +11,16 @@ from pathlib import Path
 from basalt_cert.devices.nvrtc import compile_cuda, nvrtc_version
 from basalt_cert.errors import DeviceError, InputError
 from basalt_cert.files import read_text, text_digest
+from basalt_cert.proofs.functions import Function as UserFunction
+from basalt_cert.proofs.functions import load
 from basalt_cert.proofs.kinds import missing
 from basalt_cert.proofs.ptx.cuda.build import Request, build, has_anything_to_check, is_device_code_only
+from basalt_cert.proofs.ptx.cuda.headers import is_torch_header
 from basalt_cert.proofs.ptx.cuda.unit import Unit, read_unit
 from basalt_cert.proofs.ptx.cuda.unset_variables import MARK
 from basalt_cert.proofs.ptx.names import KernelName, full_name, matching, name_of, parse_name
 from basalt_cert.proofs.ptx.parser import parse
-from basalt_cert.proofs.ptx.spec import MAX_PTX_BYTES, Launch
+from basalt_cert.proofs.ptx.spec import MAX_PTX_BYTES, Launch, TorchFunction
 from basalt_cert.proofs.ptx.syntax import Function, Module
 
 # Taking a kernel's address makes the compiler resolve its name, and instantiate it if it is a template.
@@ -42,9 +45,38 @@ class Sources:
     compiler: str = ""
     _units: dict[Hashable, Unit] = field(default_factory=dict)
     _modules: dict[Path | Request, Module] = field(default_factory=dict)
+    _function: UserFunction | None = None
+    _kernels: dict[str, Kernel] = field(default_factory=dict)
+    _checked: dict[int, Kernel | None] = field(default_factory=dict)
 
     def kernel(self, launch: Launch, key: str) -> Kernel:
-        """`key` is the launch's place in the proof file, for messages."""
+        """`key` is the launch's place in the proof file."""
+        if key not in self._kernels:
+            self._kernels[key] = self._find_kernel(launch, key)
+        return self._kernels[key]
+
+    def checked(self, kernel: Kernel) -> Kernel | None:
+        """The kernel with checks for undefined behaviour; None if the compiler shows them all to pass."""
+        if id(kernel) not in self._checked:
+            self._checked[id(kernel)] = self._with_checks(kernel)
+        return self._checked[id(kernel)]
+
+    def function(self, given: TorchFunction) -> UserFunction:
+        if not self._function:
+            self._function = load(self.proof_file, "reference", given.python, self.digests)
+        return self._function
+
+    @property
+    def uses_torch_headers(self) -> bool:
+        headers = [
+            header
+            for unit in self._units.values()
+            for file in unit.files
+            for header in file.includes.values()
+        ]
+        return any(isinstance(header, str) and is_torch_header(header) for header in headers)
+
+    def _find_kernel(self, launch: Launch, key: str) -> Kernel:
         path, name = self.proof_file.parent / launch.file, parse_name(launch.kernel)
         where = f"{self.proof_file}: {key}.kernel"
         if path.suffix == ".ptx":
@@ -67,8 +99,7 @@ class Sources:
             return Kernel(module, module.entries[str(symbol)], request)
         return Kernel(module, _find_entry(module, name, declared, where), request)
 
-    def checked(self, kernel: Kernel) -> Kernel | None:
-        """The kernel with checks for undefined behaviour; None if the compiler shows them all to pass."""
+    def _with_checks(self, kernel: Kernel) -> Kernel | None:
         if not kernel.request or not has_anything_to_check(kernel.request):
             return None
         try:

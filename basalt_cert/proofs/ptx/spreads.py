@@ -4,30 +4,73 @@ With these, one run stands for many blocks. A spread is a term, so whatever has 
 as unknown, and the flag PER_BLOCK shows where it went.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from basalt_cert.proofs.ptx.numbers import INTEGER, signed
 from basalt_cert.proofs.ptx.stops import NotAlike
 from basalt_cert.proofs.ptx.terms import FREE, PER_BLOCK, WIDTH, Term, Value, make, remembered
 
+# A number for each block, as signed. They are int64, whose arithmetic wraps, or past 64 bits Python's own.
+Numbers: TypeAlias = np.ndarray[Any, Any]
+
 COMPARISONS = ("ieq", "ult", "slt")
+# What gives the same as `numbers.INTEGER` where nothing is negative, and much faster.
+_AT_ONCE: dict[str, np.ufunc] = {
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "imul": np.multiply,
+    "isub": np.subtract,
+    "ieq": np.equal,
+    **dict.fromkeys(("slt", "ult"), np.less),
+    **dict.fromkeys(("sdiv", "udiv"), np.floor_divide),
+    **dict.fromkeys(("srem", "urem"), np.remainder),
+    **dict.fromkeys(("sshr", "ushr"), np.right_shift),
+    **dict.fromkeys(("smin", "umin"), np.minimum),
+    **dict.fromkeys(("smax", "umax"), np.maximum),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Shifts:
     """For each block, its value less the first block's. Equal ones are one object."""
 
-    each: tuple[int, ...]
+    each: Numbers
     low: int
     high: int
     step: int  # divides them all
 
 
 @remembered
-def _shifts(each: tuple[int, ...]) -> Shifts | None:
-    return Shifts(each, min(each), max(each), math.gcd(*each)) if any(each) else None
+def _namesakes(count: int, low: int, high: int, last: int) -> list[Shifts]:
+    return []
+
+
+def _shifts(each: Numbers) -> Shifts | None:
+    low, high = int(each.min()), int(each.max())
+    if low == high:
+        return None
+    known = _namesakes(len(each), low, high, int(each[-1]))
+    if not (
+        found := next(
+            (other for other in known if other.each.dtype == each.dtype and np.array_equal(other.each, each)),
+            None,
+        )
+    ):
+        known.append(found := Shifts(each, low, high, abs(int(np.gcd.reduce(each)))))
+    return found
+
+
+def _wrapped(numbers: Numbers, width: int) -> Numbers:
+    """Their low bits."""
+    if numbers.dtype != object and width <= 64:
+        return numbers << 64 - width >> 64 - width
+    wide: Numbers = (numbers.astype(object) + (1 << width - 1)) % (1 << width) - (1 << width - 1)
+    return wide.astype(np.int64) if width <= 64 else wide
 
 
 def _spread(first: int, shifts: Shifts | None, width: int) -> Value:
@@ -35,26 +78,32 @@ def _spread(first: int, shifts: Shifts | None, width: int) -> Value:
     return make("spread", f"b{width}", data=(first, shifts), flags=FREE | PER_BLOCK) if shifts else first
 
 
-def spread_of(values: Sequence[int], width: int) -> Value:
-    mask = (1 << width) - 1
-    return _spread(values[0], _shifts(tuple(signed(v - values[0] & mask, width) for v in values)), width)
+def spread_of(values: Sequence[int] | Numbers, width: int) -> Value:
+    numbers = _wrapped(values if isinstance(values, np.ndarray) else np.array(values, object), width)
+    return _spread(int(numbers[0]), _shifts(_wrapped(numbers - numbers[0], width)), width)
 
 
 def is_known(value: Value) -> bool:
     return isinstance(value, int) or value.op == "spread"
 
 
-def _values(value: Value, count: int, width: int) -> list[int]:
-    if isinstance(value, int):
-        return [value] * count
-    first, shifts = value.data
-    return [first + shift & (1 << width) - 1 for shift in shifts.each]
+def _values(value: Value, width: int) -> Numbers:
+    """Just one, if they are all the same."""
+    first, shifts = (value, None) if isinstance(value, int) else value.data
+    numbers = np.array([signed(first, width)], np.int64 if width <= 64 else object)
+    return _wrapped(shifts.each + numbers, width) if shifts else numbers
+
+
+def _unsigned(numbers: Numbers, width: int) -> Numbers:
+    bits: Numbers = (numbers if width < 64 else numbers.astype(object)) & (1 << width) - 1
+    return bits
 
 
 @remembered
 def _mixed(a: Shifts, a_factor: int, b: Shifts, b_factor: int, width: int) -> Shifts | None:
-    sums = (x * a_factor + y * b_factor for x, y in zip(a.each, b.each, strict=True))
-    return _shifts(tuple(signed(total & (1 << width) - 1, width) for total in sums))
+    x, y = (each if width <= 64 else each.astype(object) for each in (a.each, b.each))
+    total = x * signed(a_factor % (1 << width), width)
+    return _shifts(_wrapped(total + y * b_factor if b_factor else total, width))
 
 
 def _extent(term: Term, is_signed: bool) -> tuple[int, int] | None:
@@ -89,28 +138,33 @@ def combined(op: str, width: int, a: Value, b: Value) -> Value:
 
 @remembered
 def _block_by_block(op: str, width: int, a: Value, b: Value) -> Value:
-    count, compute = len(next(x for x in (a, b) if isinstance(x, Term)).data[1].each), INTEGER[op]
-    left, right = _values(a, count, width), _values(b, count, width)
-    if op[1:] in ("div", "rem") and 0 in right:
+    left, right = _values(a, width), _values(b, width)
+    if op[1:] in ("div", "rem") and not right.all():
         raise NotAlike
-    results = [compute(width, x, y) for x, y in zip(left, right, strict=True)]
+    if op in ("slt", "ieq") or (op in _AT_ONCE and min(left.min(), right.min()) >= 0):
+        results = _AT_ONCE[op](left, right)
+    else:
+        operands = (_unsigned(side, width).astype(object) for side in (left, right))
+        results = np.frompyfunc(INTEGER[op], 3, 1)(width, *operands)
     if op not in COMPARISONS:
         return spread_of(results, width)
-    if len(set(results)) > 1:
+    if results.any() and not results.all():
         raise NotAlike(results)
-    return results[0]
+    return int(results[0])
 
 
+@remembered
 def widened(term: Term, target: int, is_signed: bool) -> Value:
     (first, shifts), width = term.data, WIDTH[term.kind]
     if _extent(term, is_signed):
+        shifts = shifts if target <= 64 else _mixed(shifts, 1, shifts, 0, target)
         return _spread(signed(first, width) if is_signed else first, shifts, target)
-    values = _values(term, 0, width)
-    return spread_of([signed(value, width) for value in values] if is_signed else values, target)
+    values = _values(term, width)
+    return spread_of(values if is_signed else _unsigned(values, width), target)
 
 
 def sliced(term: Term, offset: int, width: int) -> Value:
     first, shifts = term.data
     if offset == 0:
         return _spread(first, _mixed(shifts, 1, shifts, 0, width), width)
-    return spread_of([value >> offset for value in _values(term, 0, WIDTH[term.kind])], width)
+    return spread_of(_values(term, WIDTH[term.kind]) >> offset, width)

@@ -1,8 +1,8 @@
 """The ways in which a proof ends early."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 class Refused(Exception):
@@ -24,9 +24,9 @@ class Stuck(Exception):
 
 
 class NotAlike(Exception):
-    """Blocks that were being run as one do not all do the same. `ways` sorts them, if that can help."""
+    """Blocks that were being run as one do not all do the same. The array `ways` may sort them."""
 
-    def __init__(self, ways: Sequence[object] = ()) -> None:
+    def __init__(self, ways: Any = None) -> None:
         self.ways = ways
 
 

@@ -10,6 +10,7 @@ TYPE_BITS = {
     **{f"{family}{bits}": bits for family in "bus" for bits in (8, 16, 32, 64)},
     **{"pred": 1, "b128": 128, "f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "f64": 64},
     **{"f16x2": 32, "bf16x2": 32, "f32x2": 64},
+    **{"e4m3": 8, "e5m2": 8, "e4m3x2": 16, "e5m2x2": 16},
 }
 
 

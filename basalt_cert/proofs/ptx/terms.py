@@ -14,8 +14,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 # A term's kind is "pred", a float format, or a string of bits such as "b32".
-FLOATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}  # exponent and fraction bits
-WIDTH = {"pred": 1, "f16": 16, "bf16": 16, "f32": 32, "f64": 64} | {f"b{n}": n for n in range(1, 257)}
+# Exponent and fraction bits. e4m3 has no infinity, and one NaN of each sign.
+FLOATS = {"e4m3": (4, 3), "e5m2": (5, 2), "f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
+WIDTH = (
+    {"pred": 1} | {kind: 1 + sum(bits) for kind, bits in FLOATS.items()} | {f"b{n}": n for n in range(1, 257)}
+)
 
 # Flags, which a term inherits from its arguments. It holds:
 FREE = 1  # a variable
@@ -28,6 +31,7 @@ EXPONENTIAL = 64  # the hardware's exp2
 PER_BLOCK = 128  # an integer that differs between the blocks that are being run as one
 APPROXIMATE = 256  # an instruction whose last bits PTX leaves open
 RACY = 512  # what a read that races gave. It is JUNK too.
+TICKET = 1024  # what an atomic took from a counter whose takers have not been counted. It is ARBITRARY too.
 
 _OWN_FLAGS = {
     **dict.fromkeys(("div", "sqrt", "log2", "log", "log10", "log1p", "pow"), PARTIAL),
@@ -59,6 +63,10 @@ class Input(NamedTuple):
     cell: int
     low: int = 0
     high: int = 0
+    is_distinct: bool = False  # from the buffer's other cells
+    is_sorted: bool = False
+    what: str = ""  # for a ticket, which is no input but is like one; see `tickets.py`
+    where: str = ""
 
 
 class Junk(NamedTuple):
@@ -106,19 +114,27 @@ def workspace() -> Iterator[None]:
     try:
         yield
     finally:
-        _TERMS.clear()
-        for cached in _CACHES:
-            cached.cache_clear()
+        forget_terms()
         gc.enable()
         sys.setrecursionlimit(limit)
 
 
+def forget_terms() -> None:
+    """No term from before may be used again."""
+    _TERMS.clear()
+    for cached in _CACHES:
+        cached.cache_clear()
+
+
+def largest(kind: str) -> int:
+    """The bits of a format's largest finite number."""
+    exponent, fraction = FLOATS[kind]
+    return 0x7E if kind == "e4m3" else ((1 << exponent) - 1 << fraction) - 1
+
+
 @remembered
 def constant(bits: int, kind: str) -> Term:
-    flags = 0
-    if kind in FLOATS:
-        exponent, fraction = FLOATS[kind]
-        flags = NON_FINITE if ~bits >> fraction & (1 << exponent) - 1 == 0 else 0
+    flags = NON_FINITE if kind in FLOATS and bits % (1 << WIDTH[kind] - 1) > largest(kind) else 0
     return make("const", kind, data=bits, flags=flags)
 
 

@@ -71,7 +71,27 @@ class Sample:
             return bits if mp.isfinite(decode(bits, variable.kind)) else bits - 1
         if isinstance(number, float) or not source.low <= number <= source.high:
             number = self._random.randint(source.low, source.high)
+        if source.is_distinct or source.is_sorted:
+            number = self._in_order(source, number, size)
         return number % size
+
+    def _in_order(self, source: Input, number: int, size: int) -> int:
+        """The nearest number that suits the cells which have been drawn. Each is measured from its `low`."""
+        others = {
+            other.data.cell: (bits - other.data.low) % size
+            for other, bits in self.values.items()
+            if isinstance(other.data, Input) and other.data.buffer == source.buffer
+        }
+        height, span = number - source.low, source.high - source.low + 1
+        if source.is_sorted:
+            height = max([height, *(other for cell, other in others.items() if cell < source.cell)])
+            return source.low + min(
+                [height, *(other for cell, other in others.items() if cell > source.cell)]
+            )
+        taken = set(others.values())
+        while height in taken:
+            height = (height + 1) % span
+        return source.low + height
 
     def holds(self, condition: Term) -> bool:
         return bool(self.exact.value(condition) and self.rounded.value(condition))
@@ -83,7 +103,7 @@ class Sample:
     def inputs(self, buffers: Mapping[str, Buffer], *terms: Term) -> dict[str, dict[str, Any]]:
         """By buffer and index, the cells that the terms depend on. The others may hold anything."""
         found: dict[str, dict[str, Any]] = {}
-        cells = [v for v in variables(*terms) if isinstance(v.data, Input)]
+        cells = [v for v in variables(*terms) if isinstance(v.data, Input) and v.data.buffer in buffers]
         for cell in sorted(cells, key=lambda v: v.data):
             value = shown(self.bits(cell), buffers[cell.data.buffer])
             found.setdefault(cell.data.buffer, {})[str(cell.data.cell)] = value

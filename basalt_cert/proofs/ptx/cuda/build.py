@@ -10,7 +10,14 @@ from basalt_cert.devices.nvrtc import IEEE_OPTIONS, compile_cuda
 from basalt_cert.errors import DeviceError
 from basalt_cert.proofs.ptx.cuda import private_arrays, unset_variables
 from basalt_cert.proofs.ptx.cuda.declarations import Declaration
-from basalt_cert.proofs.ptx.cuda.headers import INCLUDED_BY_CUDA, cuda_folders, stand_ins, standard_library
+from basalt_cert.proofs.ptx.cuda.headers import (
+    INCLUDED_BY_CUDA,
+    TORCH_HEADER,
+    cuda_folders,
+    stand_ins,
+    standard_library,
+    torch_types,
+)
 from basalt_cert.proofs.ptx.cuda.tokens import expanded, words_of
 from basalt_cert.proofs.ptx.cuda.unit import File, Unit, needed
 
@@ -55,7 +62,12 @@ def _roots(request: Request) -> list[str]:
 
 def build(request: Request) -> str:
     """The PTX. Raises DeviceError, with the compiler's first errors."""
-    unit, rejected, first_error = request.unit, set[Declaration](), None
+    unit, first_error = request.unit, None
+    # The epilogue instantiates the one kernel that is wanted.
+    rejected = {
+        each for each in unit.declarations if each.is_instantiation and request.epilogue and request.kernel
+    }
+    unwanted = rejected.copy()
     for _ in range(_MAX_RETRIES):
         kept, words = needed(unit, _roots(request), rejected)
         if not request.kernel:
@@ -68,7 +80,7 @@ def build(request: Request) -> str:
             blamed = {each for each in _at_fault(unit, str(error)) & kept if _can_go(each, kept)}
             if not blamed or not request.kernel:
                 # If a rejected declaration was needed after all, then its own error is the cause.
-                missed = any(f'"{name}"' in str(error) for each in rejected for name in each.names)
+                missed = any(f'"{name}"' in str(error) for each in rejected - unwanted for name in each.names)
                 raise (first_error if missed else error) from None
             rejected |= blamed
     raise first_error or AssertionError
@@ -143,9 +155,11 @@ def _compile(request: Request, kept: set[Declaration], words: set[str]) -> str:
             (folder / f"{numbers[header]}.h").write_text(text, "utf-8", errors="replace")
         for empty in INCLUDED_BY_CUDA:
             (folder / empty).touch()
+        own = {name for each in kept if not each.is_macro for name in each.names}
+        (folder / TORCH_HEADER).write_text(torch_types(words, own), "utf-8")
         opening = _standard_library(request.unit, kept, words) + _CHECKS * request.is_checked
         source = f"{opening}{include(files[0])}\n{request.epilogue}\n"
-        flags = list(_flags(request, words, [*cuda_folders(), folder]))
+        flags = list(_flags(request, words, [*cuda_folders(), folder, _PRELUDE.parent]))
         return compile_cuda(source, request.arch.replace("sm_", "compute_"), flags, name="kcert").ptx
 
 

@@ -15,6 +15,7 @@ Span: TypeAlias = tuple[int, int]
 
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 _ON_DEVICE = {"__device__", "__global__", "__constant__", "__shared__", "__managed__", "_CCCL_HOST_DEVICE"}
+_ON_DEVICE |= {"C10_HOST_DEVICE", "C10_DEVICE"}  # PyTorch's headers, which define these, are not read.
 _CLASSES = {"struct", "class", "union"}
 _FOR_BOTH_SIDES = {"constexpr", "consteval", "virtual", "override", "default", "delete", "static_assert"}
 _NOT_VARIABLES = {*_CLASSES, "enum", "typedef", "using", "namespace", "concept", "const", "constexpr"}
@@ -22,8 +23,10 @@ _NOT_VARIABLES = {*_CLASSES, "enum", "typedef", "using", "namespace", "concept",
 _ATTRIBUTES = {
     *("__launch_bounds__", "__maxnreg__", "__cluster_dims__", "__align__", "__builtin_align__"),
     *("__attribute__", "__declspec", "alignas", "decltype", "requires", "noexcept", "_Pragma"),
+    *("C10_LAUNCH_BOUNDS_1", "C10_LAUNCH_BOUNDS_2"),
 }
 _COMMON_WORDS = {*_ON_DEVICE, *_NOT_VARIABLES, "void", "template", "inline", "static", "extern"}
+_BUILT_IN = {"bool", "char", "short", "int", "long", "unsigned", "float", "double", "half", "true", "false"}
 _MAX_CLASS_DEPTH = 16
 
 
@@ -39,6 +42,7 @@ class Declaration:
     is_kernel: bool = False
     is_macro: bool = False  # then `names` holds all that it might declare
     is_implicit: bool = False  # it can take effect without being named, as an operator does
+    is_instantiation: bool = False  # an explicit one, of a kernel
     host_members: tuple[Span, ...] = ()
 
 
@@ -196,6 +200,8 @@ def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, d
     plain = Declaration((tokens[0].start, tokens[-1].end), namespace, frozenset(), frozenset(texts), written)
     if _is_whole_macro(texts[0], macros):
         made = frozenset(expanded(texts, macros))
+        if kernels := _instantiated_by(texts[0], macros):
+            return replace(plain, names=frozenset(kernels), words=made, is_macro=True, is_instantiation=True)
         is_host = made.isdisjoint(_ON_DEVICE | _NOT_VARIABLES - {"const"}) and "(" in macros[texts[0]]
         return replace(
             plain, names=frozenset(_made_by_macro(texts, macros)), words=made, is_host=is_host, is_macro=True
@@ -213,6 +219,7 @@ def _describe(tokens: list[Token], namespace: tuple[str, ...], macros: Macros, d
             is_function=True,
             is_kernel="__global__" in marks,
             is_implicit=not names,
+            is_instantiation="__global__" in marks and texts[0] == "template" and texts[1] != "<",
         )
     is_host_variable = marks.isdisjoint(_ON_DEVICE | _NOT_VARIABLES)
     is_misread = is_host_variable and not _ON_DEVICE.isdisjoint(texts)  # Then NVRTC had better see it.
@@ -234,6 +241,19 @@ def _host_members(outline: list[_Part], macros: Macros, depth: int) -> Iterator[
         yield from [member.span] if member.is_function and member.is_host else member.host_members
 
 
+def _instantiated_by(macro: str, macros: Macros) -> set[str]:
+    """The kernels, if the macro only instantiates some, as `template __global__ void f<T>(T *);`."""
+    words = [word for name in expanded([macro], macros) for word in macros.get(name, ())]
+    if (
+        "__global__" not in words
+        or "{" in words
+        or ("template", "<") in pairwise(words)
+        or "template" not in words
+    ):
+        return set()
+    return {name for name, bracket in pairwise(words) if bracket in ("<", "(") and is_name(name)}
+
+
 def _made_by_macro(call: list[str], macros: Macros) -> set[str]:
     """The arguments, and the words of the macros that stand outside all brackets or in an enumeration."""
     names = set(call)
@@ -244,7 +264,11 @@ def _made_by_macro(call: list[str], macros: Macros) -> set[str]:
             for word, depth in zip(body, depths, strict=True)
             if depth <= 0 or "enum" in body or "namespace" in body
         }
-    return {name for name in names if name == PASTE or name[0].isalnum() or is_name(name)} - _COMMON_WORDS
+    return (
+        {name for name in names if name == PASTE or name[0].isalnum() or is_name(name)}
+        - _COMMON_WORDS
+        - _BUILT_IN
+    )
 
 
 def _outside(tokens: list[Token], spans: list[Span]) -> Iterator[str]:

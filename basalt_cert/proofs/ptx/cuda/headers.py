@@ -23,8 +23,9 @@ _STANDARD = re.compile(
 )
 # Libraries that only the host calls. Kernels rely on them to bring in CUDA's 16-bit floats.
 _LIBRARIES = re.compile(
-    r"(cublas|cudnn|cufft|cusolver|cusparse|nccl|npp)\w*\.h|curand\.h|(torch|ATen|c10)/.*",
+    r"(cublas|cudnn|cufft|cusolver|cusparse|nccl|npp)\w*\.h|curand\.h",
 )
+TORCH_HEADER = "kcert_torch.h"
 # These serve device code too, but take seconds to compile. By the words that show them to be needed:
 _ON_DEMAND = {
     "cooperative_groups": "cooperative_groups",
@@ -38,19 +39,25 @@ _FLOAT_TYPES = ("cuda_fp16.h", "cuda_bf16.h")
 _CUB_ON_DEVICE = tuple(
     f"cub/{level}/{level}_{name}.cuh"
     for level, names in (
-        ("warp", "reduce scan load store"),
-        ("block", "reduce scan load store exchange radix_sort discontinuity"),
+        ("warp", "reduce scan load store exchange merge_sort"),
+        (
+            "block",
+            "reduce scan load store exchange radix_sort discontinuity merge_sort histogram",
+        ),
     )
     for name in names.split()
 )
 # The headers of CUDA's copy of the standard library, by the words that call for them.
 _IN_STD = {
-    "type_traits": r"is_\w+|(bool|integral)_constant|(true|false)_type|(enable_if|conditional|decay"
-    r"|void_t|common_type|remove_\w+|add_\w+|make_(un)?signed|underlying_type)(_t)?",
+    "type_traits": r"is_\w+|(bool|integral)_constant|(true|false)_type|(enable_if|conditional|decay|void_t"
+    r"|common_type|remove_\w+|add_\w+|make_(un)?signed|underlying_type|aligned_storage|alignment_of|extent"
+    r"|invoke_result|conjunction|disjunction|negation|type_identity)(_[tv])?",
+    "functional": "plus|minus|multiplies|less|greater|equal_to",
+    "optional": "optional|nullopt",
     "limits": "numeric_limits",
     "array": "array",
     "tuple": "tuple|make_tuple|tie",
-    "utility": r"pair|make_pair|swap|declval|(make_)?(index|integer)_sequence",
+    "utility": r"(make_)?(pair|(index|integer)_sequence)|swap|declval|forward|move",
     "bit": "bit_cast|popcount",
 }
 # Without `std::` before them, these are CUDA's own.
@@ -70,8 +77,14 @@ _ALGORITHMS = {
 INCLUDED_BY_CUDA = ("stdlib.h", "stdint.h")  # cuda.h wants them, and the prelude has what it uses.
 
 
+def is_torch_header(header: str) -> bool:
+    return header.startswith(("torch/", "ATen/", "c10/", "THC/"))
+
+
 def stand_ins(header: str, words: set[str]) -> tuple[str, ...] | None:
     """What to include for a header of the host's, in device code that has these words. None for any other."""
+    if is_torch_header(header):
+        return (*_FLOAT_TYPES, TORCH_HEADER)
     if _LIBRARIES.fullmatch(header):
         return _FLOAT_TYPES
     if _STANDARD.fullmatch(header):
@@ -79,7 +92,18 @@ def stand_ins(header: str, words: set[str]) -> tuple[str, ...] | None:
     library = next((name for name in _ON_DEMAND if header.startswith(name)), None)
     if library and not any(map(re.compile(_ON_DEMAND[library]).fullmatch, words)):
         return _FLOAT_TYPES
-    return _CUB_ON_DEVICE if header == "cub/cub.cuh" else None
+    return (*_CUB_ON_DEVICE, "kcert_cub.h") if header == "cub/cub.cuh" else None
+
+
+def torch_types(words: set[str], own: set[str]) -> str:
+    """The parts of `torch.h` that these words call for. A file's `own` global functions win."""
+    always, *parts = Path(__file__).with_name("torch.h").read_text("utf-8").split("\n// for: ")
+    wanted = ["#pragma once", always]
+    for part in parts:
+        triggers, _, code = part.partition("\n")
+        names = words.intersection(triggers.split())
+        wanted += [code] if (names if "namespace" in code else names - own) else []
+    return "\n".join(wanted)
 
 
 def standard_library(near_std: set[str], unqualified: set[str]) -> str:

@@ -1,4 +1,5 @@
 // What nvcc gets from the host's headers, and NVRTC lacks. A kernel may define any of it again.
+#define __extension__
 #define INFINITY (1.0f / 0.0f)
 #define NAN __int_as_float(0x7fffffff)
 #define FLT_MAX 3.402823466e+38f
@@ -22,6 +23,9 @@
 #define LLONG_MAX 9223372036854775807ll
 #define LLONG_MIN (-LLONG_MAX - 1)
 #define ULLONG_MAX 18446744073709551615ull
+#define LONG_MAX 9223372036854775807l
+#define LONG_MIN (-LONG_MAX - 1)
+#define ULONG_MAX 18446744073709551615ul
 #define INT8_MAX 127
 #define INT8_MIN (-128)
 #define UINT8_MAX 255
@@ -35,6 +39,7 @@
 #define INT64_MIN LLONG_MIN
 #define UINT64_MAX ULLONG_MAX
 #define SIZE_MAX ULLONG_MAX
+#define offsetof(type, member) ((unsigned long)&((type *)0)->member)
 #define M_E 2.7182818284590452354
 #define M_PI_2 1.57079632679489661923
 #define M_PI_4 0.78539816339744830962
@@ -59,9 +64,14 @@ typedef long long int64_t;
 typedef unsigned long long uint64_t;
 typedef long long intptr_t;
 typedef unsigned long long uintptr_t;
+typedef long ssize_t;
 typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef unsigned long ulong;
+
+// NVRTC lacks the two halves of a dependent launch. As templates, they give way to those of CUDA's headers.
+template <int = 0> void cudaGridDependencySynchronize() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+template <int = 0> void cudaTriggerProgrammaticLaunchCompletion() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 // Stands in for __ldg. Knowing the address, the compiler would take on trust that nothing writes there, and
 // could drop the very load that breaks that rule.

@@ -1,14 +1,14 @@
 """Atomics. What one returns depends on the order of the threads, so we take it to be anything."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from basalt_cert.proofs.ptx.isa.decoding import CACHE_HINTS, Op, advance, instruction, is_float
 from basalt_cert.proofs.ptx.isa.floats import lanewise
 from basalt_cert.proofs.ptx.isa.integers import operation
 from basalt_cert.proofs.ptx.isa.transfers import SCOPES, SPACES, port_of
+from basalt_cert.proofs.ptx.memory import scrambled
 from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.terms import FLOATS, JUNK, Term, Value, arbitrary
+from basalt_cert.proofs.ptx.terms import FLOATS
 from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import Binary, integer, real
 
@@ -21,20 +21,6 @@ def commuting(name: str, kind: str) -> tuple[str, Binary]:
         mode = None if name in ("min", "max") else "approx"  # The order decides how a sum is rounded.
         return f"{name}.{kind}", lambda old, new: real(name, kind, old, new, mode=mode)
     return f"{name.removeprefix('i')}.{kind}", integer(name, int(kind[1:]))
-
-
-def scrambled(op: Op) -> Callable[[Value], Value]:
-    """Makes any value at all of a value. If that was never written, it still shows."""
-
-    def scramble(old: Value) -> Value:
-        anything = arbitrary(f"the result of {op.written.opcode}, and so on timing", op.where, op.width)
-        return (
-            integer("xor", op.width)(old, anything)
-            if isinstance(old, Term) and old.flags & JUNK
-            else anything
-        )
-
-    return scramble
 
 
 @instruction("atom red")
@@ -52,8 +38,7 @@ def _atomic(op: Op) -> Step:
     targets = [op.target(item, op.type) for item in op.vector(operands[0], vector.count)] if returns else []
     if name == "cas":
         op.source(operands[2], op.type)
-    scramble = scrambled(op)
-    label, combine = _combination(op, name, scramble)
+    label, combine = _combination(op, name)
 
     def step(thread: Thread, registers: Registers) -> None:
         start, before = address(registers), []
@@ -61,14 +46,15 @@ def _atomic(op: Op) -> Step:
             here = advance(start, index * port.size)
             before.append(thread.memory.update(thread, port, here, label, combine, operand))
         for slot, old in zip(targets, before, strict=False):
-            registers[slot] = scramble(old)
+            registers[slot] = old
 
     return step
 
 
-def _combination(op: Op, name: str, scramble: Callable[[Value], Value]) -> tuple[str, Binary]:
+def _combination(op: Op, name: str) -> tuple[str, Binary]:
     if name in _ORDER_DEPENDENT.split():
-        return name, lambda old, new: scramble(new if name == "exch" else old)
+        what = f"the result of {op.written.opcode}, and so on timing"
+        return name, lambda old, new: scrambled(new if name == "exch" else old, what, op.where, op.width)
     if not is_float(op.type):
         return commuting(operation(name, op.type), f"b{op.width}")
     if name not in ("add", "min", "max"):

@@ -23,6 +23,8 @@ _SHAPES = {
     "bf16": "m16n8k8 m16n8k16",
     "tf32": "m16n8k4 m16n8k8",
     "f64": "m8n8k4",
+    "e4m3": "m16n8k16 m16n8k32",
+    "e5m2": "m16n8k16 m16n8k32",
     "s8": "m8n8k16 m16n8k16 m16n8k32",
     "u8": "m8n8k16 m16n8k16 m16n8k32",
 }

@@ -15,10 +15,10 @@ from basalt_cert.proofs.ptx.isa.floats import (
     settled,
 )
 from basalt_cert.proofs.ptx.isa.integers import LOGIC, sign_of
-from basalt_cert.proofs.ptx.numbers import ROUNDINGS, encode
+from basalt_cert.proofs.ptx.numbers import ROUNDINGS, decode, encode
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS
-from basalt_cert.proofs.ptx.terms import FLOATS, Value, arbitrary, make, negate
+from basalt_cert.proofs.ptx.terms import FLOATS, Value, arbitrary, largest, make, negate
 from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import (
     Binary,
@@ -28,6 +28,7 @@ from basalt_cert.proofs.ptx.values import (
     integer,
     pack,
     part,
+    real,
     resize,
     select,
     split,
@@ -92,10 +93,19 @@ def _test_space(op: Op) -> Step:
 
 @instruction("cvt")
 def _convert(op: Op) -> Step:
-    op.allow(f"{PRECISION} {_TO_WHOLE} rna sat relu")
-    if len(op.types) != 2 or op.types[1].endswith("x2") or "tf32" in op.types[1:]:
+    op.allow(f"{PRECISION} {_TO_WHOLE} rna sat satfinite relu")
+    if (
+        len(op.types) != 2
+        or op.types[1].endswith("x2") > op.types[0].endswith("x2")
+        or "tf32" in op.types[1:]
+    ):
         raise Refused("this mix of types is not modelled")
     result, given = op.types
+    if given.endswith("x2"):
+        half, widths = _conversion(op, result[:-2], given[:-2]), [TYPE_BITS[type_] // 2 for type_ in op.types]
+        return op.compute(
+            lambda pair: pack(list(map(half, split(pair, 2, widths[1]))), widths[0]), result, given
+        )
     if result.endswith("x2"):
         half = _conversion(op, result[:-2], given)
         width = TYPE_BITS[result] // 2
@@ -130,6 +140,16 @@ def _conversion(op: Op, result: str, given: str) -> Callable[[Value], Value]:
         if rounding_of(op) and given_width == 64:
             raise Refused("this rounding of a 64-bit integer is not modelled")
         return clamped(op, result, from_integer)
+    if result in FLOATS and "satfinite" in op.modifiers:
+        top = decode(largest(result), result)
+        low, high = encode(-top, given), encode(top, given)
+        return clamped(
+            op,
+            result,
+            lambda a: convert(
+                real("min", given, real("max", given, a, low), high), given, result, rounding_of(op)
+            ),
+        )
     if result in FLOATS:
         if result == given and (mode or "sat" in op.modifiers):
             return clamped(op, result, whole)

@@ -30,6 +30,7 @@ from basalt_cert.proofs.ptx.values import pack, real, split
 _ASSUMPTION = "ptxas keeps other instructions away from the registers of a wgmma until it is done"
 _SHAPE = re.compile(r"m64n(\d+)k(\d+)")
 _TOTALS = {"f16": ("f16", "f32"), "bf16": ("f32",), "tf32": ("f32",), "s8": ("s32",), "u8": ("s32",)}
+_TOTALS |= dict.fromkeys(("e4m3", "e5m2"), ("f16", "f32"))
 _SWIZZLE_BYTES = (16, 128, 64, 32)  # by the descriptor's top two bits; 16 is no swizzle
 _CHUNK, _DEPTH_BYTES, _ROWS, _WARPS = 16, 32, 16, 4
 
