@@ -204,9 +204,15 @@ template <class T> C10_LAUNCH_BOUNDS_1(64) __global__ void rows(
         at::acc_type<T, true> sum = 0;
         T top = std::numeric_limits<T>::lowest();
         for (int j = 0; j < x.size(1); j++) sum += x[row][j] * 2, top = larger(top, x[row][j]);
-        gpuAtomicAdd(y, Pair{sum}.a - top / 3.0f);
+        gpuAtomicAdd(y, std::nearbyint(Pair{sum}.a) - top / 3.0f + __ldg(x.data()));
     }
 }
+int on_host(int n,
+#ifdef OLD
+    int algorithm);
+#else
+    cublasGemmAlgo_t algorithm);
+#endif
 #define MAKE(T) template __global__ void unrelated<T>(T *);
 MAKE(float) MAKE(at::Half)
 void launch(torch::Tensor x) { TORCH_CHECK(x.is_cuda()); }
@@ -225,3 +231,25 @@ def test_a_pytorch_extension(type_, dtype, n, expected, tmp_path):
     buffers = {"x": given(6, dtype), "y": result(1, dtype, "inout")}
     kernel = launch(f"rows<{type_}>", 1, 2, args=[["x", 3, 2, 2, 1], "y", n])
     assert outcome(prove_source(tmp_path, EXTENSION, buffers, kernel=kernel)) == expected
+
+
+ROWS = """__global__ void rows(const int *starts, const int *columns, const float *x, float *y) {
+    float sum = 0;
+    for (int j = starts[threadIdx.x]; j < starts[threadIdx.x + 1] + MORE; j++) sum += x[columns[j]];
+    y[threadIdx.x] = sum;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("more", "last", "expected"),
+    [(0, 9999, "proved"), (1, 99, "refuted out_of_bounds"), (0, 10_000, "refuted out_of_bounds")],
+)
+def test_a_loop_between_sorted_offsets(more, last, expected, tmp_path):
+    buffers = {
+        "starts": given(5, "int32", min=0, max=12, sorted=True),
+        "columns": given(12, "int32", min=0, max=last),
+        "x": given(10_000),
+        "y": result(4),
+    }
+    kernel = launch("rows", 1, 4, defines={"MORE": more})
+    assert outcome(prove_source(tmp_path, ROWS, buffers, kernel=kernel)) == expected

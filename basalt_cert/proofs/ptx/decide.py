@@ -1,7 +1,5 @@
 """Decides whether two terms are equal, or a condition can hold: by a proof, by a witness, or not at all."""
 
-import hashlib
-import marshal
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
@@ -11,7 +9,7 @@ from basalt_cert.proofs.ptx.infinities import finite
 from basalt_cert.proofs.ptx.normal import Normaliser
 from basalt_cert.proofs.ptx.rounding import check_rounding
 from basalt_cert.proofs.ptx.stops import Deadline, Undecided
-from basalt_cert.proofs.ptx.terms import FLOATS, PARTIAL, Input, Term, constant, make, subterms
+from basalt_cert.proofs.ptx.terms import FLOATS, PARTIAL, Term, constant, make, shape_of
 from basalt_cert.proofs.ptx.witness import Contrast, Sample, junk_samples, standard_samples, threshold_samples
 
 _SMALL_PRODUCT, _LARGE_PRODUCT = 1_000, 300_000
@@ -35,7 +33,7 @@ class Decider:
         shape = None
         # Where cells share most of their terms, as in a softmax, proving the next is cheaper than reading it.
         if 3 * self._last_work > self._last_size:
-            shape, self._last_size = _shape(a, b)
+            shape, self._last_size = shape_of(a, b)
             if shape in self._proved_shapes:
                 return None
         work, queries = self._work(), self.queries
@@ -60,7 +58,7 @@ class Decider:
         return self._decide(a, b, contrast.differs)
 
     def occurrence(self, condition: Term) -> Sample | None:
-        never, shape = constant(0, "pred"), _shape(condition, constant(0, "pred"))[0]
+        never, shape = constant(0, "pred"), shape_of(condition, constant(0, "pred"))[0]
         if shape in self._proved_shapes:
             return None
         witness = self._decide(condition, never, lambda s: s.holds(condition))
@@ -111,25 +109,3 @@ class Decider:
                     normalisers.insert(0, normalisers.pop(index))  # It will likely suit the next cell too.
                     return True
         return False
-
-
-def _shape(a: Term, b: Term) -> tuple[bytes, int]:
-    """A digest that two pairs share only if a renaming turns one into the other; and their size."""
-    terms = subterms(a, b)
-    place = {term: index for index, term in enumerate(terms)}
-    firsts = dict[str, int]()
-    rows = [
-        (term.op, term.kind, term.data, [place[arg] for arg in term.args])
-        if term.op != "var"
-        else (term.kind, _what_matters(term.data, firsts) if isinstance(term.data, Input) else None)
-        for term in terms
-    ]
-    return hashlib.sha256(marshal.dumps((place[a], place[b], rows), 2)).digest(), len(terms)
-
-
-def _what_matters(source: Input, firsts: dict[str, int]) -> tuple[object, ...]:
-    """Of a cell: its range, and how it stands to the others of its buffer if they constrain it."""
-    if not source.is_distinct and not source.is_sorted:
-        return source.low, source.high
-    distance = source.cell - firsts.setdefault(source.buffer, source.cell)
-    return source.low, source.high, source.buffer, distance if source.is_sorted else None

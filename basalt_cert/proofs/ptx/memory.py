@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
 from basalt_cert.proofs.ptx import hazards
-from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.faults import Fault, Faults
+from basalt_cert.proofs.ptx.feasibility import is_impossible
 from basalt_cert.proofs.ptx.hazards import Signals
 from basalt_cert.proofs.ptx.ordering import Observer
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route, atomic_action
@@ -16,20 +16,23 @@ from basalt_cert.proofs.ptx.ranges import (
     cases,
     exclude_each_other,
     low_zeros,
-    lowest,
+    one_of,
     pointers,
 )
 from basalt_cert.proofs.ptx.regions import Region, slot_of
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import (
     ARBITRARY,
+    FLOATS,
     JUNK,
+    PER_BLOCK,
     TICKET,
     WIDTH,
     Junk,
     Term,
     Value,
     arbitrary,
+    arbitrary_within,
     both,
     has_flag,
     junk,
@@ -88,9 +91,8 @@ class Memory:
                 if value is not None:
                     return [value]
             return self._load(thread, port, address, thread.guard)
-        if self.skips_values and _is_safe_lookup(self.regions, port, address):
-            what = "an input that was not looked up"
-            return [arbitrary(what, port.where, 8 * port.size) for _ in range(port.count)]
+        if self.skips_values and (region := self._safely_looked_up(thread, port, address)):
+            return [_any_cell(region, port) for _ in range(port.count)]
         if address.flags & TICKET:  # It stands for what is there, until the next run.
             self.tickets.are_wanted = True
             return [resize(address, WIDTH[address.kind], 8 * port.size)] * port.count
@@ -317,18 +319,27 @@ class Memory:
             found = found + [(both(chosen, condition), target) for condition, target in within]
         return found
 
+    def _safely_looked_up(self, thread: Observer, port: Port, address: Term) -> Region | None:
+        """The buffer, if nothing can write it, and for all data the load is aligned and stays inside it."""
+        if address.flags & (JUNK | PER_BLOCK) or not (region := self.regions.get(slot_of(one_of(address)))):
+            return None
+        if not region.is_given or not region.read_only or port.space not in ("", region.space):
+            return None
+        if region.is_table:  # What it holds may be a pointer.
+            return None
+        return (
+            region if is_impossible(_strays(region, address, port.size * port.count), thread.guard) else None
+        )
+
     def _cells_in_reach(
         self, thread: Observer, port: Port, address: Term, guard: Value, action: str
     ) -> list[tuple[Value, int]]:
-        region, size = self.region(thread, Evaluator(lowest).value(address)), port.size * port.count
+        region, size = self.region(thread, one_of(address)), port.size * port.count
         if region is None:
             raise Refused("its address depends on the data, and may be in any buffer")
         width, (low, high) = WIDTH[address.kind], bounds(address)
-        offset = integer("isub", width)(address, region.base)
-        fits = integer("ult", width)(offset, max(region.size - size + 1, 0))
-        aligned = integer("ieq", width)(integer("and", width)(offset, size - 1), 0)
         message = f"{thread.now} {action} at an address that the data can put outside {region.name}"
-        strays, details = both(guard, negate(both(fits, aligned))), {"buffer": region.name}
+        strays, details = both(guard, _strays(region, address, size)), {"buffer": region.name}
         self.faults.add(Fault("out_of_bounds", message, port.where, thread.coordinates | details, strays))
         targets = range(
             max(low - low % size, region.base), min(high, region.base + region.size - size) + 1, size
@@ -357,11 +368,20 @@ def _may_store_the_same(history: History) -> bool:
     return len({(store.moment.block, store.moment.rank) for store in stores}) == 2
 
 
-def _is_safe_lookup(regions: dict[int, Region], port: Port, address: Term) -> bool:
-    """Whether, for all data, the load is aligned and stays inside one buffer that nothing can write."""
-    (low, high), size = bounds(address), port.size * port.count
-    region = regions.get(slot_of(low))
-    if not region or not region.is_given or not region.read_only or port.space not in ("", region.space):
-        return False
+def _strays(region: Region, address: Term, size: int) -> Value:
+    """The condition under which an access is outside the region, or misaligned."""
+    width, (low, high) = WIDTH[address.kind], bounds(address)
+    offset = integer("isub", width)(address, region.base)
     is_inside = region.base <= low and high + size <= region.base + region.size
-    return is_inside and (1 << low_zeros(address)) % size == 0 and not address.flags & JUNK
+    fits = 1 if is_inside else integer("ult", width)(offset, max(region.size - size + 1, 0))
+    is_aligned = (1 << low_zeros(address)) % size == 0
+    aligned = 1 if is_aligned else integer("ieq", width)(integer("and", width)(offset, size - 1), 0)
+    return negate(both(fits, aligned))
+
+
+def _any_cell(region: Region, port: Port) -> Value:
+    """Of an input. An index keeps its range, so that what it looks up can be shown to be in bounds."""
+    what, first = "an input that was not looked up", region.initial(0)
+    if isinstance(first, int) or first.kind in FLOATS or port.size != region.item:
+        return arbitrary(what, port.where, 8 * port.size)
+    return arbitrary_within(first.data.low, first.data.high, what, first.kind)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from basalt_cert.proofs.ptx.feasibility import decided_in_a_loop
 from basalt_cert.proofs.ptx.hazards import Reach, Signals
 from basalt_cert.proofs.ptx.isa.decoding import BUILDERS, Op, is_float
 from basalt_cert.proofs.ptx.isa.transfers import BLOCK_SCOPES, trap
@@ -236,7 +237,8 @@ def _branch(op: Op, target: int, at: int, join: int) -> Step:
     def step(thread: Thread, registers: Registers) -> int | None:
         taken = read(registers)
         if not isinstance(taken, int):
-            taken = decided(taken, thread.guard)
+            is_in_a_loop = any(fork.other_side == at + 1 for fork in thread.forks)
+            taken = (decided_in_a_loop if is_in_a_loop else decided)(taken, thread.guard)
         if isinstance(taken, int):
             thread.choices.add(choices[taken])
             return target if taken else None

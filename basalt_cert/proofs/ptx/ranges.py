@@ -1,6 +1,7 @@
 """The values that an integer term can take, given the ranges of the integer inputs."""
 
 from basalt_cert.proofs.ptx.evaluate import Evaluator
+from basalt_cert.proofs.ptx.regions import slot_of
 from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Input, Term, Value, both, negate, remembered
 from basalt_cert.proofs.ptx.values import integer, plain
 
@@ -8,12 +9,23 @@ MAX_CASES = 4096
 _LOWEST_ADDRESS = 1 << 24
 
 
-def lowest(variable: Term) -> int:
+def _lowest(variable: Term) -> int:
     """Bits that the variable can have: zero, or else the nearest to it."""
     source = variable.data
     return (
         min(max(0, source.low), source.high) % (1 << WIDTH[variable.kind]) if isinstance(source, Input) else 0
     )
+
+
+@remembered
+def _at_the_lowest() -> Evaluator:
+    return Evaluator(_lowest)
+
+
+def one_of(address: Term) -> int:
+    """An address in the slot that it points into, if the data are small."""
+    low, high = bounds(address)
+    return low if slot_of(low) == slot_of(high) else int(_at_the_lowest().value(address))
 
 
 @remembered

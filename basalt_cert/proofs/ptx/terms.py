@@ -4,6 +4,8 @@ A term records what the kernel did and is not simplified: even `x * 1` stays, be
 """
 
 import gc
+import hashlib
+import marshal
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -65,7 +67,7 @@ class Input(NamedTuple):
     high: int = 0
     is_distinct: bool = False  # from the buffer's other cells
     is_sorted: bool = False
-    what: str = ""  # for a ticket, which is no input but is like one; see `tickets.py`
+    what: str = ""  # for what is no input, but has a range as one does
     where: str = ""
 
 
@@ -152,6 +154,11 @@ def arbitrary(what: str, where: str, width: int) -> Term:
     return make("var", kind, data=Junk(what, next(_SERIAL_NUMBERS), where), flags=FREE | ARBITRARY)
 
 
+def arbitrary_within(low: int, high: int, what: str, kind: str) -> Term:
+    source = Input("", next(_SERIAL_NUMBERS), low, high, what=what)
+    return make("var", kind, data=source, flags=FREE | ARBITRARY)
+
+
 def any_sum(kind: str) -> Term:
     """Arbitrary too, for a sum of products that is not worked out. It is freed once nothing holds it."""
     return Term("var", kind, (), SKIPPED_SUM, FREE | ARBITRARY)
@@ -210,3 +217,25 @@ def both(a: Value, b: Value) -> Value:
 
 def either(a: Value, b: Value) -> Value:
     return negate(both(negate(a), negate(b)))
+
+
+def shape_of(*roots: Term) -> tuple[bytes, int]:
+    """A digest that terms share only with what a renaming turns them into; and their size."""
+    terms = subterms(*roots)
+    place = {term: index for index, term in enumerate(terms)}
+    firsts = dict[str, int]()
+    rows = [
+        (term.op, term.kind, term.data, [place[arg] for arg in term.args])
+        if term.op != "var"
+        else (term.kind, _what_matters(term.data, firsts) if isinstance(term.data, Input) else None)
+        for term in terms
+    ]
+    return hashlib.sha256(marshal.dumps(([place[root] for root in roots], rows), 2)).digest(), len(terms)
+
+
+def _what_matters(source: Input, firsts: dict[str, int]) -> tuple[object, ...]:
+    """Of a cell: its range, and how it stands to the others of its buffer if they constrain it."""
+    if not source.is_distinct and not source.is_sorted:
+        return source.low, source.high
+    distance = source.cell - firsts.setdefault(source.buffer, source.cell)
+    return source.low, source.high, source.buffer, distance if source.is_sorted else None

@@ -107,6 +107,8 @@ def _end(tokens: Sequence[Token], start: int, macros: Macros) -> int:
         if depth < 0:
             return at
         ends_body = word == "}" and has_body and following not in (",", "{")  # as in `: a{1}, b{2} {}`
+        if depths_at_if and following.startswith("#") and tokens[at + 1].directive[0].startswith("el"):
+            continue  # Each arm of an `#if` may end it, too.
         if depth == 0 and (word == ";" or ends_body or (is_macro and following != "(")):
             return at + 1
     return len(tokens)

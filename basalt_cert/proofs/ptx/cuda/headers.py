@@ -62,8 +62,9 @@ _IN_STD = {
 }
 # Without `std::` before them, these are CUDA's own.
 _ALSO_GLOBAL = {
-    "cmath": r"(f?abs|exp|exp2|expm1|log|log2|log10|log1p|sqrt|pow|sin|cos|tan|tanh|erf|fma|fmax|fmin"
-    r"|floor|ceil|round|rint|trunc|copysign|isnan|isinf|isfinite|hypot|fmod|a(sin|cos|tan|tan2))f?",
+    "cmath": r"(f?abs|exp|exp2|expm1|log|log2|log10|log1p|sqrt|cbrt|pow|a?(sin|cos|tan)h?|atan2|erfc?"
+    r"|[lt]gamma|fma|fmax|fmin|floor|ceil|l*round|l*rint|nearbyint|trunc|copysign|signbit|isnan|isinf|isfinite|hypot"
+    r"|fmod|remainder|ldexp|frexp|modf|scalbn|ilogb|nextafter)f?",
     "cstdint": r"u?int(8|16|32|64|ptr)_t",
     "cstddef": "size_t|ptrdiff_t|byte|nullptr_t",
 }

@@ -74,9 +74,9 @@ KCERT_FLOAT(BFloat16, unsigned short,
 template <class T> struct kcert_wider { using type = T; };
 template <> struct kcert_wider<Half> { using type = float; };
 template <> struct kcert_wider<BFloat16> { using type = float; };
+inline Half __ldg(const Half *at) { return {::__ldg(&at->x), Half::from_bits()}; }
+inline BFloat16 __ldg(const BFloat16 *at) { return {::__ldg(&at->x), BFloat16::from_bits()}; }
 }
-inline c10::Half __ldg(const c10::Half *at) { return {__ldg(&at->x), c10::Half::from_bits()}; }
-inline c10::BFloat16 __ldg(const c10::BFloat16 *at) { return {__ldg(&at->x), c10::BFloat16::from_bits()}; }
 
 // for: Float8_e4m3fn Float8_e5m2
 namespace c10 {

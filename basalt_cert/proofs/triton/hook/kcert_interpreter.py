@@ -59,6 +59,9 @@ def _run(function: Any, grid: tuple[int, ...], args: Sequence[Any]) -> None:
     torch.set_num_threads(1)
     interpreted = cache(interpreter.InterpretedFunction)
     JITFunction.__call__ = lambda own, *args, **options: interpreted(own.fn)(*args, **options)
+    convert, as_tensor = interpreter._implicit_cvt, interpreter.interpreter_semantic.to_tensor
+    # It would leave a float as Python's, which has none of a tensor's methods.
+    interpreter._implicit_cvt = lambda arg: as_tensor(arg) if isinstance(arg, float) else convert(arg)
     _widen_bfloat16(interpreter.InterpreterBuilder)
     _define_libdevice(function.fn.__globals__)
     named = dict(zip(function.arg_names, args, strict=True))
