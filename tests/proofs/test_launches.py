@@ -142,13 +142,13 @@ def test_arithmetic_on_many_blocks_at_once_is_that_of_each(width):
 
     def draw():
         first, step = (
-            generator.choice([0, 1, 2, 8, 31, 64, 2 ** (width - 1) - 4, 2**width - 4]) for _ in range(2)
+            generator.choice([0, 1, 2, 8, 12, 31, 64, 2 ** (width - 1) - 4, 2**width - 4]) for _ in range(2)
         )
         return [(first + n * step) % 2**width for n in range(4)]
 
     with workspace():
         for _ in range(2500):
-            op, a, b = generator.choice(binary), draw(), draw()
+            op, a, b = generator.choice(binary), draw(), generator.choice([draw(), draw()[:1] * 4])
             expected = [integer(op, width)(x, y) for x, y in zip(a, b, strict=True)]
             try:
                 got = integer(op, width)(spread_of(a, width), spread_of(b, width))

@@ -49,7 +49,7 @@ def test_a_refutation_gives_the_smallest_shape(body, ends, smallest, tmp_path):
 def test_a_range_that_is_out_of_reach_is_unknown(tmp_path):
     proof = over(tmp_path, "if (i < n) y[i] = x[i];", 1, 10**6)
     assert outcome(proof) == "unknown shapes_left"
-    assert {"n = 1..5", "n = 1023..1025", "n = 999999..1000000"} < set(proof.findings[0].witness["proved"])
+    assert {"n = 1..300", "n = 1023..1025", "n = 999999..1000000"} < set(proof.findings[0].witness["proved"])
 
 
 def test_a_shape_that_is_refused_is_named(tmp_path):

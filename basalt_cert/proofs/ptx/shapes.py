@@ -14,7 +14,7 @@ Point: TypeAlias = tuple[int, ...]  # a value of each range
 _TILES = [
     1 << power for power in range(1, 18)
 ]  # of vectors, warps and blocks, up to a grid's 65,535 and beyond
-_OVERFLOWS = (1 << 31, 1 << 32)
+_OVERFLOWS = (3 << 29, 1 << 31, 1 << 32)  # The first is for indices that are doubled, or count bytes.
 _MIXTURES = 60
 
 

@@ -4,6 +4,7 @@ With these, one run stands for many blocks. A spread is a term, so whatever has 
 as unknown, and the flag PER_BLOCK shows where it went.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -33,6 +34,7 @@ _AT_ONCE: dict[str, np.ufunc] = {
     **dict.fromkeys(("smin", "umin"), np.minimum),
     **dict.fromkeys(("smax", "umax"), np.maximum),
 }
+_FOR_ANY_SIGN = ("and", "or", "xor", "imul", "isub", "ieq", "slt", "smin", "smax")
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +135,24 @@ def combined(op: str, width: int, a: Value, b: Value) -> Value:
     elif isinstance(a, Term) and isinstance(b, Term) and op in ("iadd", "isub"):
         sign = 1 if op == "iadd" else -1
         return _spread(a.data[0] + sign * b.data[0], _mixed(a.data[1], 1, b.data[1], sign, width), width)
+    if isinstance(a, Term) and isinstance(b, int) and (low := _low_part(op, a, b)):
+        rest = combined(op, width, _spread(a.data[0] - low, a.data[1], width), b)
+        own = low & b if op == "and" else low if op[1:] == "rem" else 0
+        return rest + own if isinstance(rest, int) else _spread(rest.data[0] + own, rest.data[1], width)
     return _block_by_block(op, width, a, b)
+
+
+def _low_part(op: str, a: Term, b: int) -> int:
+    """What of `a` the operation can treat apart. A block's threads mostly share the rest, and its cost."""
+    first, shifts = a.data
+    aligned = shifts.step & -shifts.step
+    if op == "and" or op[1:] == "shr":
+        return int(first % (aligned if op == "and" else min(aligned, 1 << min(b, WIDTH[a.kind]))))
+    extent = _extent(a, is_signed=True)
+    is_plain_division = (
+        op[1:] in ("div", "rem") and signed(b, WIDTH[a.kind]) > 0 and extent and extent[0] >= 0
+    )
+    return int(first % math.gcd(shifts.step, b)) if is_plain_division else 0
 
 
 @remembered
@@ -141,7 +160,7 @@ def _block_by_block(op: str, width: int, a: Value, b: Value) -> Value:
     left, right = _values(a, width), _values(b, width)
     if op[1:] in ("div", "rem") and not right.all():
         raise NotAlike
-    if op in ("slt", "ieq") or (op in _AT_ONCE and min(left.min(), right.min()) >= 0):
+    if op in _FOR_ANY_SIGN or (op in _AT_ONCE and min(left.min(), right.min()) >= 0):
         results = _AT_ONCE[op](left, right)
     else:
         operands = (_unsigned(side, width).astype(object) for side in (left, right))
@@ -167,4 +186,5 @@ def sliced(term: Term, offset: int, width: int) -> Value:
     first, shifts = term.data
     if offset == 0:
         return _spread(first, _mixed(shifts, 1, shifts, 0, width), width)
-    return spread_of(_values(term, WIDTH[term.kind]) >> offset, width)
+    shifted = combined("sshr", WIDTH[term.kind], term, offset)
+    return shifted & (1 << width) - 1 if isinstance(shifted, int) else sliced(shifted, 0, width)

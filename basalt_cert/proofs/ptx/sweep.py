@@ -18,6 +18,7 @@ from basalt_cert.proofs.ptx.stops import Deadline
 from basalt_cert.proofs.ptx.terms import forget_terms
 
 _FEW = 32  # So many shapes are simply taken in order, each with all the time that is left.
+_SMALLEST = 300  # So many are tried in order, even where all are out of reach.
 _SHARE = 1 / 10  # of the time limit, for one of many shapes
 _MAX_COMPARED = 1 << 20  # With more cells of output, one of many shapes is only searched for unsafe accesses.
 _MAX_GAPS = 8  # shapes that are refused or undecided, before the search is given up
@@ -64,8 +65,11 @@ class _Search:
         self._until_refuted(takewhile(lambda _: self.deadline.left > half, edges), share, skips_larger=True)
         self._until_refuted(self.shapes.past_overflow(self._largest_buffer), 3 * share)
         self._until_refuted(edges, share, skips_larger=True)
-        if self.tried == self.proved.keys() and self._has_time_for(self.shapes.count - len(self.tried)):
+        if self.tried == self.proved.keys() and self.shapes.count - len(self.tried) <= self._affordable():
             self._until_refuted(self.shapes.ascending(), math.inf)
+        else:
+            count = min(_SMALLEST, int(self._affordable() * _SHARE))
+            self._until_refuted(islice(self.shapes.ascending(), count), share, skips_larger=True)
 
     def shrink(self) -> bool:
         """Look for a smaller shape that fails. Returns whether it is sure that there is no other."""
@@ -99,9 +103,6 @@ class _Search:
         seconds = sorted(self.proved.values())
         typical = seconds[len(seconds) // 2] if seconds else 0
         return int(max(self.deadline.left, 0) / max(typical, 1e-3))
-
-    def _has_time_for(self, count: int) -> bool:
-        return count <= self._affordable()
 
     def _until_refuted(self, points: Iterable[Point], seconds: float, skips_larger: bool = False) -> None:
         for point in points:
