@@ -8,6 +8,7 @@ from tests.proofs.test_safety import prove
 KEEP = 'float v; asm volatile("ld.f32 %0, [%1];" : "=f"(v) : "l"({}) : "memory");'
 BUTTERFLY = "for (int step = 16; step; step /= 2) v += __shfl_xor_sync(~0u, v, step);"
 STAGED = "s[t] = x[i] * x[i + 1] + x[i + 2] * x[i + 3] + x[i + 4] * x[i + 5]; __syncthreads();"
+SAME_SUM = "float v = 0; for (int j = 0; j < 6; j++) v += x[i + j];"
 SHARED_OUT = "__syncthreads(); y[i] = s[0];"
 
 
@@ -36,6 +37,10 @@ SHARED_OUT = "__syncthreads(); y[i] = s[0];"
             "refuted out_of_bounds",
         ),
         (KEEP.format("z + i / 2") + "v = __shfl_xor_sync(~0u, v, 1); if (i % 2) z[i / 2] = v + 1;", "proved"),
+        (
+            "z[i] = 0;" + KEEP.format("z + (i ^ 1)") + "while (t == 1 && v > 1) v *= x[0]; y[i] = 0;",
+            "refuted race",
+        ),
         ("s[t] = x[i];" + KEEP.format("s + (t ^ 32)") + "y[i] = k[i] > 7 ? v : 0;", "proved"),
         ("s[t] = x[i];" + KEEP.format("s + (t ^ 32)") + "y[i] = k[i] > 6 ? v : 0;", "refuted race"),
         ("if (k[0]) z[i] = 0;" + KEEP.format("z + (i ^ 1)") + "y[i] = k[0] ? 0 : v;", "proved"),
@@ -68,6 +73,11 @@ def test_an_unused_racy_read_in_each_of_many_blocks(tmp_path):
         (f"{STAGED} float v = s[t]; {BUTTERFLY} if (t == 9) s[0] = v; {SHARED_OUT}", 32, "proved"),
         (f"{STAGED} float v = s[t % 32]; {BUTTERFLY} s[0] = v; {SHARED_OUT}", 64, "refuted race"),
         (f"{STAGED} float v = s[t]; {BUTTERFLY} y[i] = v; if (t == 9) s[0] = x[99];", 32, "refuted race"),
+        (
+            f"{STAGED} float w = s[t]; {SAME_SUM} {BUTTERFLY} s[0] = v; y[i] = __shfl_sync(~0u, w, 0);",
+            32,
+            "refuted race",
+        ),
         (f"{STAGED} float v = x[t], w = s[t]; {BUTTERFLY} y[i] = w; s[0] = v;", 32, "refuted race"),
         (
             f"{STAGED} float v = s[t]; v += __shfl_xor_sync(~0u, v, 1); y[i] = v; if (t == 9) s[0] = v;",
@@ -93,6 +103,11 @@ def test_a_store_follows_the_read_that_it_needs(body, block, expected, tmp_path)
         (
             "for (int j = t; j < 100; j += 64) { s[t] = j; __syncthreads(); } y[i] = s[t];",
             "refuted divergent_barrier",
+        ),
+        ("if (t >= 40) { y[i] = x[i]; return; } s[t] = x[i]; __syncthreads(); y[i] = s[39 - t];", "proved"),
+        (
+            "if (t >= 40) {\ny[i] = x[i];\nreturn; } s[t] = x[i]; __syncthreads();\ny[i] = s[39 - t];",
+            "proved",
         ),
         ("s[t] = x[i]; if (t >= 32) return; __syncthreads(); y[i] = s[63 - t];", "refused not_modelled"),
         ("s[t] = x[i]; if (t < 32) __syncthreads(); y[i] = s[63 - t];", "refuted race"),

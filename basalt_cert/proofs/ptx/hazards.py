@@ -1,6 +1,6 @@
 """Says what is wrong with two accesses to one cell: a race, a stale read, or a missing proxy fence."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Signals(NamedTuple):
 
     reach: Reach
     checks_swaps: bool  # it uses the result of an `atom.cas`, so it can tell that a value was stale
-    shuffled_loads: frozenset[int]  # the positions of loads whose values go into a shuffle or a vote
+    loads_into: Callable[[int], Set[int]]  # the loads whose values go into an instruction, all by position
 
 
 def _fault(
@@ -74,10 +74,11 @@ def waits_for(thread: Observer, store: Access, read: Access, signals: Signals) -
 
 
 def _was_shuffled(thread: Observer, read: Access, signals: Signals) -> bool:
-    return (
-        read.port.position in signals.shuffled_loads
-        and read.moment.block is thread.now.block
-        and read.moment.clock < thread.shuffled_with.get(read.moment.rank, 0)
+    """Whether the reader passed its value to a shuffle that this thread has behind it."""
+    known = thread.shuffled_with.get(read.moment.rank, 0) if read.moment.block is thread.now.block else 0
+    return read.moment.clock < known and any(
+        read.moment.clock < clock <= known and read.port.position in signals.loads_into(shuffle)
+        for clock, shuffle in reversed(thread.block.shuffles[read.moment.rank])
     )
 
 

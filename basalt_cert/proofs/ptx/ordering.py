@@ -4,6 +4,7 @@ Each thread has a clock, which ticks whenever it lets others know how far it is.
 every thread of its block, the first clock that it does not yet know to be past.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -95,6 +96,8 @@ class BlockOrder:
     settled: View = ()  # the view of all, at the last barrier that all came to
     departed: set[int] = field(default_factory=set)  # the ranks that ended while others met at a barrier
     proxy_fences: list[ProxyFence] = field(default_factory=list)
+    # By rank, its shuffles and votes: the clock after each, and its position in the program.
+    shuffles: dict[int, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
 
 
 @dataclass(slots=True, eq=False)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from basalt_cert.proofs.ptx.feasibility import decided_in_a_loop
 from basalt_cert.proofs.ptx.hazards import Reach, Signals
@@ -58,21 +58,23 @@ class Program:
             (Reach.BLOCK if op.choice(BLOCK_SCOPES, "") else Reach.DEVICE for op in fences),
             default=Reach.NONE,
         )
-        return Signals(reach, any("cas" in op.modifiers for op in flags), _shuffled_loads(self.ops))
+        return Signals(
+            reach, any("cas" in op.modifiers for op in flags), cache(partial(_loads_into, self.ops))
+        )
 
 
 def _is_work(op: Op) -> bool:
-    # A store with no line is two that the compiler has merged, one of them from ahead of a `return`.
-    is_merged = op.written.source is not None and op.written.source[1] == 0
-    return op.name in ("bar", "barrier", "atom", "red") or (op.name == "st" and not is_merged)
+    return op.name in ("bar", "barrier") or (
+        op.name in ("st", "atom", "red") and op.module.keeps_returns_apart
+    )
 
 
-def _shuffled_loads(ops: list[Op]) -> frozenset[int]:
+def _loads_into(ops: list[Op], at: int) -> frozenset[int]:
     writers = defaultdict[int, list[Op]](list)
     for op in ops:
         for slot in op.writes:
             writers[slot].append(op)
-    stack, found = [op for op in ops if op.name in ("shfl", "vote", "redux")], set[Op]()
+    stack, found = [ops[at]], set[Op]()
     while stack:
         if (op := stack.pop()) not in found:
             found.add(op)

@@ -4,7 +4,7 @@ from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.program import Program
 from basalt_cert.proofs.ptx.stops import Deadline, LimitReached, Refused, Stuck
-from basalt_cert.proofs.ptx.terms import both, either, negate
+from basalt_cert.proofs.ptx.terms import RACY, both, either, negate
 from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, Thread
 
 MAX_JUMPS = 2_000_000
@@ -52,6 +52,9 @@ def _run(program: Program, thread: Thread, deadline: Deadline) -> None:
         op = program.ops[min(pc, len(program.ops) - 1)]
         if deadline.left > 0:  # So it is the values here that stopped it.
             thread.memory.faults.note_use(thread.guard, *(registers[slot] for slot in op.reads))
+            # No witness would go round a loop for that long, so ask for one that enters it.
+            if fork := next((fork for fork in thread.forks if fork.condition.flags & RACY), None):
+                thread.memory.faults.note_use(fork.outer_guard, fork.condition)
         if isinstance(stop, Refused):
             raise _located(stop, program, pc) from None
         stop.where = op.where

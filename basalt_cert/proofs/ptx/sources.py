@@ -130,7 +130,8 @@ class Sources:
 
     def _compiled(self, request: Request) -> Module:
         if request not in self._modules:
-            self._modules[request] = parse(build(request), f"the PTX of {request.unit.files[0].path.name}")
+            module = parse(build(request), f"the PTX of {request.unit.files[0].path.name}")
+            self._modules[request] = replace(module, keeps_returns_apart=True)
         return self._modules[request]
 
 

@@ -70,6 +70,8 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+    # Otherwise the compiler may have made one store of two, of which one stood ahead of a `return`.
+    keeps_returns_apart: bool = False
 
     @property
     def entries(self) -> dict[str, Function]:

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from basalt_cert.devices.nvrtc import IEEE_OPTIONS, compile_cuda
@@ -116,6 +117,12 @@ def _label(file: File) -> str:
 def _blanked(file: File, kept: set[Declaration], includes: Callable[[File | str], str] | None = None) -> str:
     """The text without the other declarations. Directives stay, since they may reach further."""
     gaps = [span for d in file.declarations for span in (d.host_members if d in kept else (d.span,))][::-1]
+    kernels = [d.span for d in file.declarations if d.is_kernel and d in kept]
+    returns = {
+        token
+        for token, following in pairwise(file.tokens)
+        if (token.text, following.text) == ("return", ";") and any(a < token.start < b for a, b in kernels)
+    }
     pieces, done = [], 0
     for token in file.tokens:
         while gaps and gaps[-1][1] <= token.start:
@@ -125,6 +132,8 @@ def _blanked(file: File, kept: set[Declaration], includes: Callable[[File | str]
         goes_with_its_code = not directive or directive == "include" or is_pragma_of_a_loop
         if gaps and gaps[-1][0] <= token.start and goes_with_its_code:
             new = ""
+        elif token in returns:
+            new = "return kcert_return()"  # See the prelude.
         elif includes and token in file.includes:
             new = includes(file.includes[token])
         else:

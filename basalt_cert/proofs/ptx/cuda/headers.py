@@ -62,12 +62,16 @@ _IN_STD = {
 }
 # Without `std::` before them, these are CUDA's own.
 _ALSO_GLOBAL = {
-    "cmath": r"(f?abs|exp|exp2|expm1|log|log2|log10|log1p|sqrt|cbrt|pow|a?(sin|cos|tan)h?|atan2|erfc?"
-    r"|[lt]gamma|fma|fmax|fmin|floor|ceil|l*round|l*rint|nearbyint|trunc|copysign|signbit|isnan|isinf|isfinite|hypot"
-    r"|fmod|remainder|ldexp|frexp|modf|scalbn|ilogb|nextafter)f?",
+    "cmath": r"(f?abs|exp|exp2|expm1|log|log2|log10|log1p|sqrt|pow|sin|cos|tan|tanh|erf|fma|fmax|fmin"
+    r"|floor|ceil|round|rint|trunc|copysign|isnan|isinf|isfinite|hypot|fmod|a(sin|cos|tan|tan2))f?",
     "cstdint": r"u?int(8|16|32|64|ptr)_t",
     "cstddef": "size_t|ptrdiff_t|byte|nullptr_t",
 }
+# CUDA 12's copy lacks these, so they are the global ones.
+_ONLY_GLOBAL = re.compile(
+    r"(cbrt|a?(sin|cos)h|atanh|erfc|[lt]gamma|ll?round|ll?rint|nearbyint|remainder|ldexp|frexp|modf|scalbn"
+    r"|ilogb|nextafter)f?|signbit"
+)
 # CUDA's copy has <algorithm> only in its newest releases.
 _ALGORITHMS = {
     "min": "template <class T> constexpr const T &min(const T &a, const T &b) { return b < a ? b : a; }",
@@ -117,6 +121,7 @@ def standard_library(near_std: set[str], unqualified: set[str]) -> str:
     headers = [header for header, pattern, words in wanted if any(map(re.compile(pattern).fullmatch, words))]
     includes = "".join(f"#include <cuda/std/{header}>\n" for header in headers)
     own = " ".join(code for name, code in _ALGORITHMS.items() if name in near_std)
+    own += "".join(f" using ::{name};" for name in sorted(filter(_ONLY_GLOBAL.fullmatch, near_std)))
     return f"{includes}namespace std {{ {'using namespace ::cuda::std;' * bool(headers)} {own} }}\n"
 
 

@@ -85,3 +85,7 @@ template <class T> __device__ __forceinline__ T kcert_ldg(const T *address) {
 __device__ __forceinline__ float kcert_sinf(float x) { asm("sin.rn.f32 %0, %0;" : "+f"(x)); return x; }
 __device__ __forceinline__ float kcert_cosf(float x) { asm("cos.rn.f32 %0, %0;" : "+f"(x)); return x; }
 __device__ __forceinline__ void kcert_sincosf(float x, float *s, float *c) { *s = kcert_sinf(x), *c = kcert_cosf(x); }
+
+// Goes with each `return` of a kernel. The compiler would merge a store ahead of it with the kernel's last, and a
+// thread that ends ahead of a barrier would then look like one that goes round it.
+__device__ __forceinline__ void kcert_return() { asm volatile("// return"); }

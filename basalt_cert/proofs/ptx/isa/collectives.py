@@ -41,7 +41,7 @@ def warp_step(op: Op, mask: int | None, offer: Callable[[Thread, Registers], Any
     return step
 
 
-def _trading(act: Act) -> Act:
+def _trading(op: Op, act: Act) -> Act:
     """A shuffle orders no access by itself, but see `hazards.waits_for`."""
 
     def trade(threads: list[Thread]) -> None:
@@ -51,6 +51,7 @@ def _trading(act: Act) -> Act:
         for thread in threads:
             thread.tick()
             clocks[thread.now.rank], thread.shuffled_with = thread.now.clock, clocks
+            thread.block.shuffles[thread.now.rank].append((thread.now.clock, op.position))
         act(threads)
 
     return trade
@@ -112,7 +113,7 @@ def _shuffle(op: Op) -> Step:
             for slot, outcome in zip(slots, (got, is_valid), strict=False):
                 thread.registers[slot] = outcome
 
-    return warp_step(op, mask, offer, _trading(act))
+    return warp_step(op, mask, offer, _trading(op, act))
 
 
 @instruction("vote")
@@ -127,7 +128,7 @@ def _vote_in_warp(op: Op) -> Step:
         deliver(threads, _ballot(votes) if mode == "ballot" else tally(mode, list(votes.values())))
 
     return warp_step(
-        op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), _trading(act)
+        op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), _trading(op, act)
     )
 
 
@@ -141,7 +142,7 @@ def _reduce_in_warp(op: Op) -> Step:
         deliver(threads, reduce(combine, [offer_of(thread)[1] for thread in threads]))
 
     return warp_step(
-        op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), _trading(act)
+        op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), _trading(op, act)
     )
 
 
