@@ -96,7 +96,8 @@ for last in (7, 8):
 rows = [ones(8), ones(7)]
 for count in (1, 2):
     through_a_table[(count,)](torch.tensor([row.data_ptr() for row in rows], device="cuda"))
-tuned[(1,)](ones(8))
+torch.set_default_device("cuda")
+assert triton.testing.do_bench(lambda: tuned[(1,)](torch.ones(8))) > 0
 by_descriptor[(1,)](TensorDescriptor.from_tensor(ones(8, 64).to(torch.float8_e4m3fn), [8, 64]), ones(8))
 not_interpreted[(1,)](k)
 look_up[(1,)](ones(8), k.flip(0), ones(4))

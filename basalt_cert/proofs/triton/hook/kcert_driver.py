@@ -8,6 +8,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from triton import testing
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.driver import driver
@@ -46,25 +47,19 @@ class _Driver:
 
         return torch.cuda
 
-    def get_empty_cache_for_benchmark(self) -> None:
-        pass
+    def get_benchmarker(self) -> Callable[..., object]:
+        return self.try_once
 
-    def clear_cache(self, cache: None) -> None:
-        pass
-
-    def get_benchmarker(self) -> Callable[..., list[float]]:
-        return self._try_once
-
-    def _try_once(
-        self, launch: Callable[[], object], quantiles: Sequence[float] = (), **_: object
-    ) -> list[float]:
-        """An autotuner launches every configuration, and a GPU might keep any. Here the first wins."""
+    def try_once(
+        self, launch: Callable[[], object], *_: object, quantiles: Sequence[float] | None = None, **__: object
+    ) -> list[float] | float:
+        """In place of a benchmark. An autotuner tries every configuration, and here the first wins."""
         self.is_tuning = True
         try:
             launch()
         finally:
             self.is_tuning = False
-        return [1.0] * len(quantiles)
+        return [1.0] * len(quantiles) if quantiles and len(quantiles) > 1 else 1.0
 
     def _properties(self, device: object) -> dict[str, int]:
         from kcert_torch import PROCESSORS, SHARED_BYTES
@@ -106,4 +101,5 @@ class _Driver:
 def install() -> None:
     stand_in = _Driver()
     driver.set_active(stand_in)
+    testing.do_bench = testing.do_bench_cudagraph = stand_in.try_once
     CompiledKernel._init_handles = lambda kernel: stand_in.load(kernel)

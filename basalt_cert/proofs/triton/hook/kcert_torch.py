@@ -126,6 +126,8 @@ def install() -> None:
     for name in ("device", "device_of", "stream", "Stream", "Event"):
         setattr(torch.cuda, name, type(name, (_Inert,), {}))
     torch.Generator = _Generator
+    set_default_device = torch.set_default_device
+    torch.set_default_device = lambda device: set_default_device(_on_cpu(device))
     # Autograd calls a backward pass from inside the mode, where it is switched off.
     node = torch.autograd.function.BackwardCFunction
     for name in vars(node).keys() & {"apply", "apply_boxed"}:
