@@ -64,6 +64,8 @@ def _files_and_command(words: list[str]) -> tuple[list[Path], list[str]]:
     command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
     if command and command[0].endswith(".toml"):  # `--` may also just end the options.
         command = []
+    elif re.fullmatch(r"python[\d.]*|pytest", Path(words[0]).name):  # That is plain without a `--`.
+        command = words
     files = words[: len(words) - len(command)]
     if script := next((word for word in files if word.endswith(".py")), None):
         raise InputError(

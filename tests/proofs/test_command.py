@@ -52,6 +52,7 @@ def test_each_distinct_launch_is_proved_with_its_own_arguments(tmp_path):
     ("words", "status", "said"),
     [
         (["--", sys.executable, "-c", "pass"], 3, "launched no Triton kernel"),
+        ([sys.executable, os.devnull], 3, "launched no Triton kernel"),
         (["--", "./no such program"], 2, "no such program: cannot be run"),
         (["test.py"], 2, "kcert prove -- python test.py"),
         (["--arch", "gfx942", "--", "python"], 2, "sm_80 or later"),

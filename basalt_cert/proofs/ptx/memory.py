@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from basalt_cert.proofs.ptx import hazards
 from basalt_cert.proofs.ptx.faults import Fault, Faults
-from basalt_cert.proofs.ptx.feasibility import is_impossible
 from basalt_cert.proofs.ptx.hazards import Signals
+from basalt_cert.proofs.ptx.lookups import any_cell, safely_looked_up, strays
 from basalt_cert.proofs.ptx.ordering import Observer
 from basalt_cert.proofs.ptx.races import READS, WRITES, Access, History, Port, Route, atomic_action
 from basalt_cert.proofs.ptx.racy_reads import RacyReads
@@ -15,7 +15,6 @@ from basalt_cert.proofs.ptx.ranges import (
     bounds,
     cases,
     exclude_each_other,
-    low_zeros,
     one_of,
     pointers,
 )
@@ -23,24 +22,19 @@ from basalt_cert.proofs.ptx.regions import Region, slot_of
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import (
     ARBITRARY,
-    FLOATS,
-    JUNK,
-    PER_BLOCK,
     TICKET,
     WIDTH,
     Junk,
     Term,
     Value,
     arbitrary,
-    arbitrary_within,
     both,
     has_flag,
     junk,
-    negate,
     source_of,
 )
 from basalt_cert.proofs.ptx.tickets import Tickets
-from basalt_cert.proofs.ptx.values import Binary, integer, pack, resize, select, split
+from basalt_cert.proofs.ptx.values import Binary, integer, pack, resize, scrambled, select, split
 
 UPDATES = "updates"
 _STORES_WAIT = "a store follows another lane's read if it needs that value, which a shuffle brings"
@@ -91,8 +85,8 @@ class Memory:
                 if value is not None:
                     return [value]
             return self._load(thread, port, address, thread.guard)
-        if self.skips_values and (region := self._safely_looked_up(thread, port, address)):
-            return [_any_cell(region, port) for _ in range(port.count)]
+        if self.skips_values and (region := safely_looked_up(self.regions, port, address, thread.guard)):
+            return [any_cell(region, port) for _ in range(port.count)]
         if address.flags & TICKET:  # It stands for what is there, until the next run.
             self.tickets.are_wanted = True
             return [resize(address, WIDTH[address.kind], 8 * port.size)] * port.count
@@ -276,18 +270,15 @@ class Memory:
     def _note_race(
         self, thread: Observer, region: Region, offset: int, access: Access, rival: Access
     ) -> None:
-        read = next(
-            (a for a in (access, rival) if a.action is READS and a.port.route is not Route.CONTROL), None
-        )
+        read = next(filter(_gives_a_value, (access, rival)), None)
         if read is rival and hazards.waits_for(thread, access, rival, self.signals):
             self.assumptions.add(_STORES_WAIT)
             return
-        if (
-            self.racy_reads.is_found(region, offset, read)
-            if read
-            else self.faults.has_certain("race", access.port.where)
-        ):
-            return  # It is known already, and a cell may have thousands of rivals.
+        # A cell may have thousands of rivals, so what is known already is not described again.
+        if read and self.racy_reads.is_found(region, offset, read):
+            return
+        if not read and self.faults.has_certain("race", access.port.where):
+            return
         race = hazards.race(thread, region, offset, access, rival, self.signals)
         if self.skips_values and not race.doubt and _may_store_the_same(region.histories[offset]):
             race = replace(
@@ -319,18 +310,6 @@ class Memory:
             found = found + [(both(chosen, condition), target) for condition, target in within]
         return found
 
-    def _safely_looked_up(self, thread: Observer, port: Port, address: Term) -> Region | None:
-        """The buffer, if nothing can write it, and for all data the load is aligned and stays inside it."""
-        if address.flags & (JUNK | PER_BLOCK) or not (region := self.regions.get(slot_of(one_of(address)))):
-            return None
-        if not region.is_given or not region.read_only or port.space not in ("", region.space):
-            return None
-        if region.is_table:  # What it holds may be a pointer.
-            return None
-        return (
-            region if is_impossible(_strays(region, address, port.size * port.count), thread.guard) else None
-        )
-
     def _cells_in_reach(
         self, thread: Observer, port: Port, address: Term, guard: Value, action: str
     ) -> list[tuple[Value, int]]:
@@ -339,8 +318,8 @@ class Memory:
             raise Refused("its address depends on the data, and may be in any buffer")
         width, (low, high) = WIDTH[address.kind], bounds(address)
         message = f"{thread.now} {action} at an address that the data can put outside {region.name}"
-        strays, details = both(guard, _strays(region, address, size)), {"buffer": region.name}
-        self.faults.add(Fault("out_of_bounds", message, port.where, thread.coordinates | details, strays))
+        is_stray, details = both(guard, strays(region, address, size)), {"buffer": region.name}
+        self.faults.add(Fault("out_of_bounds", message, port.where, thread.coordinates | details, is_stray))
         targets = range(
             max(low - low % size, region.base), min(high, region.base + region.size - size) + 1, size
         )
@@ -349,10 +328,8 @@ class Memory:
         return [(integer("ieq", width)(address, target), target) for target in targets]
 
 
-def scrambled(old: Value, what: str, where: str, width: int) -> Value:
-    """Makes any value at all of a value. If that was never written, it still shows."""
-    anything = arbitrary(what, where, width)
-    return integer("xor", width)(old, anything) if has_flag(old, JUNK) else anything
+def _gives_a_value(access: Access) -> bool:
+    return access.action is READS and access.port.route is not Route.CONTROL
 
 
 def _counter_at(thread: Observer, region: Region, offset: int) -> Hashable:
@@ -366,22 +343,3 @@ def _may_store_the_same(history: History) -> bool:
     """Whether the last two stores are by different threads, and of values that may be anything."""
     stores = [w for w in history.writes[-2:] if has_flag(w.value, ARBITRARY)]
     return len({(store.moment.block, store.moment.rank) for store in stores}) == 2
-
-
-def _strays(region: Region, address: Term, size: int) -> Value:
-    """The condition under which an access is outside the region, or misaligned."""
-    width, (low, high) = WIDTH[address.kind], bounds(address)
-    offset = integer("isub", width)(address, region.base)
-    is_inside = region.base <= low and high + size <= region.base + region.size
-    fits = 1 if is_inside else integer("ult", width)(offset, max(region.size - size + 1, 0))
-    is_aligned = (1 << low_zeros(address)) % size == 0
-    aligned = 1 if is_aligned else integer("ieq", width)(integer("and", width)(offset, size - 1), 0)
-    return negate(both(fits, aligned))
-
-
-def _any_cell(region: Region, port: Port) -> Value:
-    """Of an input. An index keeps its range, so that what it looks up can be shown to be in bounds."""
-    what, first = "an input that was not looked up", region.initial(0)
-    if isinstance(first, int) or first.kind in FLOATS or port.size != region.item:
-        return arbitrary(what, port.where, 8 * port.size)
-    return arbitrary_within(first.data.low, first.data.high, what, first.kind)

@@ -15,12 +15,15 @@ from basalt_cert.proofs.ptx.terms import (
     COMMUTATIVE,
     FLOATS,
     FREE,
+    JUNK,
     WIDTH,
     Term,
     Value,
+    arbitrary,
     both,
     constant,
     either,
+    has_flag,
     make,
     negate,
     remembered,
@@ -252,3 +255,9 @@ def reaches(value: Value, flag: int) -> Value:
     if value.op == "both":  # A side that is surely false settles it.
         flows = [both(flows[0], either(flows[1], value.args[1])), both(flows[1], value.args[0])]
     return reduce(either, flows) if flows else 1
+
+
+def scrambled(old: Value, what: str, where: str, width: int) -> Value:
+    """Makes any value at all of a value. If that was never written, it still shows."""
+    anything = arbitrary(what, where, width)
+    return integer("xor", width)(old, anything) if has_flag(old, JUNK) else anything

@@ -25,6 +25,8 @@ class _Note(msgspec.Struct):
     kernel: str
     called_at: str
     order: int
+    outline: str  # a digest of all but what the buffers hold
+    contents: dict[str, str]  # digests of that, by buffer, unless nothing has been written to it
     sources: dict[str, str] = {}
     assumptions: tuple[str, ...] = ()
     refusal: str = ""  # why there is no proof file
@@ -39,8 +41,20 @@ def prove_command(command: Sequence[str], arch: str, seconds: float, memory_mib:
             path.parent: msgspec.json.decode(path.read_bytes(), type=_Note)
             for path in Path(name).glob("*/note.json")
         }
-        for folder in sorted(notes, key=lambda folder: notes[folder].order):
-            yield _prove_launch(folder, notes[folder], seconds, memory_mib)
+        done = list[tuple[_Note, Proof]]()
+        for folder, note in sorted(notes.items(), key=lambda item: item[1].order):
+            # A launch is not new for finding its own results where its outputs were empty.
+            earlier = [
+                proof
+                for other, proof in done
+                if other.outline == note.outline and other.contents.items() <= note.contents.items()
+            ]
+            if any(proof.verdict == "proved" for proof in earlier) and not note.doubt:
+                continue
+            proof = _prove_launch(folder, note, seconds, memory_mib)
+            done.append((note, proof))
+            if proof.findings not in [other.findings for other in earlier]:
+                yield proof
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         yield _unknown(

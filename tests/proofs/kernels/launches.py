@@ -90,7 +90,7 @@ whole = ones(512)
 overlapping_views[(2,)](whole, whole[256:])
 overlapping_views[(2,)](whole, whole[128:])
 k = torch.empty(4, dtype=torch.int32, device="cuda")
-for last in (7, 8):
+for last in (7, 7, 8):
     count_down[(1,)](k, last)
     look_up[(1,)](ones(8), k, ones(4))
 rows = [ones(8), ones(7)]

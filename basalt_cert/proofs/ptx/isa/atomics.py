@@ -6,11 +6,10 @@ from basalt_cert.proofs.ptx.isa.decoding import CACHE_HINTS, Op, advance, instru
 from basalt_cert.proofs.ptx.isa.floats import lanewise
 from basalt_cert.proofs.ptx.isa.integers import operation
 from basalt_cert.proofs.ptx.isa.transfers import SCOPES, SPACES, port_of
-from basalt_cert.proofs.ptx.memory import scrambled
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import FLOATS
 from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
-from basalt_cert.proofs.ptx.values import Binary, integer, real
+from basalt_cert.proofs.ptx.values import Binary, integer, real, scrambled
 
 _COMMUTING, _ORDER_DEPENDENT = "add min max and or xor", "cas exch inc dec"
 

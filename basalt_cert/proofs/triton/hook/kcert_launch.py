@@ -45,6 +45,10 @@ def _tensor_of(value: Any) -> Any:
     return tensor if isinstance(tensor, torch.Tensor) and tensor.is_cpu else None
 
 
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 def _toml(value: Any) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items()) + " }"
@@ -88,8 +92,9 @@ class Launch:
             f"{key} = {_toml(part)}\n" for key, part in table.items()
         ).encode()
         self._files["kernel.ptx"] = kernel.asm["ptx"].encode()
-        digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in self._files.values()))
-        folder = Path(os.environ["KCERT_LAUNCHES"], digest.hexdigest())
+        folder = Path(
+            os.environ["KCERT_LAUNCHES"], _digest("".join(map(_digest, self._files.values())).encode())
+        )
         try:
             folder.mkdir()
         except FileExistsError:
@@ -97,13 +102,22 @@ class Launch:
         for name, data in self._files.items():
             (folder / name).write_bytes(data)
         function, version = kernel.src.fn, kernel.metadata.triton_version
-        has_integers = any(buffer.keys() & {"min", "values"} for buffer in table.get("buffers", {}).values())
+        buffers = table.get("buffers", {})
+        has_integers = any(buffer.keys() & {"min", "values"} for buffer in buffers.values())
+        sizes = [(buffer["dtype"], buffer["count"]) for buffer in buffers.values()]
+        contents = {
+            name: _digest(_toml(buffer).encode() + self._files.get(f"{name}.bin", b""))
+            for name, buffer in buffers.items()
+            if buffer["role"] != "output"
+        }
         note |= {
             "kernel": kernel.name,
             "called_at": _caller(),
             "order": time.monotonic_ns(),
-            "sources": {function.__name__: hashlib.sha256(function.src.encode()).hexdigest()},
+            "sources": {function.__name__: _digest(function.src.encode())},
             "assumptions": [f"the PTX that Triton {version} makes for {os.environ['KCERT_ARCH']}"],
+            "outline": _digest(_toml([sizes, table.get("kernel", {})]).encode() + self._files["kernel.ptx"]),
+            "contents": contents,
             "doubt": doubt if has_integers else "",
         }
         (folder / "note.part").write_text(json.dumps(note), "utf-8")
