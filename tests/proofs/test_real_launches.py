@@ -253,3 +253,33 @@ def test_a_loop_between_sorted_offsets(more, last, expected, tmp_path):
     }
     kernel = launch("rows", 1, 4, defines={"MORE": more})
     assert outcome(prove_source(tmp_path, ROWS, buffers, kernel=kernel)) == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "cells", "expected"),
+    [
+        ("y[k[i]] += x[i];", 256, "proved"),
+        ("((float2 *)y)[k[i]] = {x[i], 0}; y[2 * k[i] + 1] += 1;", 512, "proved"),
+        ("if (k[i] > 0) y[(k[i] - 1) / 16 * 32 + (k[i] - 1) % 16] = x[i];", 512, "proved"),
+        ("if (x[i] > 0) y[atomicAdd(count, 1)] = x[i];", 256, "proved"),
+        ("if (x[i] > 0) y[atomicAdd(count, 1)] = x[i];", 255, "refuted out_of_bounds"),
+        ("y[k[i]] = x[i];", 255, "refuted out_of_bounds"),
+        ("y[k[i] / 2] = x[i];", 256, "refuted race"),
+        ("y[k[i / 2]] = x[i];", 256, "refuted race"),
+        ("if (i < 2) y[k[i] + i] = x[i];", 257, "refuted race"),
+        ("if (i < 2) y[k[0] * (i + 1)] = x[i];", 512, "refuted race"),
+        ("if (i == 0) y[k[0]] = 1; if (i == 255) y[7] = 2;", 256, "refuted race"),
+        ("if (i == 255) y[k[0]] = 1; if (i == 0) y[7] = 2;", 256, "refuted race"),
+        ("if (i < 40) y[atomicAdd(count, 1)] = 1; if (i == 255) y[k[0]] = 2;", 256, "refuted race"),
+        ("__shared__ volatile float s[2]; if (i == 0) y[k[i]] = s[1];", 256, "refuted uninitialized_read"),
+    ],
+)
+def test_a_scatter_of_hundreds(body, cells, expected, tmp_path):
+    source = f"__global__ void f(const float *x, const int *k, float *y, int *count) {{ {INDEX} {body} }}"
+    buffers = {
+        "x": given(256),
+        "k": given(256, "int32", min=0, max=255, distinct=True),
+        "y": result(cells, role="inout"),
+        "count": result(1, "int32", "inout") | {"min": 0, "max": 0},
+    }
+    assert outcome(prove_source(tmp_path, source, buffers, kernel=launch("f", 4, 64))) == expected

@@ -93,25 +93,25 @@ def execute(
         execution.launches = list(map(_describe, calls, grids))
         for call, grid in zip(calls, grids, strict=True):
             signals, skips_values = grid.program.signals, grid.program.layout.skips_values
-            memory = Memory(grid.private, signals, skips_values, assumptions=execution.assumptions)
+            memory = Memory(
+                grid.private, signals, skips_values, assumptions=execution.assumptions, shows_bug=shows_bug
+            )
             if earlier and call.key in earlier.memories:
                 memory.learn_from(earlier.memories[call.key])
             execution.memories[call.key] = memory
             needs_results = not purpose.is_safety or grid is not grids[-1]
             if not run_folded(grid, memory, deadline, needs_results):
-                _run_one_by_one(grid, memory, deadline, shows_bug)
+                _run_one_by_one(grid, memory, deadline)
         execution.launches = list(map(_describe, calls, grids))  # Now with the shared memory that was used.
     except (Refused, LimitReached, Stuck) as error:
         execution.stop = error
     return execution
 
 
-def _run_one_by_one(
-    grid: Grid, memory: Memory, deadline: Deadline, shows_bug: Callable[[Memory], bool]
-) -> None:
+def _run_one_by_one(grid: Grid, memory: Memory, deadline: Deadline) -> None:
     for done, number in enumerate(grid.one_by_one()):
         is_time_to_ask = done.bit_count() == 1 and FIRST_BLOCKS < done < grid.blocks // 2
-        if (done >= FIRST_BLOCKS and memory.has_bug) or (is_time_to_ask and shows_bug(memory)):
+        if (done >= FIRST_BLOCKS and memory.has_bug) or (is_time_to_ask and memory.shows_bug(memory)):
             raise Stuck
         grid.run(np.array([number]), memory, grid.regions, deadline)
     for region in grid.regions:

@@ -142,7 +142,7 @@ class Judge:
         if not (found := self._occurrence(faults)):
             return
         if found[0].doubt and tickets.in_our_order:
-            found = self._occurrence([tickets.as_it_came(fault) for fault in faults]) or found
+            found = self._occurrence([tickets.as_it_came(fault) for fault in reversed(faults)]) or found
         fault, witness = found
         message = f"In the {key}, {fault.message}."
         if not fault.doubt:

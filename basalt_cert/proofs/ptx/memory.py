@@ -17,11 +17,14 @@ from basalt_cert.proofs.ptx.ranges import (
     exclude_each_other,
     one_of,
     pointers,
+    sole_index,
 )
 from basalt_cert.proofs.ptx.regions import Region, slot_of
-from basalt_cert.proofs.ptx.stops import Refused
+from basalt_cert.proofs.ptx.scatters import UNSUITED, Scatters, is_row
+from basalt_cert.proofs.ptx.stops import Refused, Stuck
 from basalt_cert.proofs.ptx.terms import (
     ARBITRARY,
+    JUNK,
     TICKET,
     WIDTH,
     Junk,
@@ -37,6 +40,7 @@ from basalt_cert.proofs.ptx.tickets import Tickets
 from basalt_cert.proofs.ptx.values import Binary, integer, pack, resize, scrambled, select, split
 
 UPDATES = "updates"
+_MANY_RACES = 1000
 _STORES_WAIT = "a store follows another lane's read if it needs that value, which a shuffle brings"
 
 
@@ -52,7 +56,10 @@ class Memory:
     assumptions: set[str] = field(default_factory=set)
     racy_reads: RacyReads = field(default_factory=RacyReads)
     tickets: Tickets = field(default_factory=Tickets)
+    scatters: Scatters = field(default_factory=Scatters)
+    shows_bug: Callable[["Memory"], bool] = lambda memory: memory.has_bug  # if need be, by asking the solver
     regions: dict[int, Region] = field(default_factory=dict)  # those that the running block sees, by slot
+    _races: int = 0
     _own: dict[tuple[int, int], Region] = field(default_factory=dict)  # its threads', by slot and rank
 
     @property
@@ -178,6 +185,8 @@ class Memory:
         action: str,
     ) -> None:
         width = 8 * region.unit
+        if self.scatters.rows and is_row(region) and (has_flag(value, JUNK) or has_flag(guard, JUNK)):
+            raise Refused(UNSUITED)  # Nobody looks at a row's results.
         if self.racy_reads.followed and region.space == "global":
             self.faults.note_use(guard, value)
         for index, piece in enumerate(split(value, port.size // region.unit, width)):
@@ -225,6 +234,8 @@ class Memory:
             moved, access = racy.value, access._replace(guard=racy.guard)
         history, route = region.histories.get(offset), access.port.route
         if history is None:
+            if region in self.scatters.tables:
+                raise Refused(UNSUITED)
             history = region.histories[offset] = History(sole_user=thread, settled=thread.block.settled)
         elif history.settled is not thread.block.settled and region.space == "shared":
             history.forget(thread.block.settled)
@@ -270,6 +281,11 @@ class Memory:
     def _note_race(
         self, thread: Observer, region: Region, offset: int, access: Access, rival: Access
     ) -> None:
+        if is_row(region):
+            raise Refused(UNSUITED)
+        self._races += 1
+        if self._races == _MANY_RACES and self.shows_bug(self):  # A scatter's would run into millions.
+            raise Stuck
         read = next(filter(_gives_a_value, (access, rival)), None)
         if read is rival and hazards.waits_for(thread, access, rival, self.signals):
             self.assumptions.add(_STORES_WAIT)
@@ -296,6 +312,8 @@ class Memory:
         if address.flags & TICKET:
             self.tickets.are_wanted = True
             return []
+        if self.skips_values and (in_a_row := self._in_a_row(thread, port, address, action)):
+            return [(1, in_a_row)]
         if found := cases(address, thread.guard):
             return found
         if address.flags & ARBITRARY:
@@ -310,6 +328,30 @@ class Memory:
             found = found + [(both(chosen, condition), target) for condition, target in within]
         return found
 
+    def _in_a_row(self, thread: Observer, port: Port, address: Term, action: str) -> int | None:
+        """See `scatters.py`."""
+        region = self.regions.get(slot_of(one_of(address))) if sole_index(address) else None
+        if not region or not (
+            found := self.scatters.place(region, port, address, thread.guard, action is WRITES)
+        ):
+            return None
+        row, target, can_stray = found
+        self.regions[slot_of(row.base)] = row
+        if can_stray:
+            self._note_strays(thread, port, region, address, thread.guard, action)
+        return target
+
+    def _note_strays(
+        self, thread: Observer, port: Port, region: Region, address: Term, guard: Value, action: str
+    ) -> None:
+        message = f"{thread.now} {action} at an address that the data can put outside {region.name}"
+        condition = both(guard, strays(region, address, port.size * port.count))
+        self.faults.add(
+            Fault(
+                "out_of_bounds", message, port.where, thread.coordinates | {"buffer": region.name}, condition
+            )
+        )
+
     def _cells_in_reach(
         self, thread: Observer, port: Port, address: Term, guard: Value, action: str
     ) -> list[tuple[Value, int]]:
@@ -317,9 +359,7 @@ class Memory:
         if region is None:
             raise Refused("its address depends on the data, and may be in any buffer")
         width, (low, high) = WIDTH[address.kind], bounds(address)
-        message = f"{thread.now} {action} at an address that the data can put outside {region.name}"
-        is_stray, details = both(guard, strays(region, address, size)), {"buffer": region.name}
-        self.faults.add(Fault("out_of_bounds", message, port.where, thread.coordinates | details, is_stray))
+        self._note_strays(thread, port, region, address, guard, action)
         targets = range(
             max(low - low % size, region.base), min(high, region.base + region.size - size) + 1, size
         )

@@ -2,7 +2,19 @@
 
 from basalt_cert.proofs.ptx.evaluate import Evaluator
 from basalt_cert.proofs.ptx.regions import slot_of
-from basalt_cert.proofs.ptx.terms import FLOATS, FREE, WIDTH, Input, Term, Value, both, negate, remembered
+from basalt_cert.proofs.ptx.terms import (
+    FLOATS,
+    FREE,
+    WIDTH,
+    Input,
+    Term,
+    Value,
+    both,
+    make,
+    negate,
+    remembered,
+    renamed,
+)
 from basalt_cert.proofs.ptx.values import integer, plain
 
 MAX_CASES = 4096
@@ -29,7 +41,7 @@ def one_of(address: Term) -> int:
 
 
 @remembered
-def _sole_index(term: Term) -> Term | None:
+def sole_index(term: Term) -> Term | None:
     """The integer input that the term depends on, if there is just one and its range is small."""
     if term.op == "var":
         source = term.data
@@ -37,7 +49,7 @@ def _sole_index(term: Term) -> Term | None:
             term.kind not in FLOATS and isinstance(source, Input) and source.high - source.low < MAX_CASES
         )
         return term if is_small else None
-    indices = {_sole_index(arg) for arg in term.args if arg.flags & FREE}
+    indices = {sole_index(arg) for arg in term.args if arg.flags & FREE}
     return indices.pop() if len(indices) == 1 else None
 
 
@@ -53,19 +65,17 @@ def _allowed(index: Term, guard: Value) -> tuple[int, ...]:
         outer, inner = guard.args
         values = _allowed(index, outer)
         return (
-            tuple(bits for bits in values if _at(bits).value(inner))
-            if _sole_index(inner) is index
-            else values
+            tuple(bits for bits in values if _at(bits).value(inner)) if sole_index(inner) is index else values
         )
     values = tuple(value % (1 << WIDTH[index.kind]) for value in range(index.data.low, index.data.high + 1))
-    if isinstance(guard, Term) and _sole_index(guard) is index:
+    if isinstance(guard, Term) and sole_index(guard) is index:
         return tuple(bits for bits in values if _at(bits).value(guard))
     return values
 
 
 def decided(condition: Term, guard: Value) -> Value:
     """The condition; or 0 or 1 if the range of its one input leaves no choice, as at the end of a loop."""
-    if not (index := _sole_index(condition)):
+    if not (index := sole_index(condition)):
         return condition
     outcomes = {int(_at(bits).value(condition)) for bits in _allowed(index, guard)}
     return outcomes.pop() if len(outcomes) == 1 else condition
@@ -74,10 +84,38 @@ def decided(condition: Term, guard: Value) -> Value:
 @remembered
 def cases(address: Term, guard: Value) -> list[tuple[Value, int]]:
     """The address for each value of the one small integer that it depends on, if that is so."""
-    if not (index := _sole_index(address)):
+    if not (index := sole_index(address)):
         return []
     equals = integer("ieq", WIDTH[index.kind])
     return [(equals(index, bits), _at(bits).value(address)) for bits in _allowed(index, guard)]
+
+
+def addresses_by_value(address: Term, guard: Value) -> dict[int, int]:
+    """Like `cases`. It is worked out once for all indices of one range, and is then one and the same dict."""
+    index = sole_index(address)
+    assert index
+    anyone = make("var", index.kind, data=index.data._replace(cell=-1), flags=index.flags)
+    tests = _tests_of(index, guard)
+    return _addresses(anyone, *(renamed(term, _in_its_place, anyone) for term in (address, *tests)))
+
+
+def _in_its_place(_: Term, anyone: Term) -> Term:
+    return anyone
+
+
+def _tests_of(index: Term, guard: Value) -> list[Term]:
+    """The parts of a guard that depend on the index alone."""
+    if isinstance(guard, int):
+        return []
+    if guard.op == "both":
+        return [test for part in guard.args for test in _tests_of(index, part)]
+    return [guard] if sole_index(guard) is index else []
+
+
+@remembered
+def _addresses(index: Term, address: Term, *tests: Term) -> dict[int, int]:
+    values = (bits for bits in _allowed(index, 1) if all(_at(bits).value(test) for test in tests))
+    return {bits: _at(bits).value(address) for bits in values}
 
 
 @remembered
