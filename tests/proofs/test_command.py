@@ -46,6 +46,7 @@ def test_each_distinct_launch_is_proved_with_its_own_arguments(tmp_path):
     assert launches[8]["findings"][0]["where"] == f"launches.py:{line}"
     assert (done.returncode, last["verdict"]) == (1, "unknown")
     assert "exited with status 4" in last["summary"]
+    assert list(tmp_path.rglob("tuned.ptx")) and not list(tmp_path.rglob("*.autotune.json"))
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def through_a_table(table):
     tl.store(row + tl.arange(0, 8), 1.0)
 
 
-@triton.autotune([triton.Config({"BLOCK": 8}), triton.Config({"BLOCK": 16})], key=[])
+@triton.autotune([triton.Config({"BLOCK": 8}), triton.Config({"BLOCK": 16})], key=[], cache_results=True)
 @triton.jit
 def tuned(y, BLOCK: tl.constexpr):
     tl.store(y + tl.arange(0, BLOCK), 1.0)

@@ -11,6 +11,7 @@ from typing import Any
 from triton import testing
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import CompiledKernel
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
@@ -98,8 +99,15 @@ class _Driver:
             self.doubt = f"its integers may come from {kernel.name}, which Triton's interpreter could not run"
 
 
+def _tune_afresh(tuner: object, key: object, configs: object, try_each: Callable[[], None]) -> bool:
+    """A stored choice would hide the other configurations, and ours must never be stored for a GPU to use."""
+    try_each()
+    return False
+
+
 def install() -> None:
     stand_in = _Driver()
     driver.set_active(stand_in)
+    Autotuner.check_disk_cache = _tune_afresh
     testing.do_bench = testing.do_bench_cudagraph = stand_in.try_once
     CompiledKernel._init_handles = lambda kernel: stand_in.load(kernel)
