@@ -73,7 +73,8 @@ def test_no_command_stands_in_a_block_that_is_not_run(page):
 @each_page_and_the_readme
 def test_every_option_that_is_shown_exists(page):
     for line in re.findall(r"^(?:scripts/)?kcert [a-z].*", "".join(blocks(page, r"\w*")), re.MULTILINE):
-        words, command = shlex.split(line, comments=True)[1:], typer.main.get_command(app)
+        own = line.partition(" -- ")[0]  # The rest is another program's.
+        words, command = shlex.split(own, comments=True)[1:], typer.main.get_command(app)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         known = {name for parameter in command.params for name in parameter.opts}

@@ -1,7 +1,5 @@
 """Decides whether two terms are equal, or a condition can hold: by a proof, by a witness, or not at all."""
 
-import hashlib
-import marshal
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
@@ -11,8 +9,8 @@ from basalt_cert.proofs.ptx.infinities import finite
 from basalt_cert.proofs.ptx.normal import Normaliser
 from basalt_cert.proofs.ptx.rounding import check_rounding
 from basalt_cert.proofs.ptx.stops import Deadline, Undecided
-from basalt_cert.proofs.ptx.terms import FLOATS, PARTIAL, Input, Term, constant, make, subterms
-from basalt_cert.proofs.ptx.witness import Contrast, Sample, standard_samples, threshold_samples
+from basalt_cert.proofs.ptx.terms import FLOATS, PARTIAL, Term, constant, make, shape_of
+from basalt_cert.proofs.ptx.witness import Contrast, Sample, junk_samples, standard_samples, threshold_samples
 
 _SMALL_PRODUCT, _LARGE_PRODUCT = 1_000, 300_000
 _SOLVER_SECONDS = 20
@@ -35,7 +33,7 @@ class Decider:
         shape = None
         # Where cells share most of their terms, as in a softmax, proving the next is cheaper than reading it.
         if 3 * self._last_work > self._last_size:
-            shape, self._last_size = _shape(a, b)
+            shape, self._last_size = shape_of(a, b)
             if shape in self._proved_shapes:
                 return None
         work, queries = self._work(), self.queries
@@ -60,7 +58,7 @@ class Decider:
         return self._decide(a, b, contrast.differs)
 
     def occurrence(self, condition: Term) -> Sample | None:
-        never, shape = constant(0, "pred"), _shape(condition, constant(0, "pred"))[0]
+        never, shape = constant(0, "pred"), shape_of(condition, constant(0, "pred"))[0]
         if shape in self._proved_shapes:
             return None
         witness = self._decide(condition, never, lambda s: s.holds(condition))
@@ -80,7 +78,7 @@ class Decider:
     def _decide(self, a: Term, b: Term, shows: Callable[[Sample], bool]) -> Sample | None:
         if self._same_form(self._quick, a, b):
             return None
-        for sample in chain(self.samples, threshold_samples(a, b)):
+        for sample in chain(self.samples, threshold_samples(a, b), junk_samples(a, b)):
             self._deadline.check()
             if shows(sample):
                 return sample
@@ -111,16 +109,3 @@ class Decider:
                     normalisers.insert(0, normalisers.pop(index))  # It will likely suit the next cell too.
                     return True
         return False
-
-
-def _shape(a: Term, b: Term) -> tuple[bytes, int]:
-    """A digest that two pairs share only if a renaming turns one into the other; and their size."""
-    terms = subterms(a, b)
-    place = {term: index for index, term in enumerate(terms)}
-    rows = [
-        (term.op, term.kind, term.data, [place[arg] for arg in term.args])
-        if term.op != "var"
-        else (term.kind, (term.data.low, term.data.high) if isinstance(term.data, Input) else None)
-        for term in terms
-    ]
-    return hashlib.sha256(marshal.dumps((place[a], place[b], rows), 2)).digest(), len(terms)

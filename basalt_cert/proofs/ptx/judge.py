@@ -1,12 +1,15 @@
 """From executions to findings: the executor's faults, unwritten memory, and outputs that differ."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from basalt_cert.proofs.model import Finding, ProofVerdict
 from basalt_cert.proofs.ptx.decide import Decider
-from basalt_cert.proofs.ptx.execute import Execution
+from basalt_cert.proofs.ptx.execute import Call, Execution, Purpose, execute
 from basalt_cert.proofs.ptx.faults import Fault
+from basalt_cert.proofs.ptx.memory import Memory
 from basalt_cert.proofs.ptx.regions import Moved
 from basalt_cert.proofs.ptx.routines import Routines
 from basalt_cert.proofs.ptx.spec import Buffer
@@ -21,18 +24,20 @@ from basalt_cert.proofs.ptx.terms import (
     negate,
     source_of,
 )
+from basalt_cert.proofs.ptx.tickets import Tickets
 from basalt_cert.proofs.ptx.unwritten import dependence, left_alone
 from basalt_cert.proofs.ptx.values import as_float, as_kind, integer
 from basalt_cert.proofs.ptx.witness import shown
 
 _MAX_PER_KIND = 3
 _MAX_UNDECIDED = 3
+_MAX_RERUNS = 4
 
 
 class Judge:
     def __init__(self, buffers: Mapping[str, Buffer], deadline: Deadline) -> None:
         self.buffers, self.deadline = buffers, deadline
-        self.decider, self.routines = Decider(deadline), Routines(deadline)
+        self.decider, self.routines = Decider(deadline), Routines()
         self.bugs: list[Finding] = []
         self.refusals: list[Finding] = []
         self.doubts: list[Finding] = []
@@ -53,6 +58,47 @@ class Judge:
         elif isinstance(stop, LimitReached):
             self.doubts.append(Finding(kind=stop.kind, message=str(stop), where=stop.where))
 
+    def run(self, calls: Sequence[Call], side: str, purpose: Purpose) -> Execution:
+        """Again and again, for as long as a run has something to teach the next."""
+        run = execute(calls, self.buffers, side, self.deadline, purpose, None, self._shows_bug)
+        for _ in range(_MAX_RERUNS):
+            if not _has_uncounted_tickets(run) and not any(
+                map(self._has_reads_to_follow, run.memories.values())
+            ):
+                return run
+            run = execute(calls, self.buffers, side, self.deadline, purpose, run, self._shows_bug)
+        if _has_uncounted_tickets(run):  # Then accesses were left out, and nothing in the run can be trusted.
+            run.memories, run.stop = (
+                {},
+                Refused(f"In the {side}, how many threads take a slot depends on their order"),
+            )
+        return run
+
+    def _shows_bug(self, memory: Memory) -> bool:
+        return any(
+            self._is_bug(faults) for faults in memory.faults.groups.values() if memory.ends_the_run(faults[0])
+        )
+
+    def _has_reads_to_follow(self, memory: Memory) -> bool:
+        groups = memory.faults.groups
+        unfollowed = [key for key, faults in groups.items() if faults[0].unless_unused]
+        others = (
+            [key for key in groups if key not in unfollowed]
+            if unfollowed and memory.racy_reads.followed
+            else []
+        )
+        if any(self._is_bug(groups[key]) for key in others):  # That settles it, and they may be harmless.
+            for key in unfollowed:
+                del groups[key]
+            return False
+        return any(self._is_bug(groups[key]) for key in unfollowed)
+
+    def _is_bug(self, faults: list[Fault]) -> bool:
+        with suppress(Undecided):
+            found = None if faults[0].doubt else self._occurrence(faults)
+            return found is not None and not found[0].doubt
+        return False
+
     def inspect(self, run: Execution, is_for_safety: bool = False) -> None:
         """What is wrong with one side, whatever the other does.
 
@@ -65,38 +111,46 @@ class Judge:
 
     def inspect_faults(self, run: Execution) -> None:
         self.note_stop(run.stop)
-        groups = [(key, group) for key, faults in run.faults.items() for group in faults.groups.values()]
+        groups = [
+            (key, group) for key, memory in run.memories.items() for group in memory.faults.groups.values()
+        ]
         for key, faults in sorted(groups, key=lambda item: not item[1][0].is_certain):
             if sum(bug.kind == faults[0].kind for bug in self.bugs) < _MAX_PER_KIND:
                 try:
-                    self._settle(key, faults)
+                    self._settle(key, faults, run.memories[key].tickets)
                 except Undecided:
                     message = f"It could not be decided whether, in the {key}, {faults[0].message}."
                     self.doubts.append(Finding(kind="undecided", message=message, where=faults[0].where))
 
-    def _settle(self, key: str, faults: list[Fault]) -> None:
-        fault, witness, doubt = faults[0], dict[str, Any](), faults[0].doubt
-        if not fault.is_certain:
-            conditions = {self.routines.named(_condition(fault)): fault for fault in faults}
-            for condition, fault in conditions.items():
-                self.deadline.check()
-                # Stores that are equal but for rounding are as good as each other.
-                if fault.unless_equal and self.decider.is_plainly_false(condition):
-                    continue
-                if sample := self.decider.occurrence(condition):
-                    break
-            else:
-                return
-            witness = {"inputs": sample.inputs(self.buffers, condition)}
-            if condition.flags & ARBITRARY:
-                doubt = f"Whether that can happen depends on {source_of(condition, ARBITRARY).what}."
+    def _occurrence(self, faults: list[Fault]) -> tuple[Fault, dict[str, Any]] | None:
+        """One of the faults that can happen, with the inputs that it takes."""
+        if faults[0].is_certain:
+            return faults[0], {}
+        for condition, fault in {self.routines.named(_condition(fault)): fault for fault in faults}.items():
+            self.deadline.check()
+            # Stores that are equal but for rounding are as good as each other.
+            if fault.unless_equal and self.decider.is_plainly_false(condition):
+                continue
+            if sample := self.decider.occurrence(condition):
+                if condition.flags & ARBITRARY:
+                    doubt = f"Whether that can happen depends on {source_of(condition, ARBITRARY).what}."
+                    fault = replace(fault, doubt=doubt)
+                return fault, {"inputs": sample.inputs(self.buffers, condition)}
+        return None
+
+    def _settle(self, key: str, faults: list[Fault], tickets: Tickets) -> None:
+        if not (found := self._occurrence(faults)):
+            return
+        if found[0].doubt and tickets.in_our_order:
+            found = self._occurrence([tickets.as_it_came(fault) for fault in reversed(faults)]) or found
+        fault, witness = found
         message = f"In the {key}, {fault.message}."
-        if not doubt:
+        if not fault.doubt:
             witness = {"kernel": key} | fault.details | witness
             self.bugs.append(Finding(kind=fault.kind, message=message, where=fault.where, witness=witness))
         elif len(self.refusals) < _MAX_PER_KIND:
             self.refusals.append(
-                Finding(kind="not_modelled", message=f"{message} {doubt}", where=fault.where)
+                Finding(kind="not_modelled", message=f"{message} {fault.doubt}", where=fault.where)
             )
 
     def _inspect_results(self, run: Execution, name: str, is_for_safety: bool) -> None:
@@ -144,9 +198,8 @@ class Judge:
                 found.source.where or run.last_store(name, index),
             )
             witness = {"kernel": run.side, "buffer": name, "index": index, "inputs": inputs}
-            self.bugs.append(
-                Finding(kind="uninitialized_read", message=message, where=where, witness=witness)
-            )
+            kind = "race" if isinstance(found.source.owner, Fault) else "uninitialized_read"
+            self.bugs.append(Finding(kind=kind, message=message, where=where, witness=witness))
         return not found
 
     def compare(self, reference: Execution, candidate: Execution) -> None:
@@ -193,6 +246,10 @@ class Judge:
             Finding(kind="output_differs", message=message, where=where, witness=witness | inputs)
         )
         return True
+
+
+def _has_uncounted_tickets(run: Execution) -> bool:
+    return any(memory.tickets.need_another_run for memory in run.memories.values())
 
 
 def _up_to_offset(a: Moved | None, b: Moved | None) -> Hashable:

@@ -4,6 +4,8 @@ A term records what the kernel did and is not simplified: even `x * 1` stays, be
 """
 
 import gc
+import hashlib
+import marshal
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,8 +16,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 # A term's kind is "pred", a float format, or a string of bits such as "b32".
-FLOATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}  # exponent and fraction bits
-WIDTH = {"pred": 1, "f16": 16, "bf16": 16, "f32": 32, "f64": 64} | {f"b{n}": n for n in range(1, 257)}
+# Exponent and fraction bits. e4m3 has no infinity, and one NaN of each sign.
+FLOATS = {"e4m3": (4, 3), "e5m2": (5, 2), "f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
+WIDTH = (
+    {"pred": 1} | {kind: 1 + sum(bits) for kind, bits in FLOATS.items()} | {f"b{n}": n for n in range(1, 257)}
+)
 
 # Flags, which a term inherits from its arguments. It holds:
 FREE = 1  # a variable
@@ -27,6 +32,8 @@ BITWISE = 32  # a float's bits, or a rounding that is done on purpose
 EXPONENTIAL = 64  # the hardware's exp2
 PER_BLOCK = 128  # an integer that differs between the blocks that are being run as one
 APPROXIMATE = 256  # an instruction whose last bits PTX leaves open
+RACY = 512  # what a read that races gave. It is JUNK too.
+TICKET = 1024  # what an atomic took from a counter whose takers have not been counted. It is ARBITRARY too.
 
 _OWN_FLAGS = {
     **dict.fromkeys(("div", "sqrt", "log2", "log", "log10", "log1p", "pow"), PARTIAL),
@@ -58,6 +65,10 @@ class Input(NamedTuple):
     cell: int
     low: int = 0
     high: int = 0
+    is_distinct: bool = False  # from the buffer's other cells
+    is_sorted: bool = False
+    what: str = ""  # for what is no input, but has a range as one does
+    where: str = ""
 
 
 class Junk(NamedTuple):
@@ -105,19 +116,27 @@ def workspace() -> Iterator[None]:
     try:
         yield
     finally:
-        _TERMS.clear()
-        for cached in _CACHES:
-            cached.cache_clear()
+        forget_terms()
         gc.enable()
         sys.setrecursionlimit(limit)
 
 
+def forget_terms() -> None:
+    """No term from before may be used again."""
+    _TERMS.clear()
+    for cached in _CACHES:
+        cached.cache_clear()
+
+
+def largest(kind: str) -> int:
+    """The bits of a format's largest finite number."""
+    exponent, fraction = FLOATS[kind]
+    return 0x7E if kind == "e4m3" else ((1 << exponent) - 1 << fraction) - 1
+
+
 @remembered
 def constant(bits: int, kind: str) -> Term:
-    flags = 0
-    if kind in FLOATS:
-        exponent, fraction = FLOATS[kind]
-        flags = NON_FINITE if ~bits >> fraction & (1 << exponent) - 1 == 0 else 0
+    flags = NON_FINITE if kind in FLOATS and bits % (1 << WIDTH[kind] - 1) > largest(kind) else 0
     return make("const", kind, data=bits, flags=flags)
 
 
@@ -133,6 +152,11 @@ def arbitrary(what: str, where: str, width: int) -> Term:
     """A new variable each time. What holds for all its values is proved, but none of them is a witness."""
     kind = "pred" if width == 1 else f"b{width}"
     return make("var", kind, data=Junk(what, next(_SERIAL_NUMBERS), where), flags=FREE | ARBITRARY)
+
+
+def arbitrary_within(low: int, high: int, what: str, kind: str) -> Term:
+    source = Input("", next(_SERIAL_NUMBERS), low, high, what=what)
+    return make("var", kind, data=source, flags=FREE | ARBITRARY)
 
 
 def any_sum(kind: str) -> Term:
@@ -166,6 +190,10 @@ def variables(*roots: Term) -> list[Term]:
     return [term for term in subterms(*roots) if term.op == "var"]
 
 
+def has_flag(value: Value, flags: int) -> bool:
+    return isinstance(value, Term) and bool(value.flags & flags)
+
+
 def source_of(term: Term, flag: int) -> Junk:
     """Where a term that is flagged JUNK or ARBITRARY has that from."""
     while term.args:
@@ -189,3 +217,25 @@ def both(a: Value, b: Value) -> Value:
 
 def either(a: Value, b: Value) -> Value:
     return negate(both(negate(a), negate(b)))
+
+
+def shape_of(*roots: Term) -> tuple[bytes, int]:
+    """A digest that terms share only with what a renaming turns them into; and their size."""
+    terms = subterms(*roots)
+    place = {term: index for index, term in enumerate(terms)}
+    firsts = dict[str, int]()
+    rows = [
+        (term.op, term.kind, term.data, [place[arg] for arg in term.args])
+        if term.op != "var"
+        else (term.kind, _what_matters(term.data, firsts) if isinstance(term.data, Input) else None)
+        for term in terms
+    ]
+    return hashlib.sha256(marshal.dumps(([place[root] for root in roots], rows), 2)).digest(), len(terms)
+
+
+def _what_matters(source: Input, firsts: dict[str, int]) -> tuple[object, ...]:
+    """Of a cell: its range, and how it stands to the others of its buffer if they constrain it."""
+    if not source.is_distinct and not source.is_sorted:
+        return source.low, source.high
+    distance = source.cell - firsts.setdefault(source.buffer, source.cell)
+    return source.low, source.high, source.buffer, distance if source.is_sorted else None

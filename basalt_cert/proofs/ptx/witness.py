@@ -15,6 +15,7 @@ from basalt_cert.proofs.ptx.terms import (
     FLOATS,
     JUNK,
     NON_FINITE,
+    RACY,
     WIDTH,
     Input,
     Term,
@@ -37,6 +38,7 @@ _DRAWS: tuple[Draw, ...] = (
     lambda r: r.randint(-100, 100),
     lambda r: r.choice((-1, 1)) * r.randint(8, 15) * 2.0 ** r.randint(-14, 10),
 )
+FILLINGS = (0x3C, 0x7B, 0xFB, 0xFF)  # In every float format: small, huge, hugely negative, and NaN.
 _MAX_THRESHOLDS = 12
 _APPROXIMATION = 4  # With this many constants of its own, a kernel may hold a fitted polynomial.
 
@@ -69,7 +71,27 @@ class Sample:
             return bits if mp.isfinite(decode(bits, variable.kind)) else bits - 1
         if isinstance(number, float) or not source.low <= number <= source.high:
             number = self._random.randint(source.low, source.high)
+        if source.is_distinct or source.is_sorted:
+            number = self._in_order(source, number, size)
         return number % size
+
+    def _in_order(self, source: Input, number: int, size: int) -> int:
+        """The nearest number that suits the cells which have been drawn. Each is measured from its `low`."""
+        others = {
+            other.data.cell: (bits - other.data.low) % size
+            for other, bits in self.values.items()
+            if isinstance(other.data, Input) and other.data.buffer == source.buffer
+        }
+        height, span = number - source.low, source.high - source.low + 1
+        if source.is_sorted:
+            height = max([height, *(other for cell, other in others.items() if cell < source.cell)])
+            return source.low + min(
+                [height, *(other for cell, other in others.items() if cell > source.cell)]
+            )
+        taken = set(others.values())
+        while height in taken:
+            height = (height + 1) % span
+        return source.low + height
 
     def holds(self, condition: Term) -> bool:
         return bool(self.exact.value(condition) and self.rounded.value(condition))
@@ -81,7 +103,7 @@ class Sample:
     def inputs(self, buffers: Mapping[str, Buffer], *terms: Term) -> dict[str, dict[str, Any]]:
         """By buffer and index, the cells that the terms depend on. The others may hold anything."""
         found: dict[str, dict[str, Any]] = {}
-        cells = [v for v in variables(*terms) if isinstance(v.data, Input)]
+        cells = [v for v in variables(*terms) if isinstance(v.data, Input) and v.data.buffer in buffers]
         for cell in sorted(cells, key=lambda v: v.data):
             value = shown(self.bits(cell), buffers[cell.data.buffer])
             found.setdefault(cell.data.buffer, {})[str(cell.data.cell)] = value
@@ -99,6 +121,10 @@ def shown(bits: int, buffer: Buffer) -> float | int | str:
 
 def standard_samples() -> list[Sample]:
     return [Sample(draw, seed) for seed, draw in enumerate(_DRAWS)]
+
+
+def junk_samples(*terms: Term) -> list[Sample]:
+    return [Sample(_DRAWS[0], 0, byte) for byte in FILLINGS if any(term.flags & RACY for term in terms)]
 
 
 def threshold_samples(*terms: Term) -> Iterator[Sample]:

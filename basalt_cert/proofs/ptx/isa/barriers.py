@@ -2,18 +2,9 @@
 
 from basalt_cert.proofs.ptx.isa.collectives import deliver, offer_of, tally, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known, unconditional
-from basalt_cert.proofs.ptx.ordering import Completion
+from basalt_cert.proofs.ptx.ordering import WARP, Completion
 from basalt_cert.proofs.ptx.stops import Refused
-from basalt_cert.proofs.ptx.thread import (
-    PAUSE,
-    WARP,
-    Meeting,
-    NamedBarrier,
-    Registers,
-    Step,
-    Thread,
-    synchronise,
-)
+from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, NamedBarrier, Registers, Step, Thread, synchronise
 
 _BARRIERS = 16
 _AMBIGUOUS = "Which threads meet at this barrier depends on their order"
@@ -64,9 +55,7 @@ def _barrier(op: Op) -> Step:
         if waiting + barrier.arrived < count and sum(bool(thread.meeting) for thread in threads) == len(
             group
         ):
-            if count - len(threads) not in range(WARP) or any(
-                t.has_written and not t.meeting for t in threads
-            ):
+            if count - len(threads) not in range(WARP):
                 raise Refused("The threads that this barrier counts on have ended", op.where)
             return True
         return bool(waiting) and waiting + barrier.arrived == count

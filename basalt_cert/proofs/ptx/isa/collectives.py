@@ -6,9 +6,10 @@ from typing import Any
 
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction, known
 from basalt_cert.proofs.ptx.isa.integers import arithmetic
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.terms import Junk, Value, both, either, junk, negate
-from basalt_cert.proofs.ptx.thread import PAUSE, WARP, Meeting, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import PAUSE, Meeting, Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import integer, select
 
 Act = Callable[[list[Thread]], None]
@@ -38,6 +39,22 @@ def warp_step(op: Op, mask: int | None, offer: Callable[[Thread, Registers], Any
         return PAUSE
 
     return step
+
+
+def _trading(op: Op, act: Act) -> Act:
+    """A shuffle orders no access by itself, but see `hazards.waits_for`."""
+
+    def trade(threads: list[Thread]) -> None:
+        clocks = dict[int, int]()
+        for earlier in {id(thread.shuffled_with): thread.shuffled_with for thread in threads}.values():
+            clocks |= {rank: max(clock, clocks.get(rank, 0)) for rank, clock in earlier.items()}
+        for thread in threads:
+            thread.tick()
+            clocks[thread.now.rank], thread.shuffled_with = thread.now.clock, clocks
+            thread.block.shuffles[thread.now.rank].append((thread.now.clock, op.position))
+        act(threads)
+
+    return trade
 
 
 def tally(mode: str, votes: Sequence[Value]) -> Value:
@@ -96,7 +113,7 @@ def _shuffle(op: Op) -> Step:
             for slot, outcome in zip(slots, (got, is_valid), strict=False):
                 thread.registers[slot] = outcome
 
-    return warp_step(op, mask, offer, act)
+    return warp_step(op, mask, offer, _trading(op, act))
 
 
 @instruction("vote")
@@ -110,7 +127,9 @@ def _vote_in_warp(op: Op) -> Step:
         votes = {thread.now.rank % WARP: offer_of(thread)[1] for thread in threads}
         deliver(threads, _ballot(votes) if mode == "ballot" else tally(mode, list(votes.values())))
 
-    return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), act)
+    return warp_step(
+        op, op.source(mask, "b32"), lambda _, registers: (target, vote(registers)), _trading(op, act)
+    )
 
 
 @instruction("redux", on_floats=False)
@@ -122,7 +141,9 @@ def _reduce_in_warp(op: Op) -> Step:
     def act(threads: list[Thread]) -> None:
         deliver(threads, reduce(combine, [offer_of(thread)[1] for thread in threads]))
 
-    return warp_step(op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), act)
+    return warp_step(
+        op, op.source(mask, "b32"), lambda _, registers: (target, registers[source]), _trading(op, act)
+    )
 
 
 @instruction("match")

@@ -7,11 +7,12 @@ from operator import or_
 
 from basalt_cert.proofs.ptx.isa.collectives import offer_of, warp_step
 from basalt_cert.proofs.ptx.isa.decoding import Op, instruction
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.races import Port
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS, Operand
 from basalt_cert.proofs.ptx.terms import FLOATS, FREE, JUNK, Term, Value, any_sum
-from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import convert, integer, pack, real, resize, split
 
 Matrix = dict[tuple[int, int], Value]  # by row of A or column of B, and then by k
@@ -22,6 +23,8 @@ _SHAPES = {
     "bf16": "m16n8k8 m16n8k16",
     "tf32": "m16n8k4 m16n8k8",
     "f64": "m8n8k4",
+    "e4m3": "m16n8k16 m16n8k32",
+    "e5m2": "m16n8k16 m16n8k32",
     "s8": "m8n8k16 m16n8k16 m16n8k32",
     "u8": "m8n8k16 m16n8k16 m16n8k32",
 }
@@ -144,7 +147,7 @@ def _move_matrices(op: Op) -> Step:
     is_load, count = op.name == "ldmatrix", int(op.choice("x1 x2 x4")[1])
     held, at = op.operands(2)[:: 1 if is_load else -1]
     slots = [(op.target if is_load else op.source)(item, "b32") for item in op.vector(held, count)]
-    address, row = op.address(at), Port("shared", 4, 4, op.where)
+    address, row = op.address(at), Port("shared", 4, 4, op.where, op.position)
     arrange = _transposed if "trans" in op.modifiers else list
 
     def act(threads: list[Thread]) -> None:

@@ -2,10 +2,11 @@
 
 from basalt_cert.proofs.ptx.faults import Fault
 from basalt_cert.proofs.ptx.isa.decoding import CACHE_HINTS, Op, instruction, known, unconditional
+from basalt_cert.proofs.ptx.ordering import ProxyFence
 from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused, Stuck
 from basalt_cert.proofs.ptx.terms import arbitrary
-from basalt_cert.proofs.ptx.thread import ProxyFence, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import part, resize
 
 # With one block in a cluster, the cluster's shared memory and scope are the block's.
@@ -24,7 +25,7 @@ def port_of(op: Op) -> Port:
     elif op.name == "ldu" or "nc" in op.modifiers:
         route = Route.NON_COHERENT
     space = op.choice(SPACES, "").partition("::")[0]
-    return Port(space, op.width // 8, int(op.choice("v2 v4 v8", "v1")[1]), op.where, route)
+    return Port(space, op.width // 8, int(op.choice("v2 v4 v8", "v1")[1]), op.where, op.position, route)
 
 
 @instruction("ld ldu")

@@ -19,16 +19,18 @@ from basalt_cert.proofs.ptx.isa.matrices import (
 )
 from basalt_cert.proofs.ptx.isa.tensor_maps import swizzled
 from basalt_cert.proofs.ptx.layout import SHARED_WINDOW
+from basalt_cert.proofs.ptx.ordering import WARP
 from basalt_cert.proofs.ptx.races import Port, Route
 from basalt_cert.proofs.ptx.stops import Refused
 from basalt_cert.proofs.ptx.syntax import TYPE_BITS
 from basalt_cert.proofs.ptx.terms import FLOATS
-from basalt_cert.proofs.ptx.thread import WARP, Registers, Step, Thread
+from basalt_cert.proofs.ptx.thread import Registers, Step, Thread
 from basalt_cert.proofs.ptx.values import pack, real, split
 
 _ASSUMPTION = "ptxas keeps other instructions away from the registers of a wgmma until it is done"
 _SHAPE = re.compile(r"m64n(\d+)k(\d+)")
 _TOTALS = {"f16": ("f16", "f32"), "bf16": ("f32",), "tf32": ("f32",), "s8": ("s32",), "u8": ("s32",)}
+_TOTALS |= dict.fromkeys(("e4m3", "e5m2"), ("f16", "f32"))
 _SWIZZLE_BYTES = (16, 128, 64, 32)  # by the descriptor's top two bits; 16 is no swizzle
 _CHUNK, _DEPTH_BYTES, _ROWS, _WARPS = 16, 32, 16, 4
 
@@ -51,7 +53,7 @@ def _warpgroup(op: Op) -> Step:
 
 def _window_start(thread: Thread, low_bits: int) -> int:
     """The whole address behind a descriptor's low bits, less those bits."""
-    shared = [region for region in thread.regions.values() if region.space == "shared"]
+    shared = [region for region in thread.memory.regions.values() if region.space == "shared"]
     owners = [region for region in shared if 0 <= low_bits - region.base % SHARED_WINDOW < region.size]
     if not owners:
         raise Refused("its descriptor points to no shared variable")
@@ -59,15 +61,14 @@ def _window_start(thread: Thread, low_bits: int) -> int:
     return owner.base - owner.base % SHARED_WINDOW
 
 
-def _read(
-    thread: Thread, where: str, descriptor: int, type_: str, rows: range, is_transposed: bool
-) -> Matrix:
+def _read(thread: Thread, op: Op, descriptor: int, type_: str, rows: range, is_transposed: bool) -> Matrix:
     first, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
     span, size = _SWIZZLE_BYTES[descriptor >> 62], TYPE_BITS[type_] // 8
     if descriptor >> 49 & 7:
         raise Refused("a descriptor with a base offset is not modelled")
     first += _window_start(thread, first)
-    each, port, matrix = _CHUNK // size, Port("shared", 4, _CHUNK // 4, where, Route.ASYNC_PROXY), Matrix()
+    port = Port("shared", 4, _CHUNK // 4, op.where, op.position, Route.ASYNC_PROXY)
+    each, matrix = _CHUNK // size, Matrix()
     for row in rows[:: each if is_transposed else 1]:
         for k in range(0, _DEPTH_BYTES // size, 1 if is_transposed else each):
             if is_transposed:
@@ -113,11 +114,9 @@ def _multiply(op: Op) -> Step:
         for thread in threads[1:]:
             thread.groups.setdefault("wgmma", [[]])[-1].append(completion)
         with first.starting(completion):
-            right = _read(first, op.where, b_descriptor, b_type, range(n), transposes_b)
+            right = _read(first, op, b_descriptor, b_type, range(n), transposes_b)
             if not in_registers:
-                return _read(
-                    first, op.where, a_descriptor, a_type, range(top, top + _ROWS), transposes_a
-                ), right
+                return _read(first, op, a_descriptor, a_type, range(top, top + _ROWS), transposes_a), right
         run, width = per_register(a_type), TYPE_BITS[a_type]
         held = [[x for slot in a_slots for x in split(t.registers[slot], run, width)] for t in threads]
         return gather(held, run, _ROWS), right
