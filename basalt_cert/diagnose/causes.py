@@ -95,7 +95,7 @@ def _by_a_line(case: Case, finding: Finding, stack: RemoteStack) -> Cause | None
     )
     for seen in chain([called(longer, stack)], _unseen(ordinary(case), stack)):
         other = rivals.line_through(seen, finding.result)
-        if not (other and np.allclose([other.gain - 1, other.offset], [line.gain - 1, line.offset], 0.2, 0)):
+        if not (other and other.is_like(line)):
             return None
     return rivals.line_cause(line)
 

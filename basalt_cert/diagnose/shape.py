@@ -27,6 +27,11 @@ class Line:
     gain: float = 1.0
     offset: float = 0.0
 
+    def is_like(self, other: "Line") -> bool:
+        """Gains near 1 are told apart by their distance from it, and those near 0 by their size."""
+        own, others = ([each.gain - 1, each.gain, each.offset] for each in (self, other))
+        return bool(np.allclose(own, others, 0.2, 0))
+
     def leaves(self, observed: Array, true: Array) -> float:
         """The share of the error that it does not explain."""
         usable = np.isfinite(observed - true)

@@ -82,6 +82,9 @@ def checks_of_op(
                 Check(op=op, dtype=dtype, verdict="error", diagnosis=scrub(f"{error}."), witness=witness),
             )
             continue
+        if not any(tally.counts for tally in tallies.values()):
+            why = "Not judged: the library ran no call of it in this dtype that has a trusted reference."
+            yield "C-PRC-01", Check(op=op, dtype=dtype, verdict="unsupported", diagnosis=why)
         for (contract, name), tally in tallies.items():
             if tally.counts:
                 yield contract, _check(name, dtype, tally, reasons.get((contract, name), ""), declarations)

@@ -59,7 +59,9 @@ def describe(role, failed, problem):
 
 
 def main(names):
-    known = sorted({path.stem for path in FOLDER.glob("[a-z]*.py")} - {"honest", "test_imitations"})
+    known = sorted(
+        {path.stem for path in FOLDER.glob("[a-z]*.py")} - {"honest", "test_caught", "test_imitations"}
+    )
     if unknown := sorted(set(names) - set(known)):
         print(f"No such imitation: {', '.join(unknown)}", file=sys.stderr)
         return 2

@@ -143,14 +143,14 @@ def test_it_has_no_conclusion_where_zeros_would_pass_and_has_one_where_they_are_
     assert check_matmul(left, right, left @ right).ok
 
 
-@pytest.mark.parametrize("kind", ["normal", "positive"])
-def test_roundoff_on_a_result_that_cancels_holds_whichever_rows_are_recomputed(kind):
+@pytest.mark.parametrize(("kind", "has_suspects"), [("normal", False), ("positive", True)])
+def test_roundoff_on_a_result_that_cancels_holds_whichever_rows_are_recomputed(kind, has_suspects):
     dice = np.random.default_rng(0)
     a, b = (KINDS[kind](dice, shape).astype(np.float32) for shape in ((400, 64), (64, 50)))
     a, b = np.hstack([a, a]), np.vstack([b, -b])
     c = sum(np.outer(column, row) for column, row in zip(a.T, b, strict=True))  # Alike on every machine.
     results = [check_matmul(a, b, c, seed=seed) for seed in range(200)]
-    assert any(result.rows_recomputed for result in results)
+    assert any(result.rows_recomputed for result in results) == has_suspects
     assert all(results)
 
 

@@ -172,7 +172,8 @@ def agrees(op, result, expected):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.stem for path in FOLDER.glob("[a-z]*.py")} - {"honest", Path(__file__).stem})
+    "name",
+    sorted({path.stem for path in FOLDER.glob("[a-z]*.py")} - {"honest", "test_caught", "test_imitations"}),
 )
 def test_only_the_fault_is_wrong_on_the_trigger(name, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)

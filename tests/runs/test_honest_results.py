@@ -91,7 +91,7 @@ def test_a_wrapped_exception_leads_to_the_line_that_raised(kcert):
 
 
 def test_results_are_the_same_for_any_number_of_jobs(kcert):
-    options = "--device=cpu", "--op=*sum", "--op=ma*", "--level=quick", "--seed=5", "--no-audit", "--json"
+    options = "--device=cpu", "--op=*add", "--op=ma*", "--level=quick", "--seed=5", "--no-audit", "--json"
     one, three = (kcert("run", *options, f"--jobs={jobs}") for jobs in (1, 3))
     assert one.checks("fail")
     assert one.predicate["runs"] == three.predicate["runs"]

@@ -62,4 +62,4 @@ def test_ctrl_c_signs_what_was_done(kcert):
 
 @pytest.mark.parametrize("duration", ["soon", "-5s", "0", "10x", "nan"])
 def test_a_bad_duration_is_refused(kcert, duration):
-    assert kcert("soak", f"--duration={duration}").is_refusal("--duration", "10m")
+    assert kcert("soak", f"--duration={duration}").is_refusal("--duration", "1h30m")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from onnx import AttributeProto
+from onnx import AttributeProto, helper
 from onnx.backend.test.case.node import collect_testcases
 
 from basalt_cert.numerics.draws import Draws
@@ -24,6 +24,7 @@ VALUES, SPECIALS = "C-PRC-01", "C-EXC-01"
 _CASES = {"quick": 8, "standard": 40, "thorough": 1000}
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _TRANSFORMS = ("DFT", "STFT")  # Their errors go by the whole signal, which the reference does not show.
+_OPSET = 24  # at most: ONNX writes its cases for versions that no runtime has yet
 _MOST_ELEMENTS = 2048  # ONNX's evaluator walks some ops cell by cell.
 
 
@@ -65,11 +66,11 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
     for case in cases[order.seed % step :: step]:
         [node], [(inputs, published), *_] = case.model.graph.node, case.data_sets
         given = {each.name: np.asarray(x) for each, x in zip(case.model.graph.input, inputs, strict=True)}
-        outputs, opset = list(filter(None, node.output)), case.model.opset_import[0].version
+        outputs, opset = list(filter(None, node.output)), min(case.model.opset_import[0].version, _OPSET)
         yield recorded(order.op, "", [node], opset, given, outputs, list(map(np.asarray, published)))
         for contract, values in _variations(given, order.dtype, draws):
             with suppress(Exception):  # A runtime that refuses an op has given no wrong result.
-                model = model_of([node], values, outputs, case.model.opset_import)
+                model = model_of([node], values, outputs, [helper.make_opsetid("", opset)])
                 results = run(model, {each.name: values[each.name] for each in model.graph.input})
                 yield replace(
                     recorded(order.op, "", [node], opset, values, outputs, results), module=contract

@@ -45,7 +45,7 @@ def watch() -> None:
 
     def say_goodbye() -> None:
         watcher.is_on = False
-        script = getattr(sys.modules["__main__"], "__file__", None)
+        script = getattr(sys.modules["__main__"].__loader__, "path", None)  # Its __file__ is gone by now.
         found = imported_so_far(Path(script) if script and watcher.calls else None)
         line.send(protocol.ModelEnd(found, past_limit=watcher.past_limit))
         installed.close()
