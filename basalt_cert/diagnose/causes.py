@@ -174,7 +174,9 @@ def _by_measuring(case: Case, seen: Seen, stack: RemoteStack) -> Cause | None:
             declared = min(how.accumulator.bits, FLOAT32.bits)
             says = f"The running sum keeps {summing:.0f} significant bits; {declared} are declared."
             return Cause("accumulator", says) if summing < declared else None
-    elif (bits := measures.input_bits(case, stack)) < how.operands.bits and is_cleared_by(
+    elif (math.isnan(summing) or case.op.forward) and is_cleared_by(accumulator=how.inputs.name):
+        return None  # A narrow sum, which could not be measured, would look like narrow inputs.
+    elif BFLOAT16.bits <= (bits := measures.input_bits(case, stack)) < how.operands.bits and is_cleared_by(
         input_precision=BFLOAT16.name
     ):
         return Cause(

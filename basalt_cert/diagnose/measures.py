@@ -38,8 +38,15 @@ def ordinary(case: Case) -> Case:
 
 def with_long_axis(case: Case, stack: RemoteStack, length: int) -> Case:
     """At the nearest length that the op and the kernel take."""
+    return _resized(case, stack, {**case.sizes, case.op.summed or case.op.roles[0].get("K", ""): length})
+
+
+def at_most(case: Case, stack: RemoteStack, length: int) -> Case:
+    return _resized(case, stack, {axis: min(size, length) for axis, size in case.sizes.items()})
+
+
+def _resized(case: Case, stack: RemoteStack, sizes: dict[str, int]) -> Case:
     op = case.op
-    sizes = {**case.sizes, op.summed or op.roles[0].get("K", ""): length}
     return replace(case, sizes=fitted(op, sizes, limits_of(op, stack.domain(op.name))) or case.sizes)
 
 

@@ -21,6 +21,7 @@ from basalt_cert.trials.cases import is_large, usual_standard
 from basalt_cert.worker.remote import RemoteStack
 
 _SMALL_ERROR = 0.05  # of the largest result
+_SHORT_SUM = 48  # terms
 _NO_ROUNDING = ("gain", "offset", "tail", "padding")  # causes that a narrow format's bound may hide
 
 
@@ -62,10 +63,22 @@ def _is_rounding(failure: CaseResult, stack: RemoteStack) -> bool:
     )
     has_narrow_sum = False
     with suppress(DeviceError):
-        has_narrow_sum = measures.accumulator_bits(case, stack) < FLOAT32.bits
+        bits = measures.accumulator_bits(case, stack)
+        # A backward pass has several sums, and its probes reach one at most.
+        has_narrow_sum = bits < FLOAT32.bits or bool(case.op.forward and _sums_in_its_dtype(case, stack))
     if not np.isfinite(finding.miss.relative_error):  # A narrow sum overflows sooner, too.
         return has_narrow_sum and case.is_everyday
     return is_narrow_rounding(seen, finding, has_narrow_sum)
+
+
+def _sums_in_its_dtype(like: Case, stack: RemoteStack) -> bool:
+    """On sums so short that the allowance hides no other fault, it fails without it and holds with it."""
+    if like.input_format.bits >= FLOAT32.bits or like.layout == "huge":
+        return False
+    seen = measures.called(measures.ordinary(measures.at_most(like, stack, _SHORT_SUM)), stack)
+    how = seen.standard.how
+    narrow = Arithmetic(how.inputs, replace(how.behaviour, accumulator=how.inputs.name))
+    return bool(seen.finding()) and replace(seen, standard=replace(seen.standard, how=narrow)).is_right()
 
 
 def is_narrow_rounding(seen: Seen, finding: Finding, has_narrow_sum: bool = False) -> bool:

@@ -69,3 +69,14 @@ def test_scales_that_never_advance_are_not_called_padding():
 def test_a_kernel_that_wants_tensors_is_told_how_to_get_them():
     with pytest.raises(AssertionError, match='pass arrays="torch"'):
         assert_conforms(lambda x: x.relu(), op="relu", contracts="C-PRC-03", level="quick")
+
+
+def test_a_narrow_sum_that_no_probe_measures_is_imprecise_and_is_not_blamed_on_the_inputs(kcert):
+    options = "--device=cpu", "--stack=torch", "--contract=C-PRC-01", "--seed=1"
+    failed = (
+        kcert("run", *options, "--op=gather_backward", "--op=conv_backward", "--no-audit", "--json")
+        .checks("fail")
+        .values()
+    )
+    assert {check["severity"] for check in failed} == {"imprecise"}
+    assert [check["diagnosis"] for check in failed if "inputs keep" in check["diagnosis"]] == []
