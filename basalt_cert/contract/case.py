@@ -55,8 +55,14 @@ class Case:
         return found
 
     @property
+    def is_empty(self) -> bool:
+        return 0 in self.sizes.values()
+
+    @property
     def is_everyday(self) -> bool:
         """Its values are neither special nor extreme, and its indices are in range."""
+        if self.is_empty:
+            return False
         return self.filler.ordinary or self.probe == "negative" or self.probe.startswith(_EVERYDAY_PROBES)
 
     @property
@@ -102,7 +108,7 @@ def parse_case(text: str, catalogue: Catalogue) -> Case:
     op = catalogue[_one_of("op", op_name, tuple(catalogue))]
     dtype, items = format_name(dtype, op.dtypes), shape.split(",")
     given = dict(item.partition("=")[::2] for item in items[: len(op.friendly)])
-    sizes = {axis: int(size) for axis, size in given.items() if re.fullmatch(r"[1-9]\d{0,11}", size)}
+    sizes = {axis: int(size) for axis, size in given.items() if re.fullmatch(r"0|[1-9]\d{0,11}", size)}
     if set(sizes) != set(op.friendly) or op.fit(sizes) != sizes:
         raise InputError(f"{text!r}: {op.name} needs a valid size for each of {', '.join(op.friendly)}")
     if op.elements(sizes) > MAX_SCREENED_ELEMENTS and sizes != op.given_sizes:

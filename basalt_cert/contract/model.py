@@ -100,6 +100,7 @@ class Sweep(Part, frozen=True):
     fresh: Annotated[int, Meta(ge=0, le=1000)] = 0
     cover: bool = False  # its lists are crossed pair by pair; with none, those of the op's real sizes are
     each_axis: tuple[Annotated[int, Meta(ge=1, le=1 << 20)], ...] = ()  # sizes that every axis takes in turn
+    empty_axis: bool = False  # a sum of no terms: the summed axis, or a backward pass's batch, has length 0
     far_axis: bool = False  # a fresh size past 2^19 along the rows, while the other axes stay small
 
 

@@ -78,7 +78,7 @@ def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[C
     planned = (
         case
         for sweep in (Sweep(level="quick", backward=True), *contract.terms.protocol.sweep)
-        if LEVELS.index(sweep.level) <= LEVELS.index(choices.level) and _takes(sweep, op, dtype)
+        if _is_chosen(sweep, op, dtype, choices) and not sweep.empty_axis
         for case in _sweep_cases(contract, sweep, op, dtype, choices)
     )
     cases = list(islice(planned, MAX_CASES + 1))
@@ -97,11 +97,9 @@ def cases_of(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[C
         cases = coarse(cases)
     if choices.domain:
         cases = within_domain(cases, choices.domain, choices.level)
+    cases = [*_as_given(contract, op, dtype, choices), *cases, *_asked_for(contract, op, dtype, choices)]
     return _distinct(
-        with_suitable_parameters(
-            [*_as_given(contract, op, dtype, choices), *cases, *_asked_for(contract, op, dtype, choices)],
-            choices.domain,
-        )
+        with_suitable_parameters([*cases, *_empty(contract, op, dtype, choices)], choices.domain)
     )
 
 
@@ -117,6 +115,10 @@ def _distinct(cases: list[Case]) -> list[Case]:
     for case in cases:
         first.setdefault(case.id, case)
     return list(first.values())
+
+
+def _is_chosen(sweep: Sweep, op: Op, dtype: str, choices: Choices) -> bool:
+    return LEVELS.index(sweep.level) <= LEVELS.index(choices.level) and _takes(sweep, op, dtype)
 
 
 def _takes(sweep: Sweep, op: Op, dtype: str) -> bool:
@@ -247,6 +249,20 @@ def _asked_for(contract: Contract, op: Op, dtype: str, choices: Choices) -> list
         for variant in (variants if turn == 0 else [variants[turn % len(variants)]])
     ]
     return within_domain(cases, choices.domain, "thorough") if choices.domain and cases else cases
+
+
+def _empty(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:
+    """As for an expert that gets no token. A kernel that has a domain, or a problem's shapes, meets none."""
+    axis = op.forward.batch if op.forward else op.summed
+    sweeps = (sweep for sweep in contract.terms.protocol.sweep if sweep.empty_axis)
+    if not any(_is_chosen(sweep, op, dtype, choices) for sweep in sweeps):
+        return []
+    if not axis or axis in op.allowed or choices.domain or choices.one_path or op.problem or op.example:
+        return []
+    if op.forward and all(axis in op.operand(name).axes for name in op.differentiated):
+        return []  # Every gradient would be empty too.
+    sizes = op.fit({**op.friendly, axis: 0})
+    return [Case(contract.id, op, dtype, sizes, next(iter(op.variants(dtype))), "dense", "normal")]
 
 
 def _as_given(contract: Contract, op: Op, dtype: str, choices: Choices) -> list[Case]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from basalt_cert.numerics.declarations import Declaration
-from basalt_cert.numerics.formats import Array
+from basalt_cert.numerics.formats import FNUZ_DTYPES, Array
 
 HOST = "cpu"
 
@@ -37,6 +37,11 @@ class Device(Struct, frozen=True, kw_only=True):
     def is_exclusive(self) -> bool:
         """Whether it takes one process at a time."""
         return self.backend in ("torch", "jax") or self.details.get("compute mode") == "exclusive"
+
+    @property
+    def own_dtypes(self) -> tuple[str, ...]:
+        """The optional ones that its matrix units compute in."""
+        return FNUZ_DTYPES if self.details.get("architecture", "").startswith("gfx94") else ()
 
     @property
     def ids(self) -> tuple[str, ...]:

@@ -57,6 +57,8 @@ class _AsText:
 def diagnose(contract: Contract, failure: CaseResult, stack: RemoteStack) -> Cause:
     """Its key is empty unless an experiment has confirmed it. A user's own contract has the first word."""
     cause, finding = None, failure.finding
+    if failure.case.is_empty:
+        return Cause("empty", "The result is wrong where an operand is empty.")
     with suppress(DeviceError):
         cause = confirmed_cause(failure, stack)
         if not cause and contract.is_shipped and (miss := _on_ordinary_values(failure, stack)):

@@ -40,6 +40,8 @@ def _of_case(contract: Contract, failure: CaseResult, cause: str, stack: RemoteS
     case, finding = failure.case, failure.finding
     if finding.fault == Fault.BITS:
         return "imprecise"
+    if case.is_empty:
+        return "fragile"
     is_rounding = cause not in _NO_ROUNDING and _is_rounding(failure, stack)
     if case.is_everyday:
         return "imprecise" if is_rounding else "wrong"

@@ -22,7 +22,7 @@ class Shrunk:
 def shrink(contract: Contract, failure: CaseResult, stack: RemoteStack, budget: int) -> Shrunk:
     """`budget` counts elements and not seconds, so that the witness is the same on a slow machine."""
     op, best = failure.case.op, failure
-    if failure.case.layout == "huge" or is_large(failure.case) or op.is_heavy:
+    if failure.case.layout == "huge" or is_large(failure.case) or failure.case.is_empty or op.is_heavy:
         return Shrunk(failure)
     limits = limits_of(op, stack.domain(op.name))
 

@@ -11,7 +11,7 @@ import numpy as np
 from basalt_cert.contract.case import Case
 from basalt_cert.contract.model import MAX_ELEMENTS, Contract
 from basalt_cert.errors import DeviceError
-from basalt_cert.judge.findings import CompletedCall
+from basalt_cert.judge.findings import CompletedCall, Fault
 from basalt_cert.judge.values import good_enough
 from basalt_cert.judge.verdict import Ending, Judgement, judge
 from basalt_cert.numerics.formats import Array, wide
@@ -31,9 +31,11 @@ from basalt_cert.worker.remote import RemoteStack
 CaseResult: TypeAlias = Judgement[Case]
 NO_ROOM = "this machine has too little memory"
 FIXED_SHAPES = "it takes only the problem's shapes"
+_NO_EMPTIES = "the kernel takes no empty tensor"
 _BATCH_CALLS, _BATCH_ELEMENTS = 48, 1 << 17
 _BYTES_AN_ELEMENT = 64  # of a case: three arrays, each drawn, sent and laid out
 _MOST_MEASURED = 6  # cases of a check, in which faults are planted to find its resolution
+_REFUSALS_OF_EMPTIES = (Fault.RAISED, Fault.MALFORMED)
 _UNMADE = {
     Status.NO_ROOM: Ending.WITHHELD,
     Status.FIXED: Ending.WITHHELD,
@@ -130,6 +132,8 @@ class CaseRunner:
             and stack.spec.kind not in (*BACKENDS, *CALIBRATION)
         ):
             return "ROCm's checks of an index abort, and have hung a machine"
+        if case.is_empty and not stack.info.holds_empty_tensors:
+            return _NO_EMPTIES
         if case.filler.bad_index > stack.info.index_bits:
             return "its index is wider than the stack's"
         if case.op.has(Trait.COLLECTIVE) and case.sizes[case.op.summed] > stack.info.ranks:
@@ -163,6 +167,8 @@ class CaseRunner:
         case, outcomes = pending.case, pending.outcomes
         refusal = next((outcome for outcome in outcomes if outcome.status in _UNMADE), None)
         if refusal is outcomes[0]:
+            if case.is_empty:
+                return Judgement(case, Ending.WITHHELD, reason=_NO_EMPTIES)
             return _refused(case, outcomes[0])
         pairs = zip(pending.trial.attempts, outcomes, strict=True)
         calls = [
@@ -171,8 +177,12 @@ class CaseRunner:
         if self.contract.terms.postcondition.relation == "fused":
             calls[0] = replace(calls[0], by_steps=_by_steps(case, calls[0], self.stack))
         standard_under, behaviour = partial(standard_of, self.contract, case), self.stack.behaviour_in(case)
-        measure = self.measures and case.filler.ordinary and self._measured < _MOST_MEASURED
+        measure = (
+            self.measures and case.filler.ordinary and not case.is_empty and self._measured < _MOST_MEASURED
+        )
         result = judge(case, pending.trial, calls, standard_under, behaviour, self.seed, measure)
+        if case.is_empty and result.assessment.finding and result.finding.fault in _REFUSALS_OF_EMPTIES:
+            return Judgement(case, Ending.WITHHELD, reason=_NO_EMPTIES)
         if found := result.assessment.resolutions:
             is_enough = max(found) <= good_enough(standard_under(behaviour))
             self._measured += _MOST_MEASURED if is_enough else 1

@@ -23,7 +23,8 @@ def judge_call(
         result = judge(
             call, trial, [CompletedCall(trial.attempts[0], outcome)], call.standard, behaviour, seed, measure
         )
-        if result.ending == Ending.FAILED:
+        # Whole numbers have no wider form, so the host's run of them would be the very kernel under test.
+        if result.ending == Ending.FAILED and not call.is_whole:
             _require_sound_rule(call, result, behaviour)
     except NoExpectation as reason:
         return Judgement(call, Ending.WITHHELD, reason=str(reason))

@@ -51,7 +51,7 @@ class Format:
 
     @property
     def has_infinity(self) -> bool:
-        return not self.name.endswith("fn")
+        return not self.name.endswith(("fn", "fnuz"))
 
     def ulp(self, x: Array) -> Array:
         # Clearing the sign and the fraction of a double leaves the power of two below it.
@@ -80,11 +80,16 @@ FLOAT16 = Format("float16", 11, -14, 65504.0)
 BFLOAT16 = Format("bfloat16", 8, -126, (2 - 2.0**-7) * 2.0**127)
 E4M3 = Format("float8_e4m3fn", 4, -6, 448.0)
 E5M2 = Format("float8_e5m2", 3, -14, 57344.0)
+# MI300's. They have no Inf, and their one NaN has the bits of -0.
+E4M3_FNUZ = Format("float8_e4m3fnuz", 4, -7, 240.0)
+E5M2_FNUZ = Format("float8_e5m2fnuz", 3, -15, 57344.0)
 
-FORMATS = {f.name: f for f in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16, E4M3, E5M2)}
+FORMATS = {f.name: f for f in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ)}
 DTYPES = (FLOAT32.name, FLOAT16.name, BFLOAT16.name)
 OPTIONAL_DTYPES = (FLOAT64.name,)  # tested only where they are asked for
-FP8_DTYPES = (E4M3.name, E5M2.name)
+OCP_FP8_DTYPES = (E4M3.name, E5M2.name)
+FNUZ_DTYPES = (E4M3_FNUZ.name, E5M2_FNUZ.name)  # optional too, but on a card that computes in them
+FP8_DTYPES = OCP_FP8_DTYPES + FNUZ_DTYPES
 
 _SPELLINGS = {
     **dict.fromkeys(("fp64", "f64", "double"), FLOAT64.name),
@@ -92,6 +97,8 @@ _SPELLINGS = {
     **dict.fromkeys(("fp16", "f16", "half"), FLOAT16.name),
     **dict.fromkeys(("e4m3", "fp8_e4m3", "float8_e4m3"), E4M3.name),
     **dict.fromkeys(("e5m2", "fp8_e5m2"), E5M2.name),
+    **dict.fromkeys(("e4m3fnuz", "fp8_e4m3fnuz"), E4M3_FNUZ.name),
+    **dict.fromkeys(("e5m2fnuz", "fp8_e5m2fnuz"), E5M2_FNUZ.name),
     "bf16": BFLOAT16.name,
     "tensorfloat32": TF32.name,
 }

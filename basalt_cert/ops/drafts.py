@@ -112,7 +112,8 @@ def ordinary(draft: Draft, operand: Operand) -> Any:
     whole = np.iinfo(operand.dtype)
     low, high = map(int, limits or (max(whole.min, -128), min(whole.max, 255)))
     values = draft.draws.integers(shape, low, max(high, low) + 1)
-    values.flat[0], values.flat[-1] = low, max(high, low)
+    if values.size:
+        values.flat[0], values.flat[-1] = low, max(high, low)
     return values.astype(storage(operand.dtype), copy=False)
 
 
@@ -127,7 +128,7 @@ def _stored(value: Array, operand: Operand, draft: Draft, chosen: Probe) -> Arra
     size = np.abs(value)
     if (
         not chosen.subnormal
-        and not size.min() >= format.tiny
+        and not size.min(initial=np.inf) >= format.tiny
         and (subnormal := format.is_subnormal(value)).any()
     ):
         # Keep a device that flushes subnormals from failing contracts that are about something else.

@@ -129,7 +129,9 @@ def expect_by_replays(op: Op, how: Arithmetic, args: Args, found: Replays) -> Re
         if dtype in FORMATS:
             roundoff += _REWRITE_ROUNDINGS * how.working.u * np.maximum(size, scale_of_rows(value) / 16)
         unjudged = ~is_demanded & ~np.isfinite(spread + value)
-        results.append(Expected(value, _dtypes(op, how, dtype), roundoff, size, unjudged=unjudged))
+        is_past_float64 = dtype in ("int64", "uint64") and size.max(initial=0) >= 2.0**53
+        bits = truth if is_past_float64 and not roundoff.any() else None
+        results.append(Expected(value, _dtypes(op, how, dtype), roundoff, size, unjudged=unjudged, bits=bits))
     return tuple(results)
 
 

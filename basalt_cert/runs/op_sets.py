@@ -1,7 +1,8 @@
 """Judges a library's own ops, by their own names."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -15,6 +16,7 @@ from basalt_cert.judge.tally import Tally
 from basalt_cert.judge.verdict import Ending, Judgement
 from basalt_cert.numerics.declarations import Behaviour, Declaration, behaviour_of
 from basalt_cert.ops.aten_names import declared_as
+from basalt_cert.ops.signature import WHOLE_DTYPES
 from basalt_cert.privacy import scrub
 from basalt_cert.runs.searching import op_set_of
 from basalt_cert.runs.settings import Selection, Settings
@@ -25,8 +27,10 @@ from basalt_cert.worker.process import Worker
 from basalt_cert.worker.protocol import ListOwnOps, ModelEnd, Names, RunOwnOp
 from basalt_cert.worker.remote import LOAD_SECONDS, PATIENCE
 
-_HOSTILE = ("C-PRC-02", "C-EXC-01")
-_DTYPES = {"aten": ("float32", "bfloat16"), "onnx": ("float32", "float16")}
+_VALUES, _HOSTILE = "C-PRC-01", ("C-PRC-02", "C-EXC-01")
+_QUICK_DTYPES = {"aten": ("float32", "bfloat16", "int64"), "onnx": ("float32", "float16", "int64")}
+_MORE_DTYPES = {"aten": ("float16", "int8", "uint8", "bool", "complex64"), "onnx": ("int32", "int8", "uint8")}
+_WIDEST = ("float64", *WHOLE_DTYPES)
 
 
 def chosen_ops(subject: Subject, selection: Selection, level: str, worker: Worker) -> list[str]:
@@ -48,53 +52,85 @@ def checks_of_op(
     settings: Settings,
     worker: Worker,
 ) -> Iterator[tuple[str, Check]]:
-    """Each with its contract. A call that could not be judged is counted as withheld."""
-    for dtype in dtypes or _DTYPES[op_set_of(subject)]:
-        tallies, reasons = (
-            defaultdict[tuple[str, str], Tally[ProgramCall]](Tally),
-            dict[tuple[str, str], str](),
-        )
-        worker.send(RunOwnOp(subject.spec, subject.device, op, dtype, settings.level, settings.seed))
-        is_trusted, seconds = True, settings.call_seconds * PATIENCE
+    """Each with its contract. Of the usual dtypes, those that the op does not take are left out."""
+    usual: tuple[str, ...] = _QUICK_DTYPES[op_set_of(subject)]
+    if settings.level != "quick":
+        usual += _MORE_DTYPES[op_set_of(subject)]
+    is_judged = False
+    for dtype in dtypes or usual:
+        order = RunOwnOp(subject.spec, subject.device, op, dtype, settings.level, settings.seed)
         try:
-            while isinstance(recorded := worker.receive(Recorded | ModelEnd, seconds), Recorded):  # type: ignore[arg-type]
-                key = recorded.module, f"{op}_backward" if recorded.is_backward else op
-                number = tallies[key].counts.total() + 1 if recorded.module else 0
-                call = ProgramCall(
-                    f"{key[0]}/{key[1]}/{dtype}/{number}", recorded, is_hostile=key[0] in _HOSTILE
-                )
-                if recorded.is_draw or (recorded.module and not is_trusted):
-                    continue
-                result = judge_call(call, _behaviour(recorded, declarations), settings.seed, number == 1)
-                if not recorded.module:
-                    is_trusted = result.ending == Ending.HELD
-                    continue
-                if call.is_hostile and not _knows_hostile_values(result):
-                    continue
-                tallies[key].add(result)
-                reasons[key] = result.reason or reasons.get(key, "")
+            checks = _checks(_calls(order, worker, settings), order, declarations)
         except DeviceError as error:
-            witness = Witness(
-                case=f"C-PRC-01/{op}/{dtype}/0", fault="error", detail="No result came back to be judged."
-            )
-            yield (
-                "C-PRC-01",
-                Check(op=op, dtype=dtype, verdict="error", diagnosis=scrub(f"{error}."), witness=witness),
-            )
+            checks = [(_VALUES, _lost(order, error))]
+        is_judged |= bool(checks)
+        yield from checks or ([(_VALUES, _unsupported(op, dtype))] if dtypes else [])
+    if not (is_judged or dtypes):
+        yield _VALUES, _unsupported(op, usual[0])
+
+
+def _calls(order: RunOwnOp, worker: Worker, settings: Settings) -> Iterator[Recorded]:
+    worker.send(order)
+    seconds = settings.call_seconds * PATIENCE
+    while isinstance(recorded := worker.receive(Recorded | ModelEnd, seconds), Recorded):  # type: ignore[arg-type]
+        if not recorded.is_draw:
+            yield recorded
+
+
+def _checks(
+    calls: Iterable[Recorded], order: RunOwnOp, declarations: Sequence[Declaration]
+) -> list[tuple[str, Check]]:
+    """A call that could not be judged is counted as withheld."""
+    tallies, reasons = defaultdict[tuple[str, str], Tally[ProgramCall]](Tally), dict[tuple[str, str], str]()
+    is_trusted = True  # The reference has met the result that was published for this sample, if there is one.
+    for recorded in calls:
+        if recorded.module and not is_trusted:
             continue
-        if not any(tally.counts for tally in tallies.values()):
-            why = "Not judged: the library ran no call of it in this dtype that has a trusted reference."
-            yield "C-PRC-01", Check(op=op, dtype=dtype, verdict="unsupported", diagnosis=why)
-        for (contract, name), tally in tallies.items():
-            if tally.counts:
-                yield contract, _check(name, dtype, tally, reasons.get((contract, name), ""), declarations)
+        key = recorded.module, f"{order.op}_backward" if recorded.is_backward else order.op
+        number = tallies[key].counts.total() + 1 if recorded.module else 0
+        call = ProgramCall(f"{key[0]}/{key[1]}/{order.dtype}/{number}", recorded)
+        call = dataclasses.replace(call, is_hostile=key[0] in _HOSTILE and not call.is_whole)
+        result = judge_call(call, _behaviour(recorded, declarations), order.seed, number == 1)
+        if not recorded.module:
+            is_trusted = result.ending == Ending.HELD
+        elif not call.is_hostile or _knows_hostile_values(result):
+            if _is_its_own_reference(result, order):
+                result = Judgement(call, Ending.WITHHELD, reason="its only reference is the same kernel")
+            tallies[key].add(result)
+            reasons[key] = result.reason or reasons.get(key, "")
+    return [
+        (contract, _check(name, order.dtype, tally, reasons[contract, name], declarations))
+        for (contract, name), tally in tallies.items()
+        if tally.counts
+    ]
+
+
+def _is_its_own_reference(result: Judgement[ProgramCall], order: RunOwnOp) -> bool:
+    """With no rule, an ATen op is held to its widest form on the host, and a call may be just that."""
+    is_plain = result.case.recorded.device == "cpu" and order.spec.mode != "compile"
+    is_widest = order.dtype in _WIDEST and all(y.dtype in _WIDEST for y in result.case.recorded.results)
+    return bool(result.assessment.unruled) and is_plain and is_widest and result.ending == Ending.HELD
+
+
+def _lost(order: RunOwnOp, error: DeviceError) -> Check:
+    case = f"{_VALUES}/{order.op}/{order.dtype}/0"
+    witness = Witness(case=case, fault="error", detail="No result came back to be judged.")
+    return Check(
+        op=order.op, dtype=order.dtype, verdict="error", diagnosis=scrub(f"{error}."), witness=witness
+    )
+
+
+def _unsupported(op: str, dtype: str) -> Check:
+    why = "Not judged: the library ran no call of it in this dtype that has a trusted reference."
+    return Check(op=op, dtype=dtype, verdict="unsupported", diagnosis=why)
 
 
 def _knows_hostile_values(result: Judgement[ProgramCall]) -> bool:
     """An op's assumed accuracy says nothing of them, and ONNX's evaluator may lose a NaN itself."""
     if result.case.library != "onnx":
         return not result.assessment.unruled
-    return any(np.isnan(each.value).any() for expected in result.trial.expected for each in expected.limits)
+    expectations = filter(None, result.trial.expected)
+    return any(np.isnan(each.value).any() for expected in expectations for each in expected.limits)
 
 
 def _behaviour(call: Recorded, declarations: Sequence[Declaration]) -> Behaviour:

@@ -260,7 +260,9 @@ class _Certifier:
     def _slots(self, stack_run: _StackRun) -> list[Slot]:
         """Only a stack file can offer a user's op. An optional dtype takes --dtype, or a file that has it."""
         if stack_run.subject.spec.kind != FILE:
-            return [slot for slot in self.outline.slots if not (slot.is_users or slot.is_optional)]
+            own = stack_run.subject.device.own_dtypes
+            slots = (slot for slot in self.outline.slots if not slot.is_users)
+            return [slot for slot in slots if not slot.is_optional or slot.dtype in own]
         offered = {dtype for _, dtype in stack_run.opened.offers} if stack_run.opened else set()
         return [slot for slot in self.outline.slots if not slot.is_optional or slot.dtype in offered]
 

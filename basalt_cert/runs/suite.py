@@ -12,7 +12,7 @@ from basalt_cert.contract.loader import load_suite, select
 from basalt_cert.contract.model import MAX_ELEMENTS, Contract
 from basalt_cert.contract.plan import checks_of
 from basalt_cert.errors import InputError, unknown
-from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, OPTIONAL_DTYPES, format_name
+from basalt_cert.numerics.formats import DTYPES, FNUZ_DTYPES, FP8_DTYPES, OPTIONAL_DTYPES, format_name
 from basalt_cert.ops.axes import Sizes
 from basalt_cert.ops.catalogue import Catalogue, load_catalogue
 from basalt_cert.ops.model import Op, Trait
@@ -48,7 +48,7 @@ def open_suite(selection: Selection, catalogue: Catalogue | None = None) -> Suit
     catalogue = catalogue or load_catalogue([Path(file) for file in selection.ops_files])
     contracts = load_suite(catalogue, Path(selection.own_contracts) if selection.own_contracts else None)
     chosen = tuple(contract.id for contract in select(contracts, selection.contracts))
-    known = (*DTYPES, *OPTIONAL_DTYPES, *FP8_DTYPES, *WHOLE_DTYPES)
+    known = (*DTYPES, *OPTIONAL_DTYPES, *FP8_DTYPES, *WHOLE_DTYPES, "complex64")
     ops, dtypes = _ops(selection.ops, catalogue), tuple(format_name(each, known) for each in selection.dtypes)
     slots = tuple(
         Slot(
@@ -58,7 +58,7 @@ def open_suite(selection: Selection, catalogue: Catalogue | None = None) -> Suit
             contract.id in chosen and op.name in ops and (not dtypes or dtype in dtypes),
             op.is_users,
             op.has(Trait.COLLECTIVE) or op.has(Trait.MULTIPLIES) or max(len(op.friendly), len(op.reals)) > 3,
-            dtype in OPTIONAL_DTYPES and dtype not in dtypes,
+            dtype in OPTIONAL_DTYPES + FNUZ_DTYPES and dtype not in dtypes,
         )
         for contract in contracts
         for op, dtype in checks_of(contract, catalogue)

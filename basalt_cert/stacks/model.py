@@ -106,6 +106,7 @@ class FixedShapes(Exception):
 class Memory(ABC):
     on_host = False
     has_guards = True  # its arrays are views of kcert's buffers, and not copies
+    holds_empty_tensors = True
     index_bits = 64
     compiles_each_shape = False
     layouts: tuple[str, ...] = get_args(Layout)[1:-1]  # the views that it can express

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from basalt_cert.errors import describe
 from basalt_cert.numerics.bounded.aten.calls import outputs_of
+from basalt_cert.numerics.bounded.aten.complex_numbers import as_pairs
 from basalt_cert.numerics.bounded.aten.shadow import to_tensor
 from basalt_cert.numerics.formats import Array
 from basalt_cert.ops.references import several
@@ -27,6 +28,8 @@ def aten_op(name: str) -> Any:
 
 
 def _restored(arg: Any, values: Sequence[Any]) -> Any:
+    if isinstance(arg, dict) and "complex" in arg:
+        return complex(*arg["complex"])
     if isinstance(arg, dict):
         return values[arg["value"]] if "value" in arg else getattr(torch, arg["torch"])
     return [_restored(each, values) for each in arg] if isinstance(arg, list) else arg
@@ -40,19 +43,26 @@ def _run_step(step: Step, values: list[Any]) -> list[Any]:
         made = tree_leaves(steps(**named, **options))
     else:
         made = outputs_of(op, args, options, op(*args, **options))
-    made = [torch.tensor(each) if isinstance(each, bool | int | float) else each for each in made]
+    made = [torch.tensor(each) if isinstance(each, bool | int | float | complex) else each for each in made]
     return [*made, *[None] * step.results][: step.results]
 
 
 def run_steps(call: Recorded, tensors: Sequence[Any]) -> list[Any]:
     """Every tensor of the call, by its number."""
-    values = list(tensors)
+    values = _with_complex_numbers(call, tensors)
     for place, strides in enumerate(call.strides):
         if strides and (x := values[place]).ndim == len(strides) and x.shape == call.arrays[place].shape:
             values[place] = x.new_empty_strided(x.shape, strides).copy_(x)
     for step in call.steps:
         values += _run_step(step, values)
     return values
+
+
+def _with_complex_numbers(call: Recorded, tensors: Sequence[Any]) -> list[Any]:
+    return [
+        torch.view_as_complex(x.contiguous()) if place in call.complex_inputs else x
+        for place, x in enumerate(tensors)
+    ]
 
 
 def _require_one_answer(call: Recorded) -> None:
@@ -70,7 +80,7 @@ def reference_of(call: Recorded, outputs: Sequence[int]) -> Callable[..., list[A
 
     def reference(*tensors: Any) -> list[Any]:
         values = run_steps(call, tensors)
-        return [values[number] for number in outputs]
+        return [as_pairs(values[number]) for number in outputs]
 
     return reference
 
@@ -81,7 +91,7 @@ def own_reference(call: Recorded, function: Callable[..., Any]) -> Callable[...,
 
     @wraps(function)
     def reference(*tensors: Any) -> list[Any]:
-        values = [x.clone() if torch.is_tensor(x) else x.copy() for x in tensors]
+        values = _with_complex_numbers(call, [x.clone() if torch.is_tensor(x) else x.copy() for x in tensors])
         args, options = (
             _restored(step.args, values),
             {k: _restored(v, values) for k, v in step.options.items()},
@@ -93,7 +103,7 @@ def own_reference(call: Recorded, function: Callable[..., Any]) -> Callable[...,
         else:
             made = several(function(*args, **options))
             made += [values[number] for number in call.written]
-        return [made[number - len(tensors)] for number in call.outputs]
+        return [as_pairs(made[number - len(tensors)]) for number in call.outputs]
 
     return reference
 
@@ -109,6 +119,8 @@ def places_to_judge(call: Recorded, args: Sequence[Array]) -> list[int]:
             values = run_steps(call, list(map(to_tensor, args)))
     except Exception as error:  # Such as an op that only this device has.
         raise NoExpectation(f"it cannot be followed on the host ({describe(error)[:120]})") from None
-    forms = [None if (x := values[n]) is None else (f"{x.dtype}", tuple(x.shape)) for n in call.outputs]
+    forms = [
+        None if (x := as_pairs(values[n])) is None else (f"{x.dtype}", tuple(x.shape)) for n in call.outputs
+    ]
     answers = call.results[: _ANSWERS.get(call.op.removeprefix("aten."))]
     return [n for n, y in enumerate(answers) if n == 0 or forms[n] == (f"torch.{y.dtype}", y.shape)]

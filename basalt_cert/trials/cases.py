@@ -12,7 +12,7 @@ from basalt_cert.numerics.spread.rounding import Inputs
 from basalt_cert.ops.model import Args, Op
 from basalt_cert.trials.limits import Expectation, NoExpectation, Standard
 from basalt_cert.trials.relations import COMPARE_BITS, RELATIONS, Offer, Start
-from basalt_cert.trials.trial import Trial, digest_of, expectations
+from basalt_cert.trials.trial import Attempt, Trial, digest_of, expectations
 
 SAMPLED_FROM = 1 << 24  # elements in a case's largest array
 _TALL = 1 << 19  # independent slices, of which a sample is as good as all
@@ -50,6 +50,8 @@ def standard_of(contract: Contract, case: Case, behaviour: Behaviour) -> Standar
 @np.errstate(all="ignore")
 def trial_of(contract: Contract, case: Case, offer: Offer) -> Trial:
     """Whether a case is worth running never depends on the stack, so that all stacks get the same ones."""
+    if case.is_empty:
+        return _empty_trial(contract, case)
     post, standard = contract.terms.postcondition, standard_of(contract, case, Behaviour())
     is_sampled = contract.screens or (is_large(case) and post.relation != "scaled")
     try:
@@ -67,6 +69,18 @@ def trial_of(contract: Contract, case: Case, offer: Offer) -> Trial:
     return Trial(
         attempts, expected, is_sharp, post.untouched, post.relation == "ranks_agree", digest_of(args)
     )
+
+
+def _empty_trial(contract: Contract, case: Case) -> Trial:
+    """Zeros are right here, so it is never sharp. It finds a result that was left as it was allocated."""
+    try:
+        args = _inputs(case)
+        expected = standard_of(contract, case, Behaviour()).expectation(args)
+    except NoExpectation:
+        return VACUOUS
+    if not any(np.isfinite(each.value).any() for each in expected.limits):
+        return VACUOUS
+    return Trial((Attempt(args),), (expected,), False, contract.terms.postcondition.untouched)
 
 
 def _inputs(case: Case) -> Args:

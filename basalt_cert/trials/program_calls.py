@@ -49,6 +49,11 @@ class ProgramCall:
         return all((wide(arg) < np.inf).all() for arg in self.args if is_real(arg))
 
     @property
+    def is_whole(self) -> bool:
+        """It takes and gives only integers and booleans."""
+        return not any(each.dtype in FORMATS for each in (*self.recorded.arrays, *self.recorded.results))
+
+    @property
     def library(self) -> str:
         """Whose op its first step is, such as aten or onnx."""
         return self.recorded.steps[0].op.partition(".")[0] if self.recorded.steps else "aten"
@@ -99,8 +104,9 @@ class ProgramCall:
 
     def standard(self, behaviour: Behaviour) -> Standard:
         dtypes = {name_of(arg.dtype) for arg in self.args if is_real(arg)}
-        is_double = dtypes == {self.recorded.dtype} == {FLOAT64.name}
-        tested = FORMATS[self.recorded.dtype] if is_double or self.recorded.dtype in DTYPES else FLOAT32
+        tested = FORMATS[self.recorded.dtype] if self.recorded.dtype in DTYPES else FLOAT32
+        if dtypes == {FLOAT64.name} and self.recorded.dtype in (FLOAT64.name, "complex128"):
+            tested = FLOAT64
         return Standard(
             self.op, Arithmetic(tested, behaviour), inputs=Inputs.HOSTILE if self.is_hostile else Inputs.REAL
         )

@@ -23,7 +23,8 @@ class Packed(Struct, frozen=True, array_like=True):
 
 
 class Step(Struct, frozen=True, array_like=True):
-    """Among its arguments, {"value": n} is the nth tensor, and {"torch": name} a dtype or the like.
+    """Among its arguments, {"value": n} is the nth tensor, {"torch": name} a dtype or the like, and
+    {"complex": [x, y]} that number.
 
     The inputs are the first tensors, and each step's results are those that follow.
     """
@@ -49,6 +50,7 @@ class Recorded(Struct, frozen=True, tag=True, omit_defaults=True):
     obstacle: str = ""  # why it cannot be judged
     is_draw: bool = False  # It only draws random numbers.
     device: str = "cpu"
+    complex_inputs: tuple[int, ...] = ()  # Their arrays, like complex results, hold pairs of real numbers.
     written: tuple[int, ...] = ()  # the inputs that a custom op writes to
     is_aside: bool = False  # It is of another thread or rank than the first, and so has no fixed place.
     narrowed: tuple[str, ...] = ()  # the fewest ops of a compiled graph that differ from their eager form

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.errors import DeviceError, OutOfMemoryError, describe
-from basalt_cert.numerics.formats import Array
+from basalt_cert.numerics.formats import FNUZ_DTYPES, Array
 from basalt_cert.privacy import printable_everywhere
 from basalt_cert.stacks.files.autotuning import autotuned_as
 from basalt_cert.stacks.model import FixedShapes, Forms, MalformedResult, NotDifferentiable, Stack
@@ -84,7 +84,7 @@ class Executor:
             (op, dtype)
             for op in stack.ops.keys() & self.forms.keys()
             for dtype, inputs in self.forms[op].formats.items()
-            if inputs in ("", *stack.dtypes)
+            if inputs in ("", *stack.dtypes) and (dtype not in FNUZ_DTYPES or dtype in stack.dtypes)
         }
         return Loaded(
             checks=frozenset(checks - stack.lacks),
@@ -96,6 +96,7 @@ class Executor:
             domains=dict(stack.domains),
             layouts=("dense", "huge", *memory.layouts),
             has_guards=memory.has_guards,
+            holds_empty_tensors=memory.holds_empty_tensors,
             ranks=stack.ranks,
             compiles_each_shape=memory.compiles_each_shape,
             index_bits=memory.index_bits,

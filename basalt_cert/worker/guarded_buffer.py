@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from basalt_cert.numerics.formats import FORMATS, Array, bits_of, name_of
+from basalt_cert.numerics.formats import FNUZ_DTYPES, FORMATS, Array, bits_of, name_of
 from basalt_cert.ops.domain import Layout
 from basalt_cert.ops.drafts import FAR_ROWS
 from basalt_cert.processes import memory_to_spare
@@ -68,21 +68,28 @@ def _strides(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
 def _window(dtype: str, shape: tuple[int, ...], layout: Layout, indexed: bool) -> tuple[Window, int]:
     """Where the tensor goes, and the length of the whole buffer."""
     strides = _strides(shape, layout)
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    span = (
+        1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
+    )
     reach = (shape[0] + FAR_ROWS + 1) * strides[0] if indexed and shape else 0
     guard = GUARD * (1 + reach // GUARD + bool(reach))
     offset = guard + (layout == "offset")
     return Window(dtype, shape, strides, offset), offset + span + guard
 
 
+def _guard_byte(dtype: str) -> int:
+    """It makes a NaN. A stray index or mask entry should at least be a valid one."""
+    if dtype in FNUZ_DTYPES:
+        return 0x80
+    return 0xFF if dtype in FORMATS or dtype.endswith("int8") else dtype == "bool"
+
+
 def lay_out(values: Array, layout: Layout, indexed: bool) -> GuardedBuffer:
     """An `indexed` table gets bands wide enough for every bad index that is meant to stay inside."""
     dtype = name_of(values.dtype)
     window, length = _window(dtype, values.shape, layout, indexed)
-    # All ones is NaN in every float format. A stray index or mask entry should at least be a valid one.
-    fill = 0xFF if dtype in FORMATS or dtype.endswith("int8") else dtype == "bool"
     raw = np.empty(length * values.itemsize, np.uint8)
-    raw.fill(fill)
+    raw.fill(_guard_byte(dtype))
     window.of(raw)[...] = bits_of(values)
     return GuardedBuffer(raw.view(values.dtype), window)
 

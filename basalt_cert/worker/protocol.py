@@ -133,6 +133,7 @@ class Loaded(Message, frozen=True):
     domains: dict[str, Domain]
     layouts: tuple[str, ...]
     has_guards: bool
+    holds_empty_tensors: bool
     ranks: int
     index_bits: int
     compiles_each_shape: bool

@@ -91,3 +91,22 @@ def test_far_sizes_and_mixed_layouts_are_tried(kernel):
     assert_conforms(np.matmul, op="matmul", contracts="C-CMP-03", seed=1)
     with pytest.raises(AssertionError, match="C-CMP-03"):
         assert_conforms(kernel, op="matmul", contracts="C-CMP-03", seed=1)
+
+
+def starts_from_its_first_term(a, b):
+    product = np.full((len(a), b.shape[1]), np.nan, np.float32)  # as it was allocated
+    if len(b):
+        product[...] = a @ b
+    return product
+
+
+def refuses_empty_operands(a, b):
+    assert a.size
+    return a @ b
+
+
+def test_a_sum_of_no_terms_is_zero_unless_the_kernel_refuses_it():
+    options = {"op": "matmul", "contracts": "C-CMP-03", "seed": 1}
+    assert_conforms(refuses_empty_operands, **options)
+    with pytest.raises(AssertionError, match="an operand is empty"):
+        assert_conforms(starts_from_its_first_term, **options)

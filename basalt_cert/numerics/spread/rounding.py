@@ -41,7 +41,7 @@ def _pool() -> Array:
 
 def row_size(x: Array) -> Array:
     """The root mean square of each row's finite values."""
-    values = np.atleast_1d(finite(x))
+    values = np.atleast_1d(finite(np.abs(x) if x.dtype.kind == "c" else x))
     size = np.sqrt(np.einsum("...i,...i->...", values, values) / max(values.shape[-1], 1))
     return np.asarray(size[..., None] if x.ndim else size)
 
@@ -105,16 +105,21 @@ class Rounding:
         bits = np.unpackbits(np.frombuffer(self._dice.randbytes(count // 8 + 1), np.uint8), count=count)
         return np.asarray(bits * (2 * RMS) - RMS).reshape(shape)
 
+    def _noise(self, like: Array) -> Array:
+        """Both parts of a complex number err by its whole size."""
+        signs = self._signs(like.shape)
+        return signs + 1j * self._signs(like.shape) if like.dtype.kind == "c" else signs
+
     def moved(self, x: Array, share: float | Array) -> Array:
         """Each cell off by that share of itself."""
         if not self.turn:
             return x
-        factors = self._signs(x.shape) * share
+        factors = self._noise(x) * share
         factors += 1
         return np.asarray(factors * x)
 
     def _shifted(self, x: Array, size: float | Array) -> Array:
-        return np.asarray(x + self._signs(x.shape) * size)
+        return np.asarray(x + self._noise(x) * size)
 
     def _biased(self, x: Array, share: float | Array) -> Array:
         """All cells off the same way."""

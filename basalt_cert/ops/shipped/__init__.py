@@ -2,5 +2,5 @@
 
 FAMILIES = (
     *("products", "attention", "reductions", "norms", "elementwise", "indexing", "grouped_attention"),
-    *("activations", "arithmetic", "losses", "ranking", "images", "quantised", "optimisers"),
+    *("activations", "arithmetic", "losses", "ranking", "images", "quantised", "fp4", "optimisers"),
 )

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
 from typing import Any
+
+import numpy as np
 
 from basalt_cert.ops.axes import formula
 from basalt_cert.ops.drafts import NO_PROBE, Draft, Probe, Probes, Values
@@ -90,10 +93,22 @@ def gradient_of(op: Op, dy: str | Callable[[Draft], Sequence[int]], **more: Any)
         op,
         name=reference.__name__,
         operands=(*op.operands, gradient),
-        reference=reference,
+        reference=_zeros_for_no_rows(op, reference),
         summed="",
         batch="",
         forward=op,
         probes=probes,
         **fields,
     )
+
+
+def _zeros_for_no_rows(op: Op, backward: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(backward)
+    def gradients(*args: Any) -> Any:
+        if args[-1].size:
+            return backward(*args)
+        return tuple(
+            np.zeros_like(arg) for arg, each in zip(args, op.operands, strict=False) if each in op.reals
+        )
+
+    return gradients

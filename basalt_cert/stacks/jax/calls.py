@@ -44,6 +44,23 @@ def matmul_fp8(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b, preferred_element_type=jnp.float32)
 
 
+def _scaled_product(a: Any, b: Any, a_scales: Any, b_scales: Any) -> Any:
+    a, b = (jax.lax.bitcast_convert_type(x, jnp.float4_e2m1fn).reshape(len(x), -1) for x in (a, b))
+    along_rows = (((1,), (1,)), ((), ()))
+    scales = {"lhs_scale": a_scales, "rhs_scale": b_scales}
+    return jax.lax.scaled_dot(
+        a, b, **scales, dimension_numbers=along_rows, preferred_element_type=jnp.float32
+    )
+
+
+def matmul_mxfp4(a: Any, b: Any, a_scales: Any, b_scales: Any) -> Any:
+    return _scaled_product(a, b, a_scales.astype(jnp.float8_e8m0fnu), b_scales.astype(jnp.float8_e8m0fnu))
+
+
+def matmul_nvfp4(a: Any, b: Any, a_scales: Any, b_scales: Any, alpha: float) -> Any:
+    return _scaled_product(a, b, a_scales, b_scales) * alpha
+
+
 def linear_gelu(a: Any, b: Any, bias: Any) -> Any:
     return jax.nn.gelu(a @ b + bias, approximate=False)
 

@@ -109,6 +109,8 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     ops = {name: op if name == "all_reduce" else calls.in_mode(op, spec.mode) for name, op in plain.items()}
     if spec.mode == "eager":  # Only jit fuses.
         del ops["linear_gelu"]
+    if not hasattr(jax.lax, "scaled_dot"):  # Older releases lack it.
+        del ops["matmul_mxfp4"], ops["matmul_nvfp4"]
     if (ranks := jax.local_device_count(memory.device.platform)) == 1:
         del ops["all_reduce"]
     versions = {"jax": jax.__version__, "jaxlib": jaxlib.__version__}

@@ -4,7 +4,7 @@ from functools import partial
 
 from basalt_cert.devices.model import Device
 from basalt_cert.numerics.declarations import Declaration
-from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES
+from basalt_cert.numerics.formats import DTYPES, OCP_FP8_DTYPES
 from basalt_cert.ops.axes import Allowed
 from basalt_cert.ops.domain import Domain
 from basalt_cert.stacks.model import Forms, Kernel, Stack, StackSpec, ops_in
@@ -27,7 +27,7 @@ def load(spec: StackSpec, device: Device, forms: Forms) -> Stack:
     memory.compiles_each_shape = plugin.startswith("NPU")
     versions = {"openvino": models.VERSION, "plug-in": plugin}
     declared = () if spec.mode == "accuracy" else _narrowed(plugin)
-    return Stack(memory, ops, DTYPES + FP8_DTYPES, versions, declared, domains=_DOMAINS)
+    return Stack(memory, ops, DTYPES + OCP_FP8_DTYPES, versions, declared, domains=_DOMAINS)
 
 
 def _narrowed(plugin: str) -> tuple[Declaration, ...]:

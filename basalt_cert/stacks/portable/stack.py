@@ -17,6 +17,8 @@ from basalt_cert.stacks.portable.tensor import Tensor, poisoned, read_result
 
 
 class RuntimeMemory(Memory):
+    holds_empty_tensors = False  # A launch of no threads is an error.
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
 

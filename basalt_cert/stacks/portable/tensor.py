@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from basalt_cert.devices.model import Runtime
-from basalt_cert.numerics.formats import DTYPES, FP8_DTYPES, Array, storage
+from basalt_cert.numerics.formats import DTYPES, OCP_FP8_DTYPES, Array, storage
 
 # Elements on either side of a buffer: enough to keep a sub-buffer aligned, to 4,096 bytes on Apple's GPUs.
 GUARD = 4096 if sys.platform == "darwin" else 512
-_FORMAT_CODES = {name: code for code, name in enumerate((*DTYPES, *FP8_DTYPES, "uint8"))}
+_FORMAT_CODES = {name: code for code, name in enumerate((*DTYPES, *OCP_FP8_DTYPES, "uint8"))}
 _VIEW = np.dtype([("words", np.int64, (10,))])
 
 

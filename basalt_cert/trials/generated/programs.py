@@ -235,7 +235,7 @@ def drawn_program(id: str, seed: int) -> Program:
     def pick(items: Sequence[Any]) -> Any:
         return items[int(draws.integers((1,), 0, len(items))[0])]
 
-    program = Program(id, seed, (pick([1, 2]), pick([2, 3, 4]), pick([5, 8]), pick([6, 8, 17])), ())
+    program = Program(id, seed, (pick([1, 2]), pick([2, 3, 4, 16]), pick([5, 8, 17]), pick([6, 8, 17])), ())
     length = pick(range(2, 11))
     while len(program.steps) < length:
         fused = [

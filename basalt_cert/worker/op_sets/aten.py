@@ -1,11 +1,11 @@
 """ATen's ops, on the samples of PyTorch's own tests. A call's `module` is the contract that it serves."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from msgspec.structs import replace
@@ -14,6 +14,17 @@ from torch.testing._internal.opinfo.core import BinaryUfuncInfo, ReductionOpInfo
 from torch.utils._pytree import tree_map_only
 
 from basalt_cert.trials.recorded import Recorded
+from basalt_cert.worker.op_sets.samples import (
+    Sample,
+    lengthened,
+    reordered,
+    repeated,
+    spread_out,
+    strided,
+    with_data,
+    with_first,
+    with_special,
+)
 from basalt_cert.worker.protocol import RunOwnOp
 from basalt_cert.worker.watching.calls import Watcher, Watching
 from basalt_cert.worker.watching.compiled import watch_compiler
@@ -21,9 +32,34 @@ from basalt_cert.worker.watching.evidence import tensors_in
 
 VALUES, STABILITY, SHAPES, SPECIALS = "C-PRC-01", "C-PRC-02", "C-CMP-03", "C-EXC-01"
 _SAMPLES = {"quick": 4, "standard": 16, "thorough": 200}
-_OF_ANY_SHAPE = (UnaryUfuncInfo, BinaryUfuncInfo, ReductionOpInfo)
 _LONG = 67  # a vector's lanes several times over, and a tail
-Sample = tuple[Any, tuple[Any, ...], dict[str, Any]]
+_FAR = 1 << 17  # elements, past which the work is shared among threads
+_OF_ANY_VALUES = (
+    "cumsum",
+    "cummax",
+    "cummin",
+    "max",
+    "min",
+    "aminmax",
+    "clamp",
+    "where",
+    "sort",
+    "topk",
+    "flip",
+)
+_OF_STRUCTURED_VALUES = (
+    "linalg",
+    "cholesky",
+    "lu",
+    "solve",
+    "det",
+    "scatter",
+    "put",
+    "index",
+    "unpool",
+    "sorted",
+)
+Run: TypeAlias = Callable[[], Any]
 
 
 @cache
@@ -44,23 +80,18 @@ def names() -> list[str]:
 
 def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
     device, dtype = order.device.framework_name("torch"), getattr(torch, order.dtype)
-    for info in (
-        info for info in _by_name()[order.op] if info.supports_dtype(dtype, torch.device(device).type)
-    ):
-        is_compiled, most = order.spec.mode == "compile", _SAMPLES[order.level]
-        has_gradients = info.supports_autograd and dtype in info.supported_backward_dtypes(
-            torch.device(device).type
-        )
+    kind, is_compiled = torch.device(device).type, order.spec.mode == "compile"
+    for info in (info for info in _by_name()[order.op] if info.supports_dtype(dtype, kind)):
+        has_gradients = info.supports_autograd and dtype in info.supported_backward_dtypes(kind)
         torch.manual_seed(order.seed)
-        samples: list[Any] = []
+        most, samples = _SAMPLES[order.level], list[Any]()
         with suppress(Exception):
             samples += islice(info.sample_inputs_func(info, device, dtype, False), 50 * most)
-        samples = [each for each in samples if all(x.numel() for x in tensors_in([each.input, each.args]))]
         step = -(-len(samples) // (max(most // 4, 1) if is_compiled else most)) or 1
-        function = torch.compile(info.op) if is_compiled else info.op
-        for sample in samples[order.seed % step :: step]:
+        for turn, sample in enumerate(samples[order.seed % step :: step]):
             given = sample.input, tuple(sample.args), sample.kwargs
-            for contract, run in _calls(info, function, given, has_gradients, is_compiled):
+            calls = _compiled_calls if is_compiled else _eager_calls
+            for contract, run in calls(info, given, has_gradients, order.seed + turn):
                 yield from (replace(call, module=contract) for call in _watched(run))
 
 
@@ -76,74 +107,76 @@ def _watched(run: Callable[[], object]) -> list[Recorded]:
     return [call for call in calls if call.results or call.obstacle]
 
 
-def _calls(
-    info: Any, function: Callable[..., Any], sample: Sample, has_gradients: bool, is_compiled: bool
-) -> Iterator[tuple[str, Callable[[], object]]]:
-    def calling(op: Callable[..., Any], given: Sample) -> Callable[[], object]:
-        if is_compiled:
-            torch.compiler.reset()
-        return lambda: op(given[0], *given[1], **given[2])
-
+def _calling(function: Callable[..., Any], sample: Sample, has_gradients: bool = False) -> Run:
     if has_gradients:
-        leaves = _with_reals(sample, lambda x: x.clone().requires_grad_())
-        yield VALUES, _with_backward(calling(function, leaves), tensors_in(leaves))
-    else:
-        yield VALUES, calling(function, sample)
-    if is_compiled:
-        return
-    yield SHAPES, calling(function, _with_reals(sample, _strided))
-    if info.inplace_variant:
-        yield VALUES, calling(info.inplace_variant, _with_reals(sample, torch.clone))
-    if info.supports_out:
-        with suppress(Exception):
-            out = tree_map_only(torch.Tensor, torch.empty_like, calling(function, sample)())
-            yield VALUES, calling(function, (*sample[:2], sample[2] | {"out": out}))
-    if isinstance(info, _OF_ANY_SHAPE) and not info.name.startswith("masked."):
-        sample = _lengthened(sample)
-        yield SHAPES, calling(function, sample)
-        yield STABILITY, calling(function, _with_reals(sample, _spread_out))
-    if torch.is_tensor(first := sample[0]) and first.is_floating_point() and first.layout == torch.strided:
-        # Whether an Inf gives its limit or NaN in a longer formula depends on the formula.
-        is_one_step = isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
-        for special in (torch.nan, torch.inf, -torch.inf) if is_one_step else (torch.nan,):
-            planted = first.contiguous().clone()
-            planted.view(-1)[first.numel() // 2] = special
-            yield SPECIALS, calling(function, (planted, *sample[1:]))
+        sample = with_data(sample, lambda x: x.requires_grad_())
 
-
-def _with_backward(forward: Callable[[], object], tensors: Sequence[Any]) -> Callable[[], object]:
-    def run() -> None:
-        if results := [y for y in tensors_in(forward()) if y.requires_grad]:
-            leaves = [x for x in tensors if x.requires_grad]
+    def run() -> Any:
+        returned = function(sample[0], *sample[1], **sample[2])
+        if results := [y for y in tensors_in(returned) if y.requires_grad]:
+            leaves = [x for x in tensors_in(sample) if x.requires_grad]
             torch.autograd.grad(results, leaves, list(map(torch.randn_like, results)), allow_unused=True)
+        return returned
 
     return run
 
 
-def _with_reals(sample: Sample, change: Callable[[Any], Any]) -> Sample:
-    def changed(x: Any) -> Any:
-        return change(x.detach()) if x.is_floating_point() and x.layout == torch.strided else x
+def _eager_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> Iterator[tuple[str, Run]]:
+    """The samples take the layouts and the long axes in turn."""
+    yield VALUES, _calling(info.op, sample, has_gradients)
+    if not all(x.numel() for x in tensors_in(sample)):
+        return
+    if info.inplace_variant:
+        yield VALUES, _calling(info.inplace_variant, with_data(sample, strided if turn % 2 else torch.clone))
+    if info.supports_out:
+        with suppress(Exception):
+            out = tree_map_only(torch.Tensor, torch.empty_like, _calling(info.op, sample)())
+            out = tree_map_only(torch.Tensor, reordered, out) if turn % 2 else out
+            yield VALUES, _calling(info.op, (*sample[:2], sample[2] | {"out": out}))
+    yield SHAPES, _calling(info.op, with_data(sample, strided))
+    if _takes_any_values(info):
+        yield SHAPES, _calling(info.op, with_first(sample, repeated))
+        length = _FAR // torch.as_tensor(sample[0]).numel() + int(torch.randint(64, ()))
+        yield SHAPES, _calling(info.op, lengthened(sample, max(length, 1), -(turn % 2)))
+    if not _needs_its_values(info):
+        sample = lengthened(sample, _LONG) if _takes_any_values(info) or turn % 2 else sample
+    yield (
+        SHAPES,
+        _calling(info.op, (with_data if turn % 4 < 2 else with_first)(sample, reordered), has_gradients),
+    )
+    if isinstance(info, BinaryUfuncInfo) and info.supports_rhs_python_scalar:
+        number = spread_out(sample[1][0].flatten()[:1]).item()
+        yield STABILITY, _calling(info.op, (with_first(sample, spread_out)[0], (number,), sample[2]))
+    for contract, hostile in _hostile(info, sample):
+        yield contract, _calling(info.op, hostile)
 
-    first, others = tree_map_only(torch.Tensor, changed, sample[:2])
-    return first, others, sample[2]
+
+def _compiled_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> Iterator[tuple[str, Run]]:
+    """All have one shape, so that there is one compilation."""
+    torch.compiler.reset()
+    function = torch.compile(info.op)
+    sample = lengthened(sample, _LONG) if _takes_any_values(info) else sample
+    yield VALUES, _calling(function, sample, has_gradients)
+    for contract, hostile in _hostile(info, sample) if all(x.numel() for x in tensors_in(sample)) else ():
+        hostile = with_data(hostile, lambda x: x.requires_grad_(has_gradients))
+        yield contract, partial(function, hostile[0], *hostile[1], **hostile[2])
 
 
-def _strided(x: Any) -> Any:
-    return torch.stack([x, x.new_full(x.shape, torch.nan)], -1)[..., 0]
+def _hostile(info: Any, sample: Sample) -> Iterator[tuple[str, Sample]]:
+    if _takes_any_values(info):
+        yield STABILITY, with_data(sample, spread_out)
+    if torch.is_tensor(sample[0]) and sample[0].is_floating_point():
+        # Whether an Inf gives its limit or NaN in a longer formula depends on the formula.
+        is_one_step = isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
+        for special in (torch.nan, torch.inf, -torch.inf) if is_one_step else (torch.nan,):
+            yield SPECIALS, with_first(sample, with_special(special))
 
 
-def _lengthened(sample: Sample) -> Sample:
-    """The last axis of each tensor that has the first one's, repeated to a length with a tail."""
-    length = sample[0].shape[-1:] if torch.is_tensor(sample[0]) else ()
-
-    def longer(x: Any) -> Any:
-        if not length or x.shape[-1:] != length or not length[0]:
-            return x
-        return x[..., torch.randint(length[0], (_LONG,), device=x.device)]
-
-    first, others, options = tree_map_only(torch.Tensor, longer, sample)
-    return first, others, options
+def _takes_any_values(info: Any) -> bool:
+    is_plain = isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)
+    return (is_plain and not info.name.startswith("masked.")) or info.name in _OF_ANY_VALUES
 
 
-def _spread_out(x: Any) -> Any:
-    return x * torch.randint(-10, 7, x.shape, device=x.device).exp2().to(x.dtype)
+def _needs_its_values(info: Any) -> bool:
+    """Repeated slices would make its matrix singular, or its indices collide."""
+    return any(word in info.name for word in _OF_STRUCTURED_VALUES)

@@ -1,5 +1,6 @@
 """ONNX's ops, on the cases of its own tests. A call's `module` is the contract that it serves."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,23 +10,47 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, defs, helper, shape_inference
 from onnx.backend.test.case.node import collect_testcases
 
 from basalt_cert.numerics.draws import Draws
-from basalt_cert.numerics.formats import FORMATS, Array, is_real, name_of
+from basalt_cert.numerics.formats import FORMATS, Array, is_real, name_of, storage
 from basalt_cert.ops.examples.values import Nature, nature_of, new_values
 from basalt_cert.stacks.libraries import libraries
 from basalt_cert.trials.recorded import Recorded
 from basalt_cert.worker.onnx_models import model_of, recorded
 from basalt_cert.worker.protocol import RunOwnOp
 
-VALUES, SPECIALS = "C-PRC-01", "C-EXC-01"
+VALUES, SHAPES, SPECIALS = "C-PRC-01", "C-CMP-03", "C-EXC-01"
 _CASES = {"quick": 8, "standard": 40, "thorough": 1000}
+_OTHER_ATTRIBUTES = {"quick": 1, "standard": 3, "thorough": 100}  # for each case
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _TRANSFORMS = ("DFT", "STFT")  # Their errors go by the whole signal, which the reference does not show.
 _OPSET = 24  # at most: ONNX writes its cases for versions that no runtime has yet
 _MOST_ELEMENTS = 2048  # ONNX's evaluator walks some ops cell by cell.
+_LONG = 35  # a vector's lanes twice over, and a tail
+_SWITCHES = (
+    *("align_corners", "antialias", "ceil_mode", "count_include_pad", "exclude_outside"),
+    *("exclusive", "is_causal", "interleaved", "keepdims", "largest", "linear_before_reset"),
+    *("noop_with_empty_axes", "reverse", "select_last_index", "upper"),
+)
+# ONNX leaves open what an integer that overflows becomes.
+_CANNOT_OVERFLOW = (
+    *("Abs", "ArgMax", "ArgMin", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Div", "Equal"),
+    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "MaxPool", "Min", "Mod", "Neg"),
+    *("ReduceMax", "ReduceMin", "Relu", "Sign", "TopK"),
+)
+_ON_ANY_INTEGERS = (
+    *_CANNOT_OVERFLOW,
+    "Add",
+    "Clip",
+    "Concat",
+    "CumSum",
+    "Mul",
+    "Pad",
+    "ReduceSum",
+    "Transpose",
+)
 
 
 def _is_plain(case: Any) -> bool:
@@ -68,28 +93,90 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
         given = {each.name: np.asarray(x) for each, x in zip(case.model.graph.input, inputs, strict=True)}
         outputs, opset = list(filter(None, node.output)), min(case.model.opset_import[0].version, _OPSET)
         yield recorded(order.op, "", [node], opset, given, outputs, list(map(np.asarray, published)))
-        for contract, values in _variations(given, order.dtype, draws):
+        for contract, varied, values in _variations(node, _in_dtype(given, node, order.dtype), order, draws):
             with suppress(Exception):  # A runtime that refuses an op has given no wrong result.
-                model = model_of([node], values, outputs, [helper.make_opsetid("", opset)])
+                model = model_of([varied], values, outputs, [helper.make_opsetid("", opset)])
+                shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
                 results = run(model, {each.name: values[each.name] for each in model.graph.input})
-                yield replace(
-                    recorded(order.op, "", [node], opset, values, outputs, results), module=contract
-                )
+                found = recorded(order.op, "", [varied], opset, values, outputs, results)
+                yield replace(found, module=contract)
+
+
+def _in_dtype(given: Mapping[str, Array], node: Any, dtype: str) -> dict[str, Array]:
+    """Its inputs of the first one's type take that dtype. It is empty if the case cannot be had so."""
+    given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
+    own = name_of(given[node.input[0]].dtype)
+    if dtype in ("float32", own):
+        return given
+    if dtype in FORMATS and own == "float32":
+        return {name: FORMATS[dtype].store(x) if x.dtype == np.float32 else x for name, x in given.items()}
+    if dtype in FORMATS or node.op_type not in _ON_ANY_INTEGERS or storage(dtype).kind not in "iu":
+        return {}
+    formals = defs.get_schema(node.op_type).inputs
+    types = {name: formals[min(place, len(formals) - 1)].type_str for place, name in enumerate(node.input)}
+    return {
+        name: np.asarray(np.ceil(np.abs(x).clip(1, 11)), dtype) if types[name] == formals[0].type_str else x
+        for name, x in given.items()
+    }
 
 
 def _variations(
-    given: Mapping[str, Array], dtype: str, draws: Draws
-) -> Iterator[tuple[str, dict[str, Array]]]:
-    first = next(iter(given))
-    given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
-    if dtype != "float32":
-        if name_of(given[first].dtype) != "float32" or dtype not in FORMATS:
-            return
-        given = {name: FORMATS[dtype].store(x) if x.dtype == np.float32 else x for name, x in given.items()}
-    yield VALUES, dict(given)
+    node: Any, given: dict[str, Array], order: RunOwnOp, draws: Draws
+) -> Iterator[tuple[str, Any, dict[str, Array]]]:
+    if not given:
+        return
+    first = node.input[0]
+    yield VALUES, node, given
     if (nature := nature_of(given[first])) is not Nature.KEPT:
-        yield VALUES, {**given, first: new_values(given[first], nature, draws)}
+        given = {**given, first: new_values(given[first], nature, draws)}
+        yield VALUES, node, given
+    others = list(_with_other_attributes(node))
+    for place in draws.words((len(others),)).argsort()[: _OTHER_ATTRIBUTES[order.level]]:
+        yield VALUES, others[place], given
+    if 0 < given[first].size * _LONG <= _MOST_ELEMENTS * 2 and given[first].ndim and not _has_indices(node):
+        given = _lengthened(given, given[first].shape[-1], draws)
+        yield SHAPES, node, given
+    if given[first].dtype.kind in "iu" and node.op_type in _CANNOT_OVERFLOW:
+        alike = [name for name in node.input[:2] if name and given[name].dtype == given[first].dtype]
+        data = alike[:1] if node.op_type.startswith(("Reduce", "TopK")) else alike
+        yield VALUES, node, given | {name: _over_whole_range(given[name], draws) for name in data}
     if nature is Nature.FREE:
         planted = given[first].copy()
         planted.flat[planted.size // 2] = np.nan
-        yield SPECIALS, {**given, first: planted}
+        yield SPECIALS, node, {**given, first: planted}
+
+
+def _with_other_attributes(node: Any) -> Iterator[Any]:
+    """Each with one switch of the op's schema the other way."""
+    own = {each.name: each.i for each in node.attribute}
+    for name, formal in sorted(defs.get_schema(node.op_type, _OPSET).attributes.items()):
+        if name in _SWITCHES:
+            other = copy.deepcopy(node)
+            del other.attribute[:]
+            other.attribute.extend(each for each in node.attribute if each.name != name)
+            other.attribute.append(helper.make_attribute(name, 1 - own.get(name, formal.default_value.i)))
+            yield other
+
+
+def _has_indices(node: Any) -> bool:
+    """Repeated, they would collide."""
+    return bool(node.op_type.startswith(("Scatter", "MaxUnpool", "TensorScatter")))
+
+
+def _lengthened(given: Mapping[str, Array], length: int, draws: Draws) -> dict[str, Array]:
+    """Each last axis of that length, in a tensor of the first one's dtype."""
+    dtype = next(iter(given.values())).dtype
+    return {
+        name: x[..., draws.integers((_LONG,), 0, length)]
+        if x.shape[-1:] == (length,) and x.dtype == dtype
+        else x
+        for name, x in given.items()
+    }
+
+
+def _over_whole_range(like: Array, draws: Draws) -> Array:
+    """But for the lowest number, which has no negative, and a 0 to divide by."""
+    values = draws.words((like.size, 2)).astype(np.uint32).view(np.uint64).astype(like.dtype).ravel()
+    values[1::2] >>= draws.integers(values[1::2].shape, 0, 8 * like.itemsize - 1).astype(like.dtype)
+    values[(values == 0) | (values == np.iinfo(like.dtype).min)] = np.iinfo(like.dtype).max
+    return values.reshape(like.shape)

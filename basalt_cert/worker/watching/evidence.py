@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from basalt_cert.numerics.bounded.aten.calls import dtype_name
+from basalt_cert.numerics.bounded.aten.complex_numbers import as_pairs
 from basalt_cert.numerics.bounded.aten.shadow import to_array
 from basalt_cert.numerics.formats import FORMATS
 from basalt_cert.privacy import printable_everywhere
@@ -41,9 +42,9 @@ def why_not_aten(op: Any) -> str:
 def obstacle_in(tensors: Sequence[Any]) -> str:
     for x in tensors:
         is_plain = type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ and x.layout == torch.strided
-        if not is_plain or x.is_meta or x.is_nested or x.is_quantized or x.is_complex():
-            return "it works on tensors that are not dense arrays of real numbers"
-        if (name := dtype_name(x.dtype)) not in (*FORMATS, *_WHOLE):
+        if not is_plain or x.is_meta or x.is_nested or x.is_quantized:
+            return "it works on tensors that are not dense arrays of numbers"
+        if (name := dtype_name(x.dtype)) not in (*FORMATS, *_WHOLE, "complex64", "complex128"):
             return f"kcert does not know the dtype {name}"
         if x.numel() * x.element_size() > MAX_BYTES:
             return "it has a tensor that is larger than the limit of 4 GiB"
@@ -54,13 +55,17 @@ def plainly_spelled(arg: Any) -> Any:
     """An argument that is no tensor, as a `Step` holds it."""
     if isinstance(arg, _NAMED):
         return {"torch": dtype_name(arg)}
+    if isinstance(arg, complex):
+        return {"complex": [arg.real, arg.imag]}
     return "cpu" if isinstance(arg, torch.device) else arg if isinstance(arg, int | float | str) else None
 
 
 def _packed(value: Any) -> Packed:
     """Through NumPy, so that no op under test has a hand in the evidence."""
+    if isinstance(value, complex):
+        return Packed.of(np.array([value.real, value.imag], np.float32))
     if torch.is_tensor(value):
-        return Packed.of(to_array(value))
+        return Packed.of(to_array(as_pairs(value)))
     return Packed.of(np.asarray(value, np.float32 if isinstance(value, float) else None))
 
 
@@ -91,7 +96,7 @@ class Evidence:
             return list(map(self._spelled, arg))
         if torch.is_tensor(arg):
             return self.name_of(arg)
-        if isinstance(arg, complex | torch.ScriptObject):
+        if isinstance(arg, torch.ScriptObject):
             self.obstacle = self.obstacle or f"it takes a {type(arg).__name__}"
         return plainly_spelled(arg)
 
@@ -143,6 +148,7 @@ class Evidence:
             tuple(_packed(y) for y, kept in zip(results, is_judged, strict=True) if kept),
             switches(tensors[0].device.type) if tensors else (),
             is_in_backward(),
+            complex_inputs=tuple(place for place, x in enumerate(self._inputs) if x.is_complex()),
             device=next((str(x.device) for x in tensors if x.device.type != "cpu"), "cpu"),
         )
 

@@ -51,6 +51,11 @@ def with_parts_last(z: Any) -> Any:
     return torch.view_as_real(_joined(*_parts(z)) if z.is_conj() else z) if z.is_complex() else z[..., None]
 
 
+def as_pairs(z: Any) -> Any:
+    """A complex tensor as a real one with a last axis of 2. Anything else stays as it is."""
+    return with_parts_last(z) if _has_parts(z) else z
+
+
 def by_parts(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if name.endswith("_"):
         result = args[1] if name == "copy_" else by_parts(name[:-1], args, options)
