@@ -263,8 +263,10 @@ def _change(a: Check | None, b: Check | None, is_users: bool) -> Change | None:
 
 def _is_suites_doing(a: Check | None, b: Check | None) -> bool:
     """Whether other cases may explain another verdict. Other results of equal inputs rule that out."""
-    if not (a and b and a.cases_digest and b.cases_digest):
+    if not (a and b and b.cases_digest and a.verdict in JUDGED):
         return not a or a.verdict == "unsupported"
+    if not a.cases_digest:  # Older certificates have none.
+        return (a.cases, a.fixed_inputs_digest) != (b.cases, b.fixed_inputs_digest)
     has_same_inputs = bool(a.fixed_inputs_digest) and a.fixed_inputs_digest == b.fixed_inputs_digest
     return a.cases_digest != b.cases_digest and not (
         has_same_inputs and a.fixed_outputs_digest != b.fixed_outputs_digest

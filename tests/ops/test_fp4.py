@@ -83,7 +83,7 @@ def test_every_usual_way_to_choose_a_scale_passes(kernel):
 )
 @pytest.mark.filterwarnings("ignore:All-NaN")
 def test_a_faulty_quantiser_fails(kernel):
-    with pytest.raises(AssertionError, match="C-(PRC|EXC|CMP)"):
+    with pytest.raises(AssertionError, match=r"C-(PRC|EXC|CMP)"):
         assert_conforms(kernel, op=kernel.__name__, **QUICK)
 
 
@@ -101,5 +101,7 @@ def test_fnuz_is_not_the_other_fp8():
 
 
 def test_only_an_mi300_is_tested_in_fnuz_unasked():
-    cards = [Device("cuda:0", "card", "AMD", details={"architecture": each}) for each in ("gfx942", "gfx950")]
+    cards = [
+        Device(id="cuda:0", name="card", details={"architecture": each}) for each in ("gfx942", "gfx950")
+    ]
     assert [len(card.own_dtypes) for card in cards] == [2, 0]

@@ -33,11 +33,14 @@ _LIKE_THE_FIRST = (
     *("relu", "gelu", "gelu_tanh", "exp", "sigmoid", "silu", "tanh", "log", "rsqrt"),
 )
 _PRODUCTS = ("matmul", "linear_gelu", "matmul_int8", "matmul_int4", "matmul_fp8_scaled")
+_FP4_PRODUCTS, _FP4_QUANTISERS = ("matmul_mxfp4", "matmul_nvfp4"), ("quantize_mxfp4", "quantize_nvfp4")
 _ONE_A_ROW = ("reduce_sum", "reduce_max", "variance", "logsumexp", "cross_entropy", "argmax")
 # The shape of each op's first result, from those of its arguments.
 _SHAPES: dict[str, Callable[..., Shape]] = {
     **dict.fromkeys(_LIKE_THE_FIRST, lambda x, *_: x),
     **dict.fromkeys(_PRODUCTS, lambda a, b, *_: (a[0], b[1])),
+    **dict.fromkeys(_FP4_PRODUCTS, lambda a, b, *_: (a[0], b[0])),
+    **dict.fromkeys(_FP4_QUANTISERS, lambda x, *_: (x[0], x[1] // 2)),
     **dict.fromkeys(_ONE_A_ROW, lambda x, *_: x[:1]),
     **dict.fromkeys(("add", "mul"), np.broadcast_shapes),
     **dict.fromkeys(("max_pool", "avg_pool"), lambda x, size, *how: _slid(x, x[1], (size, size), *how)),
@@ -54,7 +57,8 @@ _SHAPES: dict[str, Callable[..., Shape]] = {
 _DTYPES = {
     "argmax": "int64",
     "matmul_int8": "int32",
-    "matmul_fp8_scaled": "float32",
+    **dict.fromkeys(("matmul_fp8_scaled", *_FP4_PRODUCTS), "float32"),
+    **dict.fromkeys(_FP4_QUANTISERS, "uint8"),
     "quantize_fp8": E4M3.name,
 }
 PORTABLE_OPS = tuple(_SHAPES)
@@ -68,4 +72,8 @@ def results_of(op: str, args: Sequence[Any]) -> list[tuple[Shape, str]]:
             return [first, (shape, "int64")]
         case "quantize_fp8":
             return [first, ((shape[0], shape[1] // args[1]), "float32")]
+        case "quantize_mxfp4":
+            return [first, ((shape[0], shape[1] // 16), "float32")]
+        case "quantize_nvfp4":
+            return [first, ((shape[0], shape[1] // 8), E4M3.name)]
     return [first] * (3 if op == "adamw" else 1)
