@@ -38,11 +38,15 @@ def score(name: str, checks: Sequence[Check]) -> Score:
     )
 
 
-def code_of(stack: StackRecord) -> str:
-    """Such as "torch 2.13.0, by the PyTorch project"."""
+def release_of(stack: StackRecord) -> str:
+    """Such as "torch 2.13.0"."""
     version = stack.versions.get(stack.name.partition(":")[0], "") if stack.origin == "library" else ""
+    return f"{stack.name} {version}".strip()
+
+
+def code_of(stack: StackRecord) -> str:
     maker = "kcert" if stack.origin == "portable" else stack.maker
-    return f"{stack.name} {version}".strip() + (f", by {maker}" if maker else "")
+    return release_of(stack) + (f", by {maker}" if maker else "")
 
 
 def checks_in(parts: Iterable[Part]) -> list[Check]:

@@ -19,7 +19,7 @@ from basalt_cert.certificate.model import (
     Soak,
     VendorScore,
 )
-from basalt_cert.certificate.score import code_of
+from basalt_cert.certificate.score import release_of
 from basalt_cert.diagnose.defects import Defect, defects_in
 from basalt_cert.judge.results import JUDGED, WRONG, Check, Shape, Traits, Verdict, Witness, resolutions
 from basalt_cert.stacks.files.interpreters import TRITON_INTERPRETER
@@ -92,7 +92,7 @@ def run_defects(run: Run) -> list[Defect]:
 
 def defects_heading(run: Run, defects: Sequence[Defect]) -> str:
     judged = sum(check.verdict in JUDGED for _, check in run.checks())
-    where = f"{code_of(run.stack).partition(', by ')[0]} on {run.device.id}"
+    where = f"{release_of(run.stack)} on {run.device.id}"
     if not defects:
         return (
             f"No defect in {where} ({plural(judged, 'check')})"

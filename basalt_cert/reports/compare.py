@@ -8,7 +8,7 @@ from basalt_cert.certificate.fitness import doubt_about
 from basalt_cert.certificate.model import Predicate, Source
 from basalt_cert.certificate.parts import Part, parts_of
 from basalt_cert.certificate.report_model import SideBySide
-from basalt_cert.certificate.score import code_of
+from basalt_cert.certificate.score import release_of
 from basalt_cert.certificate.trust import Admitted
 from basalt_cert.judge.results import JUDGED, WRONG, Check, Record, Sparse, Verdict, Witness
 from basalt_cert.reports.machines import Tested, side_by_side
@@ -207,7 +207,7 @@ def _unchanged_kernels(a: Part, b: Part, is_same_machine: bool) -> set[tuple[str
     """Every one, of the same subject. Of the same code on another machine, those with a known defect."""
     if is_same_machine and _subject(a) == _subject(b):
         return {(check.op, check.dtype) for _, check in b.checks}
-    if a.stack and b.stack and (code_of(a.stack), a.stack.digest) == (code_of(b.stack), b.stack.digest):
+    if a.stack and b.stack and (release_of(a.stack), a.stack.digest) == (release_of(b.stack), b.stack.digest):
         return {(check.op, check.dtype) for _, check in a.checks if check.verdict in WRONG}
     return set()
 
