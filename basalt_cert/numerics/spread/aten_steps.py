@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from basalt_cert.numerics.bounded.aten.calls import outputs_of, written_by
-from basalt_cert.numerics.formats import FORMATS, FP8_DTYPES, Array
+from basalt_cert.numerics.formats import FORMATS, FP8_DTYPES, Array, finite
 from basalt_cert.numerics.spread.rounding import Rounding, is_mask
 
 Tensor: TypeAlias = Any
@@ -62,6 +62,7 @@ _NAMES = {
     Kind.RELU: "relu",
 }
 _LOGS_OF_SUMS = ("log_softmax", "_log_softmax", "logsumexp", "logcumsumexp", "_logcumsumexp")
+_RESAMPLERS, _NORMS = ("upsample", "grid_sampler"), ("native_layer_norm", "native_group_norm")
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
 
@@ -166,6 +167,16 @@ def run_step(op: Any, args: list[Any], options: dict[str, Any], held: list[str],
     terms = _terms_in(args, result)
     if plain_name(op) in _LOGS_OF_SUMS:
         _rounded(result, held, rounding.log_of_sum)
+    if plain_name(op).lstrip("_").startswith(_RESAMPLERS):
+        # A weight is what is left of a coordinate, which rounds at the size of its axis.
+        longest = max(n for each in filter(is_real, tree_leaves([args, result])) for n in each.shape)
+        _rounded(result, held, lambda y, _: rounding.cancelled(y, longest * np.abs(finite(y)).max()))
+    if plain_name(op) in _NORMS and result[2].numel() == args[0].numel():
+        # With one cell to a row, moved inputs show nothing of what is left of `x * r - mean * r`.
+        size = float(np.abs(values_of(args[0])).max(initial=0) * values_of(result[2]).max(initial=0))
+        weights = [each for each in args[1:] if is_real(each)][:1]
+        size *= max((float(each.abs().max()) for each in weights), default=1)
+        _rounded(result[0], held, lambda y, _: rounding.cancelled(y, size))
     return _rounded(result, held, lambda y, dtype: rounding.fused(y, terms, dtype))
 
 

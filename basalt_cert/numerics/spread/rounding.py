@@ -217,6 +217,10 @@ class Rounding:
         """A rounding of a sum is an absolute error in its logarithm, however near zero that is."""
         return self._shifted(y, self.unit(dtype)) if self.turn else y
 
+    def cancelled(self, y: Array, size: float) -> Array:
+        """Terms of that size have cancelled in it, in the working format."""
+        return self._shifted(y, 2 * self.how.working.u * size) if self.turn else y
+
     def margin(self, x: Array) -> Array | float:
         """How far the operand of a choice moves, to show what depends on a near tie. Its sign alternates."""
         place, self._choices = self._choices, self._choices + 1

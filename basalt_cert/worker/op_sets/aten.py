@@ -1,10 +1,11 @@
 """ATen's ops, on the samples of PyTorch's own tests. A call's `module` is the contract that it serves."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache, partial
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, TypeAlias
 
 import torch
@@ -34,31 +35,8 @@ VALUES, STABILITY, SHAPES, SPECIALS = "C-PRC-01", "C-PRC-02", "C-CMP-03", "C-EXC
 _SAMPLES = {"quick": 4, "standard": 16, "thorough": 200}
 _LONG = 67  # a vector's lanes several times over, and a tail
 _FAR = 1 << 17  # elements, past which the work is shared among threads
-_OF_ANY_VALUES = (
-    "cumsum",
-    "cummax",
-    "cummin",
-    "max",
-    "min",
-    "aminmax",
-    "clamp",
-    "where",
-    "sort",
-    "topk",
-    "flip",
-)
-_OF_STRUCTURED_VALUES = (
-    "linalg",
-    "cholesky",
-    "lu",
-    "solve",
-    "det",
-    "scatter",
-    "put",
-    "index",
-    "unpool",
-    "sorted",
-)
+_OF_ANY_VALUES = ("cumsum", "cummax", "cummin", "max", "min", "aminmax", "clamp", "where", "sort", "topk")
+_OF_STRUCTURED_VALUES = re.compile("linalg|cholesky|^lu|solve|det|scatter|put|index|unpool|sorted|segment")
 Run: TypeAlias = Callable[[], Any]
 
 
@@ -87,12 +65,29 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
         most, samples = _SAMPLES[order.level], list[Any]()
         with suppress(Exception):
             samples += islice(info.sample_inputs_func(info, device, dtype, False), 50 * most)
-        step = -(-len(samples) // (max(most // 4, 1) if is_compiled else most)) or 1
-        for turn, sample in enumerate(samples[order.seed % step :: step]):
-            given = sample.input, tuple(sample.args), sample.kwargs
+        given = [(sample.input, tuple(sample.args), sample.kwargs) for sample in samples]
+        given = [each for each in given if order.level == "thorough" or _elements(each) <= _FAR]
+        chosen = _some(list(filterfalse(_is_empty, given)), most // 4 if is_compiled else most, order.seed)
+        chosen += _some(list(filter(_is_empty, given)), most // (8 if is_compiled else 4), order.seed)
+        for turn, sample in enumerate(chosen):
             calls = _compiled_calls if is_compiled else _eager_calls
-            for contract, run in calls(info, given, has_gradients, order.seed + turn):
+            for contract, run in calls(info, sample, has_gradients, order.seed + turn):
                 yield from (replace(call, module=contract) for call in _watched(run))
+
+
+def _elements(sample: Sample) -> int:
+    return sum(x.numel() for x in tensors_in(sample))
+
+
+def _is_empty(sample: Sample) -> bool:
+    return not all(x.numel() for x in tensors_in(sample))
+
+
+def _some(samples: list[Sample], most: int, seed: int) -> list[Sample]:
+    if not (samples and most):
+        return []
+    step = -(-len(samples) // most)
+    return samples[seed % step :: step]
 
 
 def _watched(run: Callable[[], object]) -> list[Recorded]:
@@ -124,7 +119,7 @@ def _calling(function: Callable[..., Any], sample: Sample, has_gradients: bool =
 def _eager_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> Iterator[tuple[str, Run]]:
     """The samples take the layouts and the long axes in turn."""
     yield VALUES, _calling(info.op, sample, has_gradients)
-    if not all(x.numel() for x in tensors_in(sample)):
+    if _is_empty(sample):
         return
     if info.inplace_variant:
         yield VALUES, _calling(info.inplace_variant, with_data(sample, strided if turn % 2 else torch.clone))
@@ -157,7 +152,7 @@ def _compiled_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -
     function = torch.compile(info.op)
     sample = lengthened(sample, _LONG) if _takes_any_values(info) else sample
     yield VALUES, _calling(function, sample, has_gradients)
-    for contract, hostile in _hostile(info, sample) if all(x.numel() for x in tensors_in(sample)) else ():
+    for contract, hostile in () if _is_empty(sample) else _hostile(info, sample):
         hostile = with_data(hostile, lambda x: x.requires_grad_(has_gradients))
         yield contract, partial(function, hostile[0], *hostile[1], **hostile[2])
 
@@ -174,9 +169,10 @@ def _hostile(info: Any, sample: Sample) -> Iterator[tuple[str, Sample]]:
 
 def _takes_any_values(info: Any) -> bool:
     is_plain = isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)
-    return (is_plain and not info.name.startswith("masked.")) or info.name in _OF_ANY_VALUES
+    has_loop = "polynomial" in info.name  # which turns as often as its second argument says
+    return (is_plain and not has_loop and not info.name.startswith("masked.")) or info.name in _OF_ANY_VALUES
 
 
 def _needs_its_values(info: Any) -> bool:
     """Repeated slices would make its matrix singular, or its indices collide."""
-    return any(word in info.name for word in _OF_STRUCTURED_VALUES)
+    return bool(_OF_STRUCTURED_VALUES.search(info.name))

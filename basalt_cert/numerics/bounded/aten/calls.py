@@ -10,6 +10,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
+from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.value import Bounded, constant, working
 from basalt_cert.numerics.formats import FORMATS
 
@@ -40,10 +41,16 @@ class Call:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.tensors[0].shape)
 
+    def number(self, x: float) -> float:
+        """An op on integers cuts off the fraction of a factor or a step."""
+        return x if self.dtype in FORMATS else int(x)
+
     def operand(self, x: Any, like: Any = None) -> Bounded:
         """A number becomes a constant in the dtype of `like`, or else of the result."""
         if isinstance(x, Bounded):
-            return x
+            may_round = self.dtype in FORMATS and not x.is_real and x.dtype != "bool"
+            is_large = may_round and x.size.max(initial=0) > 2 ** FORMATS[self.dtype].bits
+            return cast(x, self.dtype) if is_large else x
         dtype = like.dtype if isinstance(like, Bounded) else self.dtype
         return constant(x, working().name if isinstance(x, float) and dtype not in FORMATS else dtype)
 

@@ -72,7 +72,7 @@ RULES |= {
 
 @rule("addmm", "baddbmm", "addmv")
 def _addmm(call: Call, bias: Bounded, a: Bounded, b: Bounded, beta: float = 1, alpha: float = 1) -> Any:
-    product = Tracked(sums.matmul(a, b, call.dtype))
+    product, alpha, beta = Tracked(sums.matmul(a, b, call.dtype)), call.number(alpha), call.number(beta)
     product = product if alpha == 1 else product * alpha
     return (product + (Tracked(bias) if beta == 1 else Tracked(bias) * beta) if beta else product).bounded
 

@@ -171,4 +171,4 @@ def _full(call: Call, *args: Any, **_: Any) -> Bounded:
 @rule("arange")
 def _arange(call: Call, *limits: Any, **_: Any) -> Bounded:
     start, step = limits[0] if len(limits) > 1 else 0, limits[2] if len(limits) > 2 else 1
-    return constant(start + step * np.arange(call.shape[0]), call.dtype)
+    return constant(call.number(start) + call.number(step) * np.arange(call.shape[0]), call.dtype)
