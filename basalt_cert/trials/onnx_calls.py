@@ -11,6 +11,8 @@ from onnx.reference import ReferenceEvaluator
 
 from basalt_cert.numerics.formats import FORMATS, is_real, name_of
 from basalt_cert.numerics.spread.arrays import Replayed, as_log_of_sum, opaque, replayed
+from basalt_cert.trials.limits import NoExpectation
+from basalt_cert.trials.onnx_pools import pooled
 from basalt_cert.trials.recorded import Recorded, Step
 
 # These run on a replay's own arrays, whose rounding is known step by step, and whose near ties go both ways.
@@ -30,6 +32,7 @@ _BY_STEPS: dict[str, Callable[..., Any]] = {
     "Erf": np.frompyfunc(math.erf, 1, 1),
 }
 _LOGS_OF_SUMS = ("LogSoftmax", "ReduceLogSum", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss")
+_GATED = ("GRU", "LSTM", "RNN")  # As in the logarithm of a sum, what 1 - gate leaves has an absolute error.
 _EXACT = """Abs Clip Concat Expand Flatten Gather GatherElements GatherND Identity Max MaxPool Min Neg Pad
     ReduceMax ReduceMin Relu Reshape Shape Slice Split Squeeze Tile Transpose Trilu Unsqueeze Where"""
 
@@ -67,9 +70,15 @@ def _run_step(step: Step, args: Sequence[Any]) -> Sequence[Any]:
         return [_BY_STEPS[node.op_type](*args)]
     if node.op_type == "LogSoftmax" and step.options["opset"] >= 13:  # The evaluator's own underflows.
         evaluate = partial(_log_softmax, next((each.i for each in node.attribute if each.name == "axis"), -1))
+    if node.op_type in ("MaxPool", "AveragePool"):
+        given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        if step.results == 1:
+            evaluate = partial(pooled, node.op_type, given, step.options["opset"])
+        elif given.get("ceil_mode") and any(given.get("pads", ())):
+            raise NoExpectation("ONNX's evaluator pads twice under ceil_mode")
     if held and node.op_type not in _EXACT.split():
         found: Sequence[Any] = opaque(evaluate, *args)
-        return list(map(as_log_of_sum, found)) if node.op_type in _LOGS_OF_SUMS else found
+        return list(map(as_log_of_sum, found)) if node.op_type in _LOGS_OF_SUMS + _GATED else found
     return [_as_held(np.asarray(each), held) for each in evaluate(*args)]
 
 

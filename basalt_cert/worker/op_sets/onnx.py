@@ -31,8 +31,8 @@ _MOST_ELEMENTS = 2048  # ONNX's evaluator walks some ops cell by cell.
 _LONG = 35  # a vector's lanes twice over, and a tail
 _SWITCHES = (
     *("align_corners", "antialias", "ceil_mode", "count_include_pad", "exclude_outside"),
-    *("exclusive", "is_causal", "interleaved", "keepdims", "largest", "linear_before_reset"),
-    *("noop_with_empty_axes", "reverse", "select_last_index", "upper"),
+    *("exclusive", "fmod", "is_causal", "interleaved", "keepdims", "largest", "linear_before_reset"),
+    *("noop_with_empty_axes", "reverse", "select_last_index", "transA", "transB", "upper"),
 )
 # ONNX leaves open what an integer that overflows becomes.
 _CANNOT_OVERFLOW = (
@@ -67,7 +67,23 @@ def _is_plain(case: Any) -> bool:
         or "expanded" in case.name
         or node.op_type.startswith(_RANDOM + _TRANSFORMS)
     )
-    return bool(inputs and has_numbers and not is_odd and all(y.size for y in outputs))
+    return bool(inputs and has_numbers and not is_odd and all(y.size for y in outputs) and _opset_of(case))
+
+
+def _opset_of(case: Any) -> int:
+    """One that runtimes have, if the case means the same in it. It is 0 if the case may not."""
+    [node], own = case.model.graph.node, int(case.model.opset_import[0].version)
+    if own <= _OPSET or not defs.has(node.op_type, _OPSET):
+        return own
+    old, new = (defs.get_schema(node.op_type, version) for version in (_OPSET, own))
+    changed = {
+        name
+        for name, formal in new.attributes.items()
+        if name not in old.attributes or old.attributes[name].description != formal.description
+    }
+    if changed - {"perm"}:  # Only the wording of Transpose's has.
+        return 0 if changed & {each.name for each in node.attribute} else _OPSET
+    return _OPSET if old.doc == new.doc else 0
 
 
 @cache
@@ -91,9 +107,11 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
     for case in cases[order.seed % step :: step]:
         [node], [(inputs, published), *_] = case.model.graph.node, case.data_sets
         given = {each.name: np.asarray(x) for each, x in zip(case.model.graph.input, inputs, strict=True)}
-        outputs, opset = list(filter(None, node.output)), min(case.model.opset_import[0].version, _OPSET)
+        outputs, opset = list(filter(None, node.output)), _opset_of(case)
         yield recorded(order.op, "", [node], opset, given, outputs, list(map(np.asarray, published)))
-        for contract, varied, values in _variations(node, _in_dtype(given, node, order.dtype), order, draws):
+        for contract, varied, values in _variations(
+            node, opset, _in_dtype(given, node, order.dtype), order, draws
+        ):
             with suppress(Exception):  # A runtime that refuses an op has given no wrong result.
                 model = model_of([varied], values, outputs, [helper.make_opsetid("", opset)])
                 shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
@@ -121,7 +139,7 @@ def _in_dtype(given: Mapping[str, Array], node: Any, dtype: str) -> dict[str, Ar
 
 
 def _variations(
-    node: Any, given: dict[str, Array], order: RunOwnOp, draws: Draws
+    node: Any, opset: int, given: dict[str, Array], order: RunOwnOp, draws: Draws
 ) -> Iterator[tuple[str, Any, dict[str, Array]]]:
     if not given:
         return
@@ -130,7 +148,7 @@ def _variations(
     if (nature := nature_of(given[first])) is not Nature.KEPT:
         given = {**given, first: new_values(given[first], nature, draws)}
         yield VALUES, node, given
-    others = list(_with_other_attributes(node))
+    others = list(_with_other_attributes(node, opset))
     for place in draws.words((len(others),)).argsort()[: _OTHER_ATTRIBUTES[order.level]]:
         yield VALUES, others[place], given
     if 0 < given[first].size * _LONG <= _MOST_ELEMENTS * 2 and given[first].ndim and not _has_indices(node):
@@ -146,10 +164,10 @@ def _variations(
         yield SPECIALS, node, {**given, first: planted}
 
 
-def _with_other_attributes(node: Any) -> Iterator[Any]:
+def _with_other_attributes(node: Any, opset: int) -> Iterator[Any]:
     """Each with one switch of the op's schema the other way."""
     own = {each.name: each.i for each in node.attribute}
-    for name, formal in sorted(defs.get_schema(node.op_type, _OPSET).attributes.items()):
+    for name, formal in sorted(defs.get_schema(node.op_type, opset).attributes.items()):
         if name in _SWITCHES:
             other = copy.deepcopy(node)
             del other.attribute[:]
