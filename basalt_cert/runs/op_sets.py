@@ -28,20 +28,26 @@ from basalt_cert.worker.protocol import ListOwnOps, ModelEnd, Names, RunOwnOp
 from basalt_cert.worker.remote import LOAD_SECONDS, PATIENCE
 
 _VALUES, _HOSTILE = "C-PRC-01", ("C-PRC-02", "C-EXC-01")
-_QUICK_DTYPES = {"aten": ("float32", "bfloat16", "int64"), "onnx": ("float32", "float16", "int64")}
-_MORE_DTYPES = {"aten": ("float16", "int8", "uint8", "bool", "complex64"), "onnx": ("int32", "int8", "uint8")}
+_QUICK_DTYPES = {
+    "aten": ("float32", "bfloat16", "int64"),
+    "onnx": ("float32", "float16", "int64", "int32", "uint8", "bool"),
+}
+_MORE_DTYPES = {"aten": ("float16", "int8", "uint8", "bool", "complex64"), "onnx": ("int8", "uint64")}
 _WIDEST = ("float64", *WHOLE_DTYPES)
 
 
 def chosen_ops(subject: Subject, selection: Selection, level: str, worker: Worker) -> list[str]:
     op_set = op_set_of(subject)
-    patterns = [each.lower() for each in selection.ops if each.lower().startswith(f"{op_set}.")]
+    patterns = [each for each in selection.ops if each.lower().startswith(f"{op_set}.")]
     if not (patterns or (op_set and level == "thorough" and not selection.ops)):
         return []
     names = worker.ask(ListOwnOps(op_set), Names, PATIENCE * LOAD_SECONDS).names
-    for pattern in (each for each in patterns if not any(fnmatchcase(name.lower(), each) for name in names)):
-        raise InputError(unknown("op", pattern, names))
-    return [name for name in names if any(fnmatchcase(name.lower(), each) for each in patterns or ["*"])]
+    chosen = set() if patterns else set(names)
+    for pattern in patterns:
+        if not (matches := {name for name in names if fnmatchcase(name.lower(), pattern.lower())}):
+            raise InputError(unknown("op", pattern, names))
+        chosen |= matches
+    return sorted(chosen)
 
 
 def checks_of_op(

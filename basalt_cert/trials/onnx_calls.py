@@ -11,7 +11,6 @@ from onnx.reference import ReferenceEvaluator
 
 from basalt_cert.numerics.formats import FORMATS, is_real, name_of
 from basalt_cert.numerics.spread.arrays import Replayed, as_log_of_sum, opaque, replayed
-from basalt_cert.trials.limits import NoExpectation
 from basalt_cert.trials.onnx_pools import pooled
 from basalt_cert.trials.recorded import Recorded, Step
 
@@ -72,10 +71,7 @@ def _run_step(step: Step, args: Sequence[Any]) -> Sequence[Any]:
         evaluate = partial(_log_softmax, next((each.i for each in node.attribute if each.name == "axis"), -1))
     if node.op_type in ("MaxPool", "AveragePool"):
         given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-        if step.results == 1:
-            evaluate = partial(pooled, node.op_type, given, step.options["opset"])
-        elif given.get("ceil_mode") and any(given.get("pads", ())):
-            raise NoExpectation("ONNX's evaluator pads twice under ceil_mode")
+        evaluate = partial(pooled, node.op_type, given, step.options["opset"])
     if held and node.op_type not in _EXACT.split():
         found: Sequence[Any] = opaque(evaluate, *args)
         return list(map(as_log_of_sum, found)) if node.op_type in _LOGS_OF_SUMS + _GATED else found

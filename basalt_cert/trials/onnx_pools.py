@@ -24,8 +24,14 @@ def _pads(given: Mapping[str, Any], sizes: Array, spans: Array, strides: Array) 
     return before, after
 
 
-def pooled(op: str, given: Mapping[str, Any], opset: int, x: Array) -> tuple[Array]:
-    """`given` has the attributes of a MaxPool or an AveragePool."""
+def _places(x: Array, given: Mapping[str, Any]) -> Array:
+    if not given.get("storage_order"):
+        return np.arange(x.size).reshape(x.shape)
+    return np.arange(x.size).reshape(*x.shape[:2], *x.shape[:1:-1]).transpose(0, 1, *range(x.ndim - 1, 1, -1))
+
+
+def pooled(op: str, given: Mapping[str, Any], opset: int, x: Array) -> tuple[Array, ...]:
+    """`given` has the attributes of an AveragePool, or of a MaxPool, whose second result is its indices."""
     sizes, axes = np.array(x.shape[2:]), tuple(range(2, x.ndim))
     strides, dilations = (np.array(given.get(name, [1] * len(sizes))) for name in ("strides", "dilations"))
     spans = (np.array(given["kernel_shape"]) - 1) * dilations + 1
@@ -47,6 +53,12 @@ def pooled(op: str, given: Mapping[str, Any], opset: int, x: Array) -> tuple[Arr
     x, inner = np.asarray(x, np.float64 if is_real(x) else None), tuple(range(-len(sizes), 0))
     if op == "MaxPool":
         lowest = -np.inf if is_real(x) else np.iinfo(x.dtype).min
-        return (windows(x, lowest, lowest).max(inner),)
+        cells, places = (
+            each.reshape(*each.shape[: x.ndim], -1)
+            for each in (windows(x, lowest, lowest), windows(_places(x, given), -1, -1))
+        )
+        largest = cells.max(-1, keepdims=True)
+        first = (((cells == largest) | (cells != cells)) & (places >= 0)).argmax(-1, keepdims=True)
+        return largest[..., 0], np.take_along_axis(places, first, -1)[..., 0]
     counted = windows(np.ones((1, 1, *sizes)), given.get("count_include_pad", 0), 0)
     return (windows(x, 0, 0).sum(inner) / counted.sum(inner),)

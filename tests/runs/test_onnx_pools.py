@@ -14,9 +14,10 @@ def test_they_agree_with_pytorchs(side, size, stride, pad, ceil, counts_pads):
     assume(2 * pad <= size)
     x = np.random.default_rng(side).normal(size=(2, 1, side, side + 1))
     attributes = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [pad] * 4, "ceil_mode": ceil}
-    [largest], [mean] = (
+    [largest, places], [mean] = (
         pooled(op, attributes | {"count_include_pad": counts_pads}, 22, x)
         for op in ("MaxPool", "AveragePool")
     )
     np.testing.assert_array_equal(largest, F.max_pool2d(torch.tensor(x), size, stride, pad, ceil_mode=ceil))
+    np.testing.assert_array_equal(largest, x.flat[places])
     np.testing.assert_allclose(mean, F.avg_pool2d(torch.tensor(x), size, stride, pad, ceil, counts_pads))

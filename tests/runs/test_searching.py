@@ -11,6 +11,12 @@ import torch
 library = torch.library.Library("aten", "IMPL")
 library.impl("erf", lambda x: torch.tanh(1.2 * x) if x.dtype == torch.float32 else 1 - x.erfc(), "CPU")
 """
+LOSSY_NEG = """
+import torch
+library = torch.library.Library("aten", "IMPL")
+lossy = {torch.int64: lambda x: x.double().long(), torch.complex64: torch.conj_physical}
+library.impl("neg", lambda x: lossy.get(x.dtype, torch.clone)(x) * -1, "CPU")
+"""
 SHARP_SOFTMAX = """
 import jax
 softmax = jax.nn.softmax
@@ -110,3 +116,17 @@ def test_a_sum_of_no_terms_is_zero_unless_the_kernel_refuses_it():
     assert_conforms(refuses_empty_operands, **options)
     with pytest.raises(AssertionError, match="an operand is empty"):
         assert_conforms(starts_from_its_first_term, **options)
+
+
+def test_integers_and_coordinates_that_round_accuse_nobody(kcert):
+    names = ("addmv", "arange", "__rdiv__", "tanhshrink", "upsample_bilinear", "native_layer_norm")
+    result = kcert(*RUN, "--stack=torch", *(f"--op=aten.{name}" for name in names))
+    assert result.checks("fail") == {}
+    assert {(op, dtype) for _, op, dtype in result.checks("pass")} >= {("aten.addmv", "int64")}
+
+
+def test_integers_meet_their_whole_range_and_complex_numbers_are_judged(kcert):
+    options = (*RUN, "--stack=torch", "--op=aten.neg", "--dtype=int64", "--dtype=complex64")
+    assert {dtype for _, _, dtype in kcert(*options).checks("pass")} == {"int64", "complex64"}
+    result = kcert(*options, **planted(kcert, LOSSY_NEG))
+    assert {dtype for _, _, dtype in result.checks("fail")} == {"int64", "complex64"}

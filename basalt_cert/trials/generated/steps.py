@@ -28,6 +28,10 @@ _REDUCE_WINDOW = "jax.lax.reduce_window(x, {0}, jax.lax.{1}, (1, 1, 2, 2), (1, 1
 _LAST = "_a = Constant <value_ints = [-1]> ()"
 _RIM = "[(0, 0), (0, 0), (1, 1), (1, 1)]"
 _BOX_SUM = "jax.lax.reduce_window({}, 0.0, jax.lax.add, (1, 1, 3, 3), (1, 1, 1, 1), 'SAME')"
+_LINEAR = (
+    "_m = MatMul (_t, w); _0 = Constant <value_int = 0> (); _b = Gather (w, _0); _g = Add (_m, _b); "
+    "_u = Constant <value_ints = [{0}, {1}, {2}, {3}]> (); x = Reshape (_g, _u)"
+)
 _PADDED, _CONVOLVED = ("pad", "pad_with_ones", "pad_by_reflection", "crop"), ("conv", "padded_conv")
 STEPS = {
     "pad": Spelling(f"np.pad(x, {_BORDER})", "F.pad(x, (1, {k}, {k}, 1))", f"{_PADS}; x = Pad (x, _p)"),
@@ -272,6 +276,21 @@ STEPS = {
         "F.interpolate(x, scale_factor=(1, 2))",
         "_s = Constant <value_floats = [1.0, 1.0, 1.0, 2.0]> (); x = Resize (x, , _s)",
         follows=("permute", *_CONVOLVED),
+    ),
+    # Runtimes fuse only a product of two axes with its bias, and fold a transpose into it.
+    "linear": Spelling(
+        "(x.reshape(-1, {3}) @ w + w[0]).reshape({0}, {1}, {2}, {3})",
+        "(x.reshape(-1, {3}).permute(0, 1) @ w + w[0]).reshape({0}, {1}, {2}, {3})",
+        "_s = Constant <value_ints = [-1, {3}]> (); _r = Reshape (x, _s); "
+        f"_t = Transpose <perm = [0, 1]> (_r); {_LINEAR}",
+        weight=lambda shape, k: (shape[3], shape[3]),
+    ),
+    "linear_of_transpose": Spelling(
+        "(x.reshape({3}, -1).T @ w + w[0]).reshape({0}, {1}, {2}, {3})",
+        "(x.reshape({3}, -1).T @ w + w[0]).reshape({0}, {1}, {2}, {3})",
+        "_s = Constant <value_ints = [{3}, -1]> (); _r = Reshape (x, _s); "
+        f"_t = Transpose <perm = [1, 0]> (_r); {_LINEAR}",
+        weight=lambda shape, k: (shape[3], shape[3]),
     ),
     "through_integers": Spelling(
         "(x * 3).astype(np.int32).astype(np.float32)",

@@ -147,10 +147,11 @@ def _eager_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> I
 
 
 def _compiled_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> Iterator[tuple[str, Run]]:
-    """All have one shape, so that there is one compilation."""
+    """All have one shape and layout, so that there is one compilation. Samples take the layouts in turn."""
     torch.compiler.reset()
     function = torch.compile(info.op)
     sample = lengthened(sample, _LONG) if _takes_any_values(info) else sample
+    sample = with_first(sample, reordered) if turn % 2 else sample
     yield VALUES, _calling(function, sample, has_gradients)
     for contract, hostile in () if _is_empty(sample) else _hostile(info, sample):
         hostile = with_data(hostile, lambda x: x.requires_grad_(has_gradients))

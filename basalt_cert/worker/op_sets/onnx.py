@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from onnx import AttributeProto, defs, helper, shape_inference
+from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper, shape_inference
 from onnx.backend.test.case.node import collect_testcases
 
 from basalt_cert.numerics.draws import Draws
@@ -36,21 +36,12 @@ _SWITCHES = (
 )
 # ONNX leaves open what an integer that overflows becomes.
 _CANNOT_OVERFLOW = (
-    *("Abs", "ArgMax", "ArgMin", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Div", "Equal"),
-    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "MaxPool", "Min", "Mod", "Neg"),
+    *("Abs", "ArgMax", "ArgMin", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Clip", "Div"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "MaxPool", "Min", "Mod", "Neg"),
     *("ReduceMax", "ReduceMin", "Relu", "Sign", "TopK"),
 )
-_ON_ANY_INTEGERS = (
-    *_CANNOT_OVERFLOW,
-    "Add",
-    "Clip",
-    "Concat",
-    "CumSum",
-    "Mul",
-    "Pad",
-    "ReduceSum",
-    "Transpose",
-)
+_MAY_OVERFLOW = ("Add", "CumSum", "Mul", "Pow", "ReduceSum", "Sub")
+_ON_ANY_INTEGERS = (*_CANNOT_OVERFLOW, *_MAY_OVERFLOW, "Concat", "Pad", "Transpose")
 
 
 def _is_plain(case: Any) -> bool:
@@ -65,6 +56,7 @@ def _is_plain(case: Any) -> bool:
         or node.domain
         or has_branches
         or "expanded" in case.name
+        or "qk_matmul" in case.name  # Those scores show a runtime's own stand-in for -Inf.
         or node.op_type.startswith(_RANDOM + _TRANSFORMS)
     )
     return bool(inputs and has_numbers and not is_odd and all(y.size for y in outputs) and _opset_of(case))
@@ -86,11 +78,17 @@ def _opset_of(case: Any) -> int:
     return _OPSET if old.doc == new.doc else 0
 
 
+def _as_array(x: Any) -> Any:
+    return numpy_helper.to_array(x) if isinstance(x, TensorProto) else x
+
+
 @cache
 def _by_name() -> dict[str, list[Any]]:
     found = defaultdict(list)
-    for case in filter(_is_plain, (each for each in collect_testcases(None) if each.model.graph.node)):
-        found[f"onnx.{case.model.graph.node[0].op_type}"].append(case)
+    for case in (each for each in collect_testcases(None) if each.model.graph.node):
+        case.data_sets = [[list(map(_as_array, side)) for side in case.data_sets[0]]]
+        if _is_plain(case):
+            found[f"onnx.{case.model.graph.node[0].op_type}"].append(case)
     return dict(found)
 
 
@@ -103,10 +101,10 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
     run = import_module(libraries()[order.spec.kind].module).onnx_runner(order.spec, order.device)
     cases, draws = _by_name()[order.op], Draws(f"{order.op}/{order.seed}")
     cases = [case for case in cases if case.data_sets[0][0][0].size <= _MOST_ELEMENTS] or cases[:1]
-    step = -(-len(cases) // _CASES[order.level])
+    cases = [case for case in cases if _in_dtype(_inputs_of(case), case.model.graph.node[0], order.dtype)]
+    step = -(-len(cases) // _CASES[order.level]) or 1
     for case in cases[order.seed % step :: step]:
-        [node], [(inputs, published), *_] = case.model.graph.node, case.data_sets
-        given = {each.name: np.asarray(x) for each, x in zip(case.model.graph.input, inputs, strict=True)}
+        [node], [(_, published)], given = case.model.graph.node, case.data_sets, _inputs_of(case)
         outputs, opset = list(filter(None, node.output)), _opset_of(case)
         yield recorded(order.op, "", [node], opset, given, outputs, list(map(np.asarray, published)))
         for contract, varied, values in _variations(
@@ -120,14 +118,21 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
                 yield replace(found, module=contract)
 
 
+def _inputs_of(case: Any) -> dict[str, Array]:
+    pairs = zip(case.model.graph.input, case.data_sets[0][0], strict=True)
+    return {each.name: np.asarray(x) for each, x in pairs}
+
+
 def _in_dtype(given: Mapping[str, Array], node: Any, dtype: str) -> dict[str, Array]:
     """Its inputs of the first one's type take that dtype. It is empty if the case cannot be had so."""
     given = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
     own = name_of(given[node.input[0]].dtype)
-    if dtype in ("float32", own):
+    if dtype == own:
         return given
     if dtype in FORMATS and own == "float32":
         return {name: FORMATS[dtype].store(x) if x.dtype == np.float32 else x for name, x in given.items()}
+    if node.op_type == "Sub" and storage(dtype).kind == "u":
+        return {}
     if dtype in FORMATS or node.op_type not in _ON_ANY_INTEGERS or storage(dtype).kind not in "iu":
         return {}
     formals = defs.get_schema(node.op_type).inputs
@@ -141,23 +146,29 @@ def _in_dtype(given: Mapping[str, Array], node: Any, dtype: str) -> dict[str, Ar
 def _variations(
     node: Any, opset: int, given: dict[str, Array], order: RunOwnOp, draws: Draws
 ) -> Iterator[tuple[str, Any, dict[str, Array]]]:
-    if not given:
-        return
     first = node.input[0]
     yield VALUES, node, given
     if (nature := nature_of(given[first])) is not Nature.KEPT:
         given = {**given, first: new_values(given[first], nature, draws)}
         yield VALUES, node, given
+    if node.op_type == "Cast" and order.dtype == "float32":  # ONNX's own cases have no cast to an integer.
+        for to, bits in ((TensorProto.INT32, 30), (TensorProto.INT64, 62)):
+            x = (np.exp2(draws.uniform((_LONG,), 0, bits)) * draws.signs((_LONG,))).astype(np.float32)
+            yield VALUES, helper.make_node("Cast", node.input, node.output, to=to), {first: x}
     others = list(_with_other_attributes(node, opset))
     for place in draws.words((len(others),)).argsort()[: _OTHER_ATTRIBUTES[order.level]]:
         yield VALUES, others[place], given
     if 0 < given[first].size * _LONG <= _MOST_ELEMENTS * 2 and given[first].ndim and not _has_indices(node):
         given = _lengthened(given, given[first].shape[-1], draws)
+        if nature is not Nature.KEPT:  # so that there are no ties
+            given[first] = new_values(given[first], nature, draws)
         yield SHAPES, node, given
     if given[first].dtype.kind in "iu" and node.op_type in _CANNOT_OVERFLOW:
         alike = [name for name in node.input[:2] if name and given[name].dtype == given[first].dtype]
-        data = alike[:1] if node.op_type.startswith(("Reduce", "TopK")) else alike
+        data = alike[:1] if node.op_type.startswith(("Clip", "Reduce", "TopK")) else alike
         yield VALUES, node, given | {name: _over_whole_range(given[name], draws) for name in data}
+    if large := _with_large_results(node, given, draws):
+        yield VALUES, node, given | large
     if nature is Nature.FREE:
         planted = given[first].copy()
         planted.flat[planted.size // 2] = np.nan
@@ -192,9 +203,23 @@ def _lengthened(given: Mapping[str, Array], length: int, draws: Draws) -> dict[s
     }
 
 
+def _with_large_results(node: Any, given: Mapping[str, Array], draws: Draws) -> dict[str, Array]:
+    """Operands for which an integer result has more bits than a float holds, and yet does not overflow."""
+    first, x = node.input[0], given[node.input[0]]
+    if node.op_type not in _MAY_OVERFLOW or x.dtype not in (np.int32, np.int64):
+        return {}
+    bits = 8 * x.itemsize - 2
+    if node.op_type == "Pow":  # Libraries may work it out in float64.
+        exponent = given[node.input[1]]
+        base = draws.integers(x.shape, 2, int(2 ** (min(bits, 50) / 7))).astype(x.dtype)
+        return {first: base, node.input[1]: np.full_like(exponent, 7)} if exponent.dtype.kind == "i" else {}
+    return {first: _over_whole_range(x, draws) >> (x.size.bit_length() + 4)}
+
+
 def _over_whole_range(like: Array, draws: Draws) -> Array:
     """But for the lowest number, which has no negative, and a 0 to divide by."""
     values = draws.words((like.size, 2)).astype(np.uint32).view(np.uint64).astype(like.dtype).ravel()
     values[1::2] >>= draws.integers(values[1::2].shape, 0, 8 * like.itemsize - 1).astype(like.dtype)
+    values[2::4] >>= 4 * like.itemsize - 1  # near the sign bit of a word half as wide
     values[(values == 0) | (values == np.iinfo(like.dtype).min)] = np.iinfo(like.dtype).max
     return values.reshape(like.shape)

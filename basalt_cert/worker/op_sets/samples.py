@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -69,6 +70,7 @@ def spread_out(x: Any) -> Any:
     limits = torch.iinfo(x.dtype)
     values = torch.empty(x.numel(), dtype=x.dtype).random_(limits.min, None)
     values[1::2] >>= torch.randint(limits.bits - 1, values[1::2].shape, dtype=x.dtype)
+    values[2::4] >>= limits.bits // 2 - 1  # near the sign bit of a word half as wide
     values[::7], values[3::7] = limits.max, limits.min
     values[(values == 0) | (values.long() == -1)] = 3
     return values[torch.randperm(len(values))].view(x.shape).to(x.device)
@@ -76,8 +78,8 @@ def spread_out(x: Any) -> Any:
 
 def with_special(special: float) -> Change:
     def planted(x: Any) -> Any:
-        copy = x.contiguous().clone()
-        copy.view(-1)[x.numel() // 2] = special
+        copy = x.clone()
+        copy[np.unravel_index(x.numel() // 2, x.shape)] = special
         return copy
 
     return planted
