@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice, product
 
 from basalt_cert.contract.case import Case
-from basalt_cert.contract.model import MAX_ELEMENTS, Level, Sweep
+from basalt_cert.contract.model import MAX_ELEMENTS, Level
 from basalt_cert.errors import InputError
 from basalt_cert.numerics.draws import Draws
 from basalt_cert.numerics.formats import DTYPES
@@ -56,16 +56,15 @@ def within_budget(op: Op, sizes: Sizes, budget: int, limits: Mapping[str, Allowe
     return sizes
 
 
-def affordable(op: Op, sizes: Sizes, chosen: set[str], sweep: Sweep) -> Sizes:
+def affordable(op: Op, sizes: Sizes, chosen: set[str], level: Level, has_budget: bool) -> Sizes:
     """The sizes that the sweep has `chosen` are its point, so the other axes are cut down first."""
-    # These keep to budgets of their own, but for a size that is dear alone.
-    if sweep.cover or sweep.each_axis or sweep.far_axis:
-        return within_budget(op, sizes, max(budget_of(op, sweep.level), THOROUGH_BUDGET))
+    if has_budget:  # The sweep keeps to its own, but for a size that is dear alone.
+        return within_budget(op, sizes, max(budget_of(op, level), THOROUGH_BUDGET))
     for axis in sorted(sizes.keys() - chosen) if op.elements(sizes) > _SIDE_BUDGET else ():
         smaller = op.fit({**sizes, axis: min(sizes[axis], 2)})
         if all(smaller[each] == sizes[each] for each in chosen):
             sizes = smaller
-    return within_budget(op, sizes, budget_of(op, sweep.level))
+    return within_budget(op, sizes, budget_of(op, level))
 
 
 def for_one_path(cases: Sequence[Case], seed: int) -> list[Case]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice, product
 from typing import Any, TypeAlias
 
@@ -137,20 +137,32 @@ def _probes(op: Op, names: tuple[str, ...]) -> list[tuple[str, str]]:
 
 
 def _sweep_cases(contract: Contract, sweep: Sweep, op: Op, dtype: str, choices: Choices) -> Iterator[Case]:
-    if op.problem and (sweep.cover or sweep.each_axis or sweep.far_axis):
+    has_budget = bool(sweep.cover or sweep.each_axis or sweep.far_axis)
+    if op.problem and has_budget:
         return
     is_named = op.name in (*contract.terms.scope.ops, *sweep.ops)
-    if sweep.far_axis and (choices.one_path or choices.coarse):
+    if (sweep.far_axis and choices.coarse) or (choices.one_path and (sweep.far_axis or sweep.cover)):
         return
     seed = choices.seed if sweep.fresh or sweep.far_axis else None
     for roles in op.roles[:1] if sweep.each_axis or sweep.far_axis else op.roles:
         for shape, variant, (probe, option), layout in _rows(contract, sweep, op, roles, dtype, choices):
-            sizes: Sizes = op.fit({**op.friendly, **shape})
-            if not is_named:  # Sizes that were not written for this op may make a vast case of it.
-                sizes = affordable(op, sizes, set(shape), sweep)
-            if is_named or op.elements(sizes) <= contract.max_elements:
+            sizes, elements = _sized(op, tuple(shape.items()), sweep.level, is_named, has_budget)
+            if elements > contract.max_elements:
+                if not is_named:
+                    continue
                 require_within_limit(contract, op, sizes)
-                yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, seed)
+            yield Case(contract.id, op, dtype, sizes, variant, layout, probe, option, seed)
+
+
+@lru_cache(4096)  # An op's dtypes, probes and contracts share their shapes.
+def _sized(
+    op: Op, shape: tuple[tuple[str, int], ...], level: Level, is_named: bool, has_budget: bool
+) -> tuple[Sizes, int]:
+    """With its elements. Sizes that were not written for this op may make a vast case of it."""
+    sizes: Sizes = op.fit({**op.friendly, **dict(shape)})
+    if not is_named:
+        sizes = affordable(op, sizes, set(dict(shape)), level, has_budget)
+    return sizes, op.elements(sizes)
 
 
 def _rows(

@@ -86,9 +86,9 @@ def witness_of_call(
     if is_public and finding.observed is not None:  # Its inputs are kcert's own.
         options = [arg for step in call.steps[:1] for arg in (*step.args, *step.options.values())]
         plain = ", ".join(str(arg) for arg in options if isinstance(arg, int | float | str | list))
-        what = (
-            f"y{list(finding.cell) or ''} is {float(finding.observed):.9g}, expected {finding.expected:.9g}."
-        )
+        digits = 9 if is_real(finding.observed) else 16
+        observed, expected = (f"{float(each):.{digits}g}" for each in (finding.observed, finding.expected))
+        what = f"y{list(finding.cell) or ''} is {observed}, expected {expected}."
         place += f", with {plain[:120]}" if plain and call.op.startswith("aten") else ""
     shape = shape_of(finding.miss) if finding.miss else None
     return Witness(

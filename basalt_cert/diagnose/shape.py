@@ -95,6 +95,8 @@ def shape_of(miss: Miss) -> Shape:
         looks, off = "offset", f"shifted by {percent(error)}"
     else:
         looks, off = "noise", f"off by {percent(error)}"
+    if not error:  # Whole numbers that float64 cannot tell apart.
+        off = "off in its last digits"
     rounding = f"rounding explains {percent(explained)}" if explained else "nothing rounds here"
     return Shape(
         looks_like="region" if is_local and wrong.size > 1 else looks,

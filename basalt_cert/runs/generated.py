@@ -79,7 +79,10 @@ class Generated:
             return failures[-1].case is program
 
         fewest(list(failure.case.steps), fails, _MOST_TRIES)
-        return failures[-1]
+        # The first steps may only make the values on which the later ones go wrong.
+        shortest = failures[-1].case
+        tails = (self._judged(shortest.from_step(n)) for n in range(len(shortest.steps) - 1, 0, -1))
+        return next((each for each in tails if each.ending == Ending.FAILED), failures[-1])
 
     def _accusation(self, ops: tuple[str, ...], failures: Sequence[Judgement[Program]]) -> Check:
         program, finding = failures[0].case, failures[0].finding

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from basalt_cert import assert_conforms
+from basalt_cert.judge.values import compare
+from basalt_cert.numerics.declarations import Behaviour
+from basalt_cert.trials.generated.programs import Program
 
 RUN = ("run", "--device=cpu", "--level=quick", "--no-audit", "--json", "--seed=1", "--jobs=1")
 ROUGH_ERF = """
@@ -130,3 +133,18 @@ def test_integers_meet_their_whole_range_and_complex_numbers_are_judged(kcert):
     assert {dtype for _, _, dtype in kcert(*options).checks("pass")} == {"int64", "complex64"}
     result = kcert(*options, **planted(kcert, LOSSY_NEG))
     assert {dtype for _, _, dtype in result.checks("fail")} == {"int64", "complex64"}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (("padded_conv", 2), ("tanh", 1), ("through_integers", 1)),
+        (("pad_with_ones", 2), ("scale", 1), ("through_half", 1), ("normalise", 1)),
+    ],
+)
+def test_casts_of_values_that_are_all_alike_accuse_nobody(steps):
+    for seed in range(10):
+        program = Program(f"alike/{seed}", seed, (2, 16, 8, 17), steps)
+        standard = program.standard(Behaviour())
+        honest = [np.float32(standard.op.reference(*program.args))]
+        assert not compare(standard, program.args, standard.expectation(program.args), honest).finding

@@ -40,6 +40,14 @@ def rounding_as(rounding: Rounding) -> Iterator[None]:
         _ROUNDING.reset(token)
 
 
+class _Whole(np.ndarray[Any, Any]):
+    """Whole numbers that came from real ones. Cast back, they rejoin the replay."""
+
+    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
+        x, name = np.asarray(self), name_of(np.dtype(dtype))
+        return replayed(x.astype(np.float64), "float32").astype(dtype) if name in FORMATS else x.astype(dtype)
+
+
 class Replayed(np.ndarray[Any, Any]):
     held: str  # the dtype in which the reference holds it
 
@@ -52,13 +60,13 @@ class Replayed(np.ndarray[Any, Any]):
     def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
         rounding, x, name = _ROUNDING.get(), np.asarray(self), name_of(np.dtype(dtype))
         if name not in FORMATS:
-            return (x + rounding.margin(x) if x.dtype.kind == "f" else x).astype(dtype)
+            return np.asarray(x + rounding.margin(x) if x.dtype.kind == "f" else x).astype(dtype).view(_Whole)
         if name in FP8_DTYPES:
             return replayed(FORMATS[name].round(x + rounding.margin(x)), rounding.how.inputs.name)
         # Its arrays say that they are float64, so that is also what a cast to their own dtype asks for.
         name = rounding.how.inputs.name if name == "float64" else name
         is_narrower = rounding.unit(name) > rounding.unit(self.held) and not is_mask(x)
-        return replayed(rounding.step(x, name) if is_narrower else x.copy(), name)
+        return replayed(rounding.narrowed(x, name) if is_narrower else x.copy(), name)
 
     def _ranked(self, axis: int | None) -> Array:
         return _ROUNDING.get().ranked(np.asarray(self), axis)

@@ -245,7 +245,7 @@ def _cast(op: Any, args: list[Any], options: dict[str, Any], held: list[str], ro
         and (source not in FORMATS or FORMATS[target].bits < FORMATS[source].bits)
     )
     is_rounded = is_narrower and rounding.turn and not (is_real(result) and is_mask(values_of(result)))
-    return _rounded(result, held, rounding.step) if is_rounded else result
+    return _rounded(result, held, rounding.narrowed) if is_rounded else result
 
 
 def _chosen(

@@ -32,6 +32,7 @@ FUNCTION_ROUNDINGS = 8
 _CHUNK = 16  # terms in the running sums of a chunked recurrence
 _MARGIN = 5  # A choice is open within so many times the spread of what it compares.
 _POOL = 1 << 17
+_PRIME = _POOL - 1
 
 
 @cache
@@ -140,6 +141,14 @@ class Rounding:
 
     def step(self, y: Array, dtype: str, roundings: float = 1) -> Array:
         return self._in_range(self.moved(y, roundings * self.unit(dtype)), dtype) if self.turn else y
+
+    def narrowed(self, x: Array, dtype: str) -> Array:
+        """A cast. A program's equal values, such as those of its padding, all round the same way."""
+        if not self.turn or self.inputs is not Inputs.REAL or x.dtype != np.float64:
+            return self.step(x, dtype)
+        leading_bits = x.view(np.int64) >> 36
+        signs = _pool()[(leading_bits + self._dice.getrandbits(17)) % _PRIME]
+        return self._in_range(np.asarray(x * (1 + signs * self.unit(dtype))), dtype)
 
     def _in_range(self, y: Array, dtype: str) -> Array:
         held = self.format_of(dtype)

@@ -1,6 +1,7 @@
 """PyTorch's ops."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -230,6 +231,8 @@ def gloo_ranks(count: int) -> Any:
     store, gloo = torch.distributed.HashStore(), torch.distributed.ProcessGroupGloo
 
     def join(rank: int) -> Any:
+        if sys.platform == "linux":  # A thread of gloo's spins on the lock of the one that it has displaced.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         options = gloo._Options()
         options._devices = [gloo.create_device(hostname="127.0.0.1")]
         return gloo(store, rank, count, options)

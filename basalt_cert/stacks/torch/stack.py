@@ -43,7 +43,11 @@ class TorchMemory(Memory):
             torch.accelerator.set_device_index(self.device.index)
 
     def upload(self, flat: Array) -> Any:
-        return torch.from_numpy(flat.view(np.uint8)).to(self.device, copy=True)
+        if not self.on_host:
+            return torch.from_numpy(flat.view(np.uint8)).to(self.device)
+        buffer = torch.empty(flat.nbytes, dtype=torch.uint8)
+        buffer.numpy()[:] = flat.view(np.uint8)  # PyTorch's own copy would wake its threads.
+        return buffer
 
     def overwrite(self, buffer: Any, flat: Array) -> bool:
         buffer.copy_(torch.from_numpy(flat.view(np.uint8)))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -117,6 +117,7 @@ class Program:
     seed: int
     shape: Shape
     steps: tuple[Step, ...]
+    given: tuple[Array, ...] = field(default=(), compare=False)  # in place of drawn arguments
     is_everyday: bool = True
 
     @cached_property
@@ -147,6 +148,8 @@ class Program:
     @cached_property
     def args(self) -> tuple[Array, ...]:
         """Sixteenths, so that a script can list them."""
+        if self.given:
+            return self.given
         shapes, draws = [self.shape, *self._weights.values()], Draws(f"{self.id}/values")
         values = [draws.normal(shape) / (2 if place else 1) for place, shape in enumerate(shapes)]
         return tuple(np.asarray((np.floor(each * 16) + 0.5) / 16, np.float32) for each in values)
@@ -220,6 +223,13 @@ class Program:
 
     def with_steps(self, steps: Sequence[Step]) -> "Program":
         return Program(self.id, self.seed, self.shape, tuple(steps))
+
+    def from_step(self, first: int) -> "Program":
+        """Its input is what the steps before that one give."""
+        head = self.with_steps(self.steps[:first])
+        used = 1 + len(head._weights)
+        x = np.array(head._op.reference(*self.args[:used]), np.float32, order="C")
+        return Program(self.id, self.seed, x.shape, self.steps[first:], (x, *self.args[used:]))
 
 
 def _executed(source: str) -> dict[str, Any]:
