@@ -122,6 +122,11 @@ def narrow_results(seen: Seen, finding: Finding) -> Cause | None:
     if not (is_real(result) and has_many_values(result) and (expected := seen.expectation())):
         return None
     declared = expected.limits[finding.result].format.bits
+    if (
+        np.array_equal(np.rint(true := expected.limits[finding.result].value), true, True)
+        and np.abs(true).max() < 256
+    ):
+        return None  # Small whole numbers have few bits anyway.
     bits = next(n for n in count(1) if n == declared or np.array_equal(cut(result, n), result, True))
     cutting = parse(f"{USUAL_BOUND} + abs(reference) * 2**{1 - bits}", BOUND_VARIABLES)
     lenient = replace(seen, standard=replace(standard, bound=cutting, inputs=Inputs.HOSTILE))

@@ -20,7 +20,7 @@ from basalt_cert.trials.recorded import Recorded, Step
 
 # How many results are the answer. The others are kept for the backward pass, in no set form.
 _ANSWERS = {"_linalg_det": 1, "_linalg_slogdet": 2, "_ctc_loss": 1}
-_FACTORISATIONS = ("_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_qr", "geqrf")
+_FACTORISATIONS = ("_linalg_svd", "_linalg_eigh", "linalg_qr", "geqrf")
 
 
 def aten_op(name: str) -> Any:
@@ -69,6 +69,10 @@ def _require_one_answer(call: Recorded) -> None:
     name = call.op.removeprefix("aten.")
     if name in _FACTORISATIONS and len(call.results) > 1:
         raise NoExpectation("the signs of its vectors are free")
+    if name in ("linalg_eig", "linalg_eigvals", "_linalg_eigvals"):
+        raise NoExpectation("the order of its eigenvalues is free")
+    if "upsample" in name and "nearest" not in name and call.dtype == "uint8":
+        raise NoExpectation("libraries interpolate bytes in fixed point, each in its own way")
     if name.startswith("as_strided"):
         raise NoExpectation("its result depends on how its argument lies in memory")
     if name.startswith("grid_sampler") and call.dtype in ("float16", "bfloat16"):

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 
-from basalt_cert.numerics.formats import FORMATS, is_real, name_of
+from basalt_cert.numerics.formats import FORMATS, is_real, name_of, wide
 from basalt_cert.numerics.spread.arrays import Replayed, as_log_of_sum, opaque, replayed
 from basalt_cert.trials.onnx_pools import pooled
 from basalt_cert.trials.recorded import Recorded, Step
@@ -32,6 +32,8 @@ _BY_STEPS: dict[str, Callable[..., Any]] = {
 }
 _LOGS_OF_SUMS = ("LogSoftmax", "ReduceLogSum", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss")
 _GATED = ("GRU", "LSTM", "RNN")  # As in the logarithm of a sum, what 1 - gate leaves has an absolute error.
+# From this input on, real numbers say what the op does, and are not what it works on.
+_FIRST_SETTING, _MOST_SETTINGS = {"Pow": 1, "Resize": 1, "Upsample": 1, "OneHot": 1}, 8
 _EXACT = """Abs Clip Concat Expand Flatten Gather GatherElements GatherND Identity Max MaxPool Min Neg Pad
     ReduceMax ReduceMin Relu Reshape Shape Slice Split Squeeze Tile Transpose Trilu Unsqueeze Where"""
 
@@ -84,11 +86,22 @@ def _as_held(result: Any, held: str) -> Any:
     return replayed(result.astype(np.float64), held or name_of(result.dtype))
 
 
+def _setting(call: Recorded, number: int, value: Any) -> Any:
+    """As plain numbers, which no replay moves. A power of 2.0000001 would be NaN below zero."""
+    is_constant = number < len(call.arrays) and is_real(value) and value.size <= _MOST_SETTINGS
+    return wide(call.arrays[number].array()).tolist() if is_constant else value
+
+
 def reference_of(call: Recorded) -> Callable[..., list[Any]]:
     def reference(*arrays: Any) -> list[Any]:
         values = list(arrays)
         for step in call.steps:
-            values += _run_step(step, [values[each["value"]] for each in step.args])[: step.results]
+            numbers = [each["value"] for each in step.args]
+            first = _FIRST_SETTING.get(step.op.removeprefix("onnx."), len(numbers))
+            args = [values[n] for n in numbers[:first]] + [
+                _setting(call, n, values[n]) for n in numbers[first:]
+            ]
+            values += _run_step(step, args)[: step.results]
         # The model says which dtype each result has, and the runtime has checked that.
         found = zip((values[number] for number in call.outputs), call.results, strict=True)
         return [

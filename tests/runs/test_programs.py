@@ -287,6 +287,22 @@ def test_an_onnx_file_is_judged_node_by_node_and_whole_on_both_runtimes(kcert):
     assert kcert("run", "--device=cpu", "--model=net.onnx").is_refusal("net.onnx", "no ONNX model")
 
 
+NORM = """<ir_version: 10, opset_import: ["" : 18]>
+norm (float[2, 3, 4, 16] x) => (float[2, 3, 8, 8] y) <float two = {2}, float[4] scales = {1, 1, 2, 0.5}> {
+    squares = Pow (x, two)
+    mean = ReduceMean (squares)
+    size = Sqrt (mean)
+    unit = Div (x, size)
+    y = Resize (unit, , scales)
+}"""
+
+
+def test_an_onnx_graphs_exponents_and_scales_do_not_round(kcert):
+    onnx.save(onnx.parser.parse_model(NORM), kcert.folder / "norm.onnx")
+    result = kcert("run", "--device=cpu", "--model=norm.onnx", "--no-audit", "--json")
+    assert (result.status, result.predicate["models"][0]["judged"]) == (0, 6)
+
+
 def test_a_wrong_fusion_is_laid_to_the_optimised_graph_alone(kcert):
     save_net(kcert.folder)
     kcert.write(

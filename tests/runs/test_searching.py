@@ -148,3 +148,11 @@ def test_casts_of_values_that_are_all_alike_accuse_nobody(steps):
         standard = program.standard(Behaviour())
         honest = [np.float32(standard.op.reference(*program.args))]
         assert not compare(standard, program.args, standard.expectation(program.args), honest).finding
+
+
+def test_narrow_integers_wrap_round_and_booleans_do_not_count(kcert):
+    names = ("neg", "abs", "any", "hardtanh", "scatter_add", "masked_cumprod", "cosine_embedding_loss")
+    dtypes = ("--dtype=bool", "--dtype=int8", "--dtype=uint8")
+    result = kcert(*RUN, "--stack=torch", *dtypes, *(f"--op=aten.{name}" for name in names))
+    assert result.checks("fail") == {}
+    assert len({op for _, op, _ in result.checks("pass")}) == len(names)

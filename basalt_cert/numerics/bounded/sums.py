@@ -109,6 +109,8 @@ def scattered(x: Bounded, cells: Array, shape: tuple[int, ...]) -> Bounded:
 def multiplied_out(scan: Callable[[Array], Array], x: Bounded, factors: int, dtype: str) -> Bounded:
     """prod and cumprod. Their partial products may be rounded to the dtype, as a loop over `*` would."""
     trace().reductions.append(("product", factors))
+    if dtype not in FORMATS and x.error is None:
+        return computed("prod", wrapped(np.asarray(scan(x.value)), dtype), dtype, None, stored=True)
     value, size = np.asarray(scan(x.value)), np.asarray(scan(x.size))
     most = scan(x.size + error_array(x)) * (1 + math.expm1(min(factors * math.log1p(step_of(x)), 100)))
     growth = scan(np.maximum(x.size, 1))

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from basalt_cert.numerics.bounded.aten.calls import outputs_of, written_by
 from basalt_cert.numerics.formats import FORMATS, FP8_DTYPES, Array, finite
-from basalt_cert.numerics.spread.rounding import Rounding, is_mask
+from basalt_cert.numerics.spread.rounding import Inputs, Rounding, is_mask
 
 Tensor: TypeAlias = Any
 
@@ -62,6 +62,7 @@ _NAMES = {
     Kind.RELU: "relu",
 }
 _LOGS_OF_SUMS = ("log_softmax", "_log_softmax", "logsumexp", "logcumsumexp", "_logcumsumexp")
+_RUNNING_SUMS = ("linalg_vector_norm", "norm", "dist", "nansum")
 _RESAMPLERS, _NORMS = ("upsample", "grid_sampler"), ("native_layer_norm", "native_group_norm")
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
@@ -171,6 +172,8 @@ def run_step(op: Any, args: list[Any], options: dict[str, Any], held: list[str],
         # A weight is what is left of a coordinate, which rounds at the size of its axis.
         longest = max(n for each in filter(is_real, tree_leaves([args, result])) for n in each.shape)
         _rounded(result, held, lambda y, _: rounding.cancelled(y, longest * np.abs(finite(y)).max()))
+    if plain_name(op) in _RUNNING_SUMS and rounding.inputs is not Inputs.ORDINARY:
+        terms = max(terms, terms**2 // 16)  # Equal terms round alike, so their errors add up.
     if plain_name(op) in _NORMS and result[2].numel() == args[0].numel():
         # With one cell to a row, moved inputs show nothing of what is left of `x * r - mean * r`.
         size = float(np.abs(values_of(args[0])).max(initial=0) * values_of(result[2]).max(initial=0))

@@ -83,6 +83,7 @@ def least_gain(how: Arithmetic, result: Format) -> float:
     return max(3 * result.u, 3 * how.step, _LEAST_GAIN * how.working.u)
 
 
+@np.errstate(all="ignore")
 def spread_of(
     truth: Array, replays: Sequence[Array], how: Arithmetic, result: Format, is_open: Array | bool = False
 ) -> Spread:

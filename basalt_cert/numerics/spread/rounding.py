@@ -127,7 +127,7 @@ class Rounding:
         return np.asarray(x * (1 + self._dice.choice((-RMS, RMS)) * share))
 
     def input(self, x: Array) -> Array:
-        if not self.turn or is_mask(x):
+        if not self.turn or is_mask(x) or (not x.ndim and x == np.rint(x.real)):  # It may be an exponent.
             return x
         x = self.moved(x, self.unit(self.how.working.name))
         x = self._shifted(x, self.how.slack(x)) if self.how.flushes else x

@@ -139,7 +139,11 @@ def _eager_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> I
         SHAPES,
         _calling(info.op, (with_data if turn % 4 < 2 else with_first)(sample, reordered), has_gradients),
     )
-    if isinstance(info, BinaryUfuncInfo) and info.supports_rhs_python_scalar:
+    if (
+        isinstance(info, BinaryUfuncInfo)
+        and info.supports_rhs_python_scalar
+        and torch.is_tensor(sample[1][0])
+    ):
         number = spread_out(sample[1][0].flatten()[:1]).item()
         yield STABILITY, _calling(info.op, (with_first(sample, spread_out)[0], (number,), sample[2]))
     for contract, hostile in _hostile(info, sample):

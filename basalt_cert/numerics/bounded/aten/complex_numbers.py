@@ -62,6 +62,9 @@ def by_parts(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         for part, values in zip(_parts(args[0])[: 1 + args[0].is_complex()], _parts(result), strict=False):
             part.copy_(values)
         return args[0]
+    if "out" in options:
+        result = by_parts(name, args, {key: each for key, each in options.items() if key != "out"})
+        return by_parts("copy_", (options["out"], result.reshape(options["out"].shape)), {})
     op, dtype = getattr(torch.ops.aten, name), options.get("dtype")
     options = options | {"dtype": dtype.to_real()} if dtype else options
     match name, args:

@@ -27,6 +27,7 @@ def _reduce(reduce: Any, call: Call, x: Bounded, dim: Any = None, keepdim: bool 
 def _extreme(largest: bool, call: Call, x: Bounded, dim: Any = None, keepdim: bool = False) -> Any:
     if isinstance(dim, Bounded):
         return selection.extreme(largest, x, dim, call.dtype)
+    x = cast(x, "bool") if call.op.overloadpacket.__name__ in ("any", "all") else x
     found = selection.extreme_along(cast(x, call.dtype), _axes(x, dim), largest, keepdim)
     return (
         (found, selection.position_of_extreme(x, dim, largest, keepdim)) if len(call.tensors) > 1 else found

@@ -33,6 +33,8 @@ def _binary(function: Callable[..., Bounded], call: Call, a: Any, b: Any) -> Bou
 
 
 def _compare(relation: Any, call: Call, a: Bounded, b: Any) -> Bounded:
+    if type(b) is int and not a.is_real:  # PyTorch wraps it round to an integer's dtype, but not to a bool's.
+        b = stored(b if a.dtype == "bool" else arithmetic.wrapped(np.asarray(b), a.dtype), "int64")
     return selection.compare(relation, a, call.operand(b, a))
 
 

@@ -6,7 +6,7 @@ the rule of its plain form.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -115,6 +115,8 @@ class Shadows(TorchDispatchMode):  # type: ignore[misc]
 
     def write(self, tensor: Any, cells: Bounded) -> None:
         cells = cast(cells, dtype_name(tensor.dtype))
+        if not cells.is_real:  # A rule may count past the end of the dtype, or give a fraction.
+            cells = replace(cells, value=stored(cells.value.astype(storage(cells.dtype)), cells.dtype).value)
         if cells.shape != tuple(tensor.shape):
             cells = cells.moved(lambda array: np.broadcast_to(array, tensor.shape))
         length, geometry = _length(tensor), _geometry(tensor)
