@@ -68,9 +68,19 @@ def _is_rounding(failure: CaseResult, stack: RemoteStack) -> bool:
         bits = measures.accumulator_bits(case, stack)
         # A backward pass has several sums, and its probes reach one at most.
         has_narrow_sum = bits < FLOAT32.bits or bool(case.op.forward and _sums_in_its_dtype(case, stack))
+        has_narrow_sum = has_narrow_sum or _narrows_partial_sums(case, stack)
     if not np.isfinite(finding.miss.relative_error):  # A narrow sum overflows sooner, too.
         return has_narrow_sum and case.is_everyday
     return is_narrow_rounding(seen, finding, has_narrow_sum)
+
+
+def _narrows_partial_sums(case: Case, stack: RemoteStack) -> bool:
+    """Such as each thread's. Only large ones that cancel show it, and ordinary values of that size hold."""
+    if case.probe != "exact.large_sums" or case.input_format.bits >= FLOAT32.bits:
+        return False
+    seen = measures.called(measures.ordinary(case), stack)
+    finding = seen.finding()
+    return not finding or bool(finding.miss and finding.miss.relative_error < _SMALL_ERROR)
 
 
 def _sums_in_its_dtype(like: Case, stack: RemoteStack) -> bool:

@@ -1,8 +1,8 @@
 """The second source of trials: calls that a program has made. Their own steps are the reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,34 @@ import numpy as np
 from basalt_cert.numerics.declarations import Arithmetic, Behaviour
 from basalt_cert.numerics.formats import DTYPES, FLOAT32, FLOAT64, FORMATS, Array, is_real, name_of, wide
 from basalt_cert.numerics.spread.rounding import Inputs
+from basalt_cert.ops.expected import Expected, any_right_answer
 from basalt_cert.ops.model import Op, Trait
 from basalt_cert.ops.signature import Kind, Operand
 from basalt_cert.ops.users import Definition
 from basalt_cert.trials.limits import Expectation, NoExpectation, Standard
-from basalt_cert.trials.recorded import Recorded
+from basalt_cert.trials.recorded import Recorded, Step
 from basalt_cert.trials.trial import Attempt, Trial, digest_of
 
 SAMPLED_FROM = 1 << 18  # elements in a call's largest tensor
 _MOST_STEPS = 150  # of a graph; past that the error rules say nothing, and take long to say it
+_POSITIONS = ("aten.argmax", "aten.argmin")
+
+
+def _expect_position(step: Step, x: Array, *_: Array) -> Expected:
+    """Any of the places that tie, as 16-bit logits often do."""
+    given = dict(zip(("self", "dim", "keepdim"), step.args, strict=False)) | step.options
+    values, axis = wide(x) if is_real(x) else x, given.get("dim") if x.ndim else None
+    find = np.argmax if "argmax" in step.op else np.argmin
+    first = np.asarray(find(values, axis, keepdims=bool(given.get("keepdim"))))
+    rows = (values.ravel() if axis is None else np.moveaxis(values, axis, -1)).reshape(first.size, -1)
+
+    def nearest(results: Sequence[Array]) -> Array:
+        places = results[0].astype(np.int64).clip(0, rows.shape[1] - 1)
+        found, best = (rows[np.arange(len(rows)), each.ravel()] for each in (places, first))
+        ties = (found == best) | (found != found)
+        return wide(np.where(ties.reshape(first.shape), places, first))
+
+    return any_right_answer(nearest, [np.zeros(first.shape)], ("int64",))
 
 
 @dataclass(frozen=True)
@@ -91,6 +110,9 @@ class ProgramCall:
             arrays=arrays,
             traits=frozenset([Trait.FUSES] if is_graph else []),
             is_users=True,
+            expect=partial(_expect_position, call.steps[0])
+            if call.op in _POSITIONS and not is_graph
+            else None,
             holds_tensors=is_graph or self.library != "aten",
             by_replays=self.library == "onnx"
             or len(call.steps) > _MOST_STEPS

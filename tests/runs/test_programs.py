@@ -322,3 +322,25 @@ def test_a_wrong_fusion_is_laid_to_the_optimised_graph_alone(kcert):
     )
     result = kcert("run", "--device=cpu", "--model=net.onnx", "--no-audit", "--json", PYTHONPATH="site")
     assert (result.status, set(wrong_ops(result))) == (1, {"onnx.optimised"})
+
+
+TIED = """
+import torch
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.argmax(-1), x.argmin(), x.argmax(0, keepdim=True)
+def get_inputs():
+    return [torch.tensor([[1.0, 3, 2, 3, 1]]).bfloat16()]
+"""
+ARGMAX_OFF_BY_ONE = """
+import torch
+library = torch.library.Library("aten", "IMPL")
+library.impl("argmax", lambda x, dim=None, keepdim=False: x.max(dim, keepdim)[1] + (x.itemsize == 2), "CPU")
+"""
+
+
+def test_an_argmax_of_a_tie_is_judged(kcert):
+    options = "run", "--device=cpu", f"--model={kcert.write('tied.py', TIED)}", "--no-audit", "--level=quick"
+    assert kcert(*options).status == 0
+    site = kcert.write("site/sitecustomize.py", ARGMAX_OFF_BY_ONE).parent
+    assert kcert(*options, PYTHONPATH=str(site)).status == 1

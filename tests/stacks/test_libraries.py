@@ -60,6 +60,7 @@ def test_torch(kcert):
         "C-EXC-01",
         "C-ORD-03",
     )
+    assert checks["C-PRC-01", "reduce_sum", "bfloat16"].get("severity") != "wrong"
     assert caught(checks["C-EXC-01", "matmul", "bfloat16"]) or not leaks
     assert caught(checks["C-PRC-01", "reduce_sum", "float16"]) or not overflows
     assert caught(checks["C-PRC-03", "matmul", "bfloat16"]) or not flushes
