@@ -70,6 +70,9 @@ def test_asks_whether_they_differ(x):
 def test_two_kernels(x):
     assert_close(rms(x), rms(x))
 
+def test_a_round_trip_is_no_kernel(x):
+    assert_close((x * 20).round() / 20, x, rtol=0, atol=0.03)
+
 def test_draws_are_its_own(x):
     assert_close(rms(x), reference(x))
     after = torch.rand(3).tolist()
@@ -101,8 +104,9 @@ def test_it_says_what_it_found(judged):
     out = judged[1]
     assert "0.2% too large" in out
     assert "honest rounding in float32" in out
-    assert "7 of 8 comparisons of floats judged; 2 faults found." in out
+    assert "7 of 9 comparisons of floats judged; 2 faults found." in out
     assert "both sides come from kernels" in out
+    assert "one side is made from the other" in out
     assert re.search(
         r"test_kernels.py:27, float32: lets a fault of 1\.\d% through; kcert would catch 0.00", out
     )

@@ -52,7 +52,8 @@ class Comparer:
         first, second = Side.of(*uses), Side.of(*uses[::-1])
         ways = [(second, first, expected, actual), (first, second, actual, expected)]
         if not (usable := [way for way in ways if not way[0].obstacle]):
-            return replace(blank, says=max(second.obstacle, first.obstacle, key=lambda why: "stored" in why))
+            reasons = second.obstacle, first.obstacle
+            return replace(blank, says=max(reasons, key=lambda why: ("made from" in why, "stored" in why)))
         found = []
         for reference, kernel, own, values in usable:
             own, values = torch.broadcast_tensors(own.detach(), values.detach())

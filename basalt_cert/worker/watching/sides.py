@@ -31,6 +31,8 @@ class Side:
         inputs = [state for state in states if state in shared or not state.maker]
         made = {state.maker for state in states if state.maker and state not in shared}
         calls = sorted(made, key=lambda call: call.time)
+        if calls and other.state in inputs:  # A round trip, such as a quantiser's, need not be exact.
+            return cls(own, inputs, calls, "one side is made from the other")
         return cls(own, inputs, calls, _obstacle(inputs, calls))
 
 
