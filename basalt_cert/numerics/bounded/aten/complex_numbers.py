@@ -64,7 +64,7 @@ def by_parts(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         return args[0]
     if "out" in options:
         result = by_parts(name, args, {key: each for key, each in options.items() if key != "out"})
-        return by_parts("copy_", (options["out"], result.reshape(options["out"].shape)), {})
+        return by_parts("copy_", (options["out"].resize_(result.shape), result), {})
     op, dtype = getattr(torch.ops.aten, name), options.get("dtype")
     options = options | {"dtype": dtype.to_real()} if dtype else options
     match name, args:
