@@ -19,3 +19,11 @@ def test_an_honest_kernel_passes_every_check(specimen):
         checks += tallies(stack_of(replace(specimen, dtypes=(specimen.dtypes[turn % len(specimen.dtypes)],))))
     assert complaints(checks) == []
     assert {tally.verdict for *_, tally in checks} == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("name", "contract"), [("sorted_sum", "C-CMP-03"), ("exp_of_log_softmax", "C-PRC-01")]
+)
+def test_the_roughest_honest_forms_pass_the_standard_level(name, contract):
+    specimen = next(each for each in HONEST if each.name == name)
+    assert complaints(tallies(stack_of(replace(specimen, dtypes=("float32",))), only=contract)) == []

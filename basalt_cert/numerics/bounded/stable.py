@@ -81,6 +81,8 @@ def probabilities(x: Array, error: Array) -> tuple[Array, Array]:
         least = np.where((row_total(w.high > 0) == 1) & (w.exact == 1), 1.0, least)
     # After the sum: its rounding, a reciprocal (2.5 ULP) and a product.
     relative = w.summing(5) + 3 * how.step
+    # In exp(x - logsumexp(x)), the logarithm rounds at the size of the peak, or is lost beside it.
+    relative = relative + np.minimum(working().u * np.abs(w.peak), finite(np.log(row_total(w.exact))))
     bound = np.maximum(most - value, value - least) + most * relative + 4 * how.floor
     return value, np.where(x == -np.inf, 0.0, np.where(np.isnan(bound), 1.0, bound))
 

@@ -181,7 +181,7 @@ def _summed(add: Callable[..., Any], held: str, given: list[Any], options: dict[
     if not (rounding.turn and _is_real(y)):
         return y
     terms = int(np.abs(with_reals(np.ones_like)).max(initial=1))
-    return rounding.summed(y, np.abs(with_reals(np.abs)), terms, held)
+    return rounding.summed(y, np.abs(with_reals(np.abs)), terms, held, may_sort=add == np.add.reduce)
 
 
 def _added_at(ufunc: Any, held: str, target: Array, index: Any, values: Any) -> None:

@@ -222,9 +222,11 @@ def _summed(
         terms = args[1].numel() // len(args[1])
     else:
         terms = _terms_in(args, result)
-    return _rounded(
-        result, held, lambda y, dtype: rounding.summed(y, np.abs(values_of(next(sizes))), terms, dtype)
-    )
+
+    def rounded(y: Array, dtype: str) -> Array:
+        return rounding.summed(y, np.abs(values_of(next(sizes))), terms, dtype, name in ("sum", "mean"))
+
+    return _rounded(result, held, rounded)
 
 
 def _cast(op: Any, args: list[Any], options: dict[str, Any], held: list[str], rounding: Rounding) -> Any:

@@ -7,7 +7,8 @@ Below, u is the roundoff of the dtype in which the reference holds a step, and w
     a constant               u, the same wherever it is used
     a math function          u, and at least 8 w; an exponent may also be a difference of running sums
     a factor or a term       the roundoff of the dtype under test, as matrix units take it
-    a sum of K terms         the accumulator's roundoff, times (2 sum|t| + sqrt(K) |sum t|)
+    a sum of K terms         the accumulator's roundoff, times (2 sum|t| + sqrt(K) |sum t|); sqrt(K) / 6
+                             takes the place of the 2 in a long plain sum, which may be sorted
     several steps in one     u of each input, and 2 u of the result
     a comparison, a choice   its operand moves by several times its own spread, one way and then the other
 
@@ -187,12 +188,14 @@ class Rounding:
     def factor(self, x: Array) -> Array:
         return x if self.how.operands == self.how.working else self.moved(x, self.how.step)
 
-    def summed(self, y: Array, magnitude: Array, terms: int, dtype: str) -> Array:
+    def summed(self, y: Array, magnitude: Array, terms: int, dtype: str, may_sort: bool = False) -> Array:
+        """If the terms may be sorted, all of one sign come first, and the partial sums are large."""
         how, size, magnitude = self.how, np.abs(finite(y)), finite(magnitude)
         self.steps.append((y.size, terms))
         partial_sums = min(math.sqrt(terms), 2) if self.inputs is Inputs.ORDINARY else 2 * terms**0.25
         drift = math.sqrt(terms * min(self.repeats, terms / 16 + 1))
         partial_sums *= math.sqrt(drift) / terms**0.25
+        partial_sums = max(partial_sums, may_sort * math.sqrt(terms) / 6)
         y = self._shifted(y, how.accumulator.u * (partial_sums * magnitude + drift * size))
         # Matrix units cut their operands and their sums short, which errs one way.
         bias: float | Array = how.step if how.operands != how.inputs else 0.0
