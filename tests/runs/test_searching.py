@@ -156,3 +156,15 @@ def test_narrow_integers_wrap_round_and_booleans_do_not_count(kcert):
     result = kcert(*RUN, "--stack=torch", *dtypes, *(f"--op=aten.{name}" for name in names))
     assert result.checks("fail") == {}
     assert len({op for _, op, _ in result.checks("pass")}) == len(names)
+
+
+def test_a_compiled_op_meets_special_values_compiled(kcert):
+    drops_nan = """
+    import torch
+    compile = torch.compile
+    def backend(graph, inputs):
+        return lambda *args: [y.nan_to_num(0.0) for y in graph(*args)]
+    torch.compile = lambda function, **_: compile(function, backend=backend)
+    """
+    options = (*RUN, "--stack=torch:compile", "--op=aten.neg", "--dtype=float32")
+    assert ("C-EXC-01", "aten.neg", "float32") in kcert(*options, **planted(kcert, drops_nan)).checks("fail")

@@ -59,6 +59,11 @@ def names() -> list[str]:
 def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
     device, dtype = order.device.framework_name("torch"), getattr(torch, order.dtype)
     kind, is_compiled = torch.device(device).type, order.spec.mode == "compile"
+    calls: list[Any] = []
+    watcher = Watcher(
+        calls.append
+    )  # One for all, since a compiled graph reports to the one that saw it first.
+    watcher.check_sources = lambda tensors: None  # type: ignore[method-assign]
     for info in (info for info in _by_name()[order.op] if info.supports_dtype(dtype, kind)):
         has_gradients = info.supports_autograd and dtype in info.supported_backward_dtypes(kind)
         torch.manual_seed(order.seed)
@@ -70,9 +75,11 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
         chosen = _some(list(filterfalse(_is_empty, given)), most // 4 if is_compiled else most, order.seed)
         chosen += _some(list(filter(_is_empty, given)), most // (8 if is_compiled else 4), order.seed)
         for turn, sample in enumerate(chosen):
-            calls = _compiled_calls if is_compiled else _eager_calls
-            for contract, run in calls(info, sample, has_gradients, order.seed + turn):
-                yield from (replace(call, module=contract) for call in _watched(run))
+            runs = _compiled_calls if is_compiled else _eager_calls
+            for contract, run in runs(info, sample, has_gradients, order.seed + turn):
+                _watch(run, watcher)
+                yield from (replace(call, module=contract) for call in calls if call.results or call.obstacle)
+                calls.clear()
 
 
 def _elements(sample: Sample) -> int:
@@ -90,16 +97,12 @@ def _some(samples: list[Sample], most: int, seed: int) -> list[Sample]:
     return samples[seed % step :: step]
 
 
-def _watched(run: Callable[[], object]) -> list[Recorded]:
+def _watch(run: Run, watcher: Watcher) -> None:
     """A call that raises has given no wrong result. It may be one that the library need not take."""
-    calls: list[Any] = []
-    watcher = Watcher(calls.append)
-    watcher.check_sources = lambda tensors: None  # type: ignore[method-assign]
     with suppress(Exception), ExitStack() as hooks:
         watch_compiler(watcher, hooks)
         with Watching(watcher):
             run()
-    return [call for call in calls if call.results or call.obstacle]
 
 
 def _calling(function: Callable[..., Any], sample: Sample, has_gradients: bool = False) -> Run:
@@ -151,12 +154,13 @@ def _eager_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> I
 
 
 def _compiled_calls(info: Any, sample: Sample, has_gradients: bool, turn: int) -> Iterator[tuple[str, Run]]:
-    """All have one shape and layout, so that there is one compilation. Samples take the layouts in turn."""
+    """All have one shape, so that there is one compilation, and one more for another layout."""
     torch.compiler.reset()
     function = torch.compile(info.op)
     sample = lengthened(sample, _LONG) if _takes_any_values(info) else sample
-    sample = with_first(sample, reordered) if turn % 2 else sample
     yield VALUES, _calling(function, sample, has_gradients)
+    if turn % 2 or getattr(sample[0], "ndim", 0) > 3:
+        yield SHAPES, _calling(function, with_first(sample, reordered), has_gradients)
     for contract, hostile in () if _is_empty(sample) else _hostile(info, sample):
         hostile = with_data(hostile, lambda x: x.requires_grad_(has_gradients))
         yield contract, partial(function, hostile[0], *hostile[1], **hostile[2])
