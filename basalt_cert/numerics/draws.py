@@ -39,7 +39,7 @@ class Draws:
 
     def order(self, shape: Shape) -> Array:
         """An independent permutation along the last axis of each row."""
-        return np.argsort(self.words(shape), axis=-1, kind="stable")
+        return np.argsort(self.words(shape), axis=-1)  # Words of 64 bits do not tie.
 
     def shuffled(self, rows: Array) -> Array:
         return np.take_along_axis(rows, self.order(rows.shape), axis=-1)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from basalt_cert.errors import InputError
-from basalt_cert.numerics.bounded.aten.shadow import shadowing, to_array, to_tensor
+from basalt_cert.numerics.bounded.aten.shadow import shadowing, tensor_on, to_array, to_tensor
 from basalt_cert.numerics.bounded.value import Bounded, trace
 from basalt_cert.numerics.formats import Array, is_real
 from basalt_cert.numerics.spread.rounding import Rounding
@@ -55,9 +55,11 @@ def _call(op: Op, given: list[Any], before_backward: Callable[[], None] = lambda
         return list(torch.autograd.grad(results, leaves, given[count:], materialize_grads=True))
 
 
-def run_plain(op: Op, args: Args) -> list[Array]:
-    with _threads_for(args):
-        return [to_array(part) for part in _call(op, _tensors(args))]
+def run_plain(op: Op, copies: Args) -> list[Array]:
+    """The reference may write to the arrays."""
+    given = [tensor_on(arg) if isinstance(arg, np.ndarray) else arg for arg in copies]
+    with _threads_for(copies):
+        return [to_array(part) for part in _call(op, given)]
 
 
 def run_bounded(op: Op, args: Args) -> list[Bounded]:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from basalt_cert.certificate.model import ModelRun, StackRecord
 from basalt_cert.devices.host import host_device
@@ -25,6 +26,7 @@ from basalt_cert.errors import InputError
 from basalt_cert.files import text_digest
 from basalt_cert.ops.users import definitions_in
 from basalt_cert.privacy import scrub, scrubbed
+from basalt_cert.processes import tune_allocator
 from basalt_cert.runs.models import ModelJudge
 from basalt_cert.runs.settings import Progress
 from basalt_cert.stacks.libraries import libraries
@@ -63,6 +65,9 @@ def judge_program(
     is_quiet: bool,
 ) -> ModelRun:
     """With `is_quiet`, its output goes to standard error. After Ctrl-C, what was judged is returned."""
+    tune_allocator()
+    # Judge and program take turns, so the idle threads of neither may spin.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     judge = ModelJudge(name_of(command), host_device(), seed, (), definitions_in(ops_files))
     _move(judge, host_device())
     ends, task, problem = list[ModelEnd](), f"program {judge.name}", ""
@@ -73,7 +78,7 @@ def judge_program(
             command, env=_environment(address), stdout=sys.stderr if is_quiet else None
         )
         try:
-            with closing(_reports(listener, program)) as reports:
+            with closing(_reports(listener, program)) as reports, threadpool_limits(1, "blas"):
                 for count, report in enumerate(reports):
                     if isinstance(report, ModelEnd):
                         ends.append(report)

@@ -19,7 +19,7 @@ from basalt_cert.home import cache_dir
 from basalt_cert.trials.trial import Trial
 
 MAX_BYTES = 448 << 20  # Its journal needs some room too.
-_MAX_TRIAL_BYTES = 1 << 20
+_MAX_TRIAL_BYTES = 4 << 20
 _PAGE_BYTES = 1 << 14
 _SOURCES = ("numerics", "ops", "contract", "trials")  # the packages on which a trial depends
 _SCHEMA = f"""

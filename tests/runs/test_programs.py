@@ -344,3 +344,15 @@ def test_an_argmax_of_a_tie_is_judged(kcert):
     assert kcert(*options).status == 0
     site = kcert.write("site/sitecustomize.py", ARGMAX_OFF_BY_ONE).parent
     assert kcert(*options, PYTHONPATH=str(site)).status == 1
+
+
+def test_a_model_that_is_built_with_no_values_and_then_loaded_gets_a_conclusion(kcert):
+    source = """
+import torch
+with torch.device("meta"):
+    torch.arange(0, 8, 2) / 8
+torch.ones(4).to("meta")
+torch.arange(8.0).exp()
+"""
+    result = run_program(kcert, source)
+    assert (model_of(result)["calls"], model_of(result)["judged"]) == (2, 2)

@@ -94,7 +94,7 @@ def spread_of(
     own = result.u * np.abs(value) + result.tiny * (how.flushes or result.u)
     floor = _ROW_FLOOR * how.working.u * scale_of_rows(value) + how.working.tiny
     inner = np.sqrt(np.maximum(found**2 - (RMS * own) ** 2, 0) + floor**2)
-    weight = np.where(is_open, 0.0, 1 / np.hypot(inner, RMS * own))
+    weight = np.where(is_open, 0.0, 1 / np.sqrt(inner**2 + (RMS * own) ** 2))
     signal, gain_limits = value * weight, []
     slopes = [finite(replay - truth) * weight * signal for replay in replays]
     for axes in _parts(value.shape):

@@ -69,6 +69,10 @@ def _is_work(op: Any, has_inputs: bool) -> bool:
     )
 
 
+def _holds_no_values(x: Any) -> bool:
+    return x.is_meta or isinstance(x, FakeTensor)
+
+
 def _is_bookkeeping(tensors: Sequence[Any]) -> bool:
     """PyTorch's distributed code writes sizes and indices through pointers."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
@@ -150,7 +154,7 @@ class Watching(TorchDispatchMode):  # type: ignore[misc]
         if watcher.is_paused:
             return op(*args, **options)
         inputs = tensors_in((args, options))
-        if any(x.is_meta or isinstance(x, FakeTensor) for x in inputs):  # Nothing is computed.
+        if any(map(_holds_no_values, inputs)):
             return op(*args, **options)
         if not _is_work(op, bool(inputs)):
             result = op(*args, **options)
@@ -169,6 +173,8 @@ class Watching(TorchDispatchMode):  # type: ignore[misc]
         else:
             calls = [_Call(op, *each) for each in _one_by_one(op, args, options)]
         result = op(*args, **options)
+        if any(map(_holds_no_values, tensors_in(result))):  # As when a model is built before it is loaded.
+            return result
         # A norm updates its running statistics, though its schema does not say so.
         is_opaque = "_norm" in _name(op) or why_not_aten(op)
         watcher.provenance.note(

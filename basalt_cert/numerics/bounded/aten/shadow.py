@@ -27,7 +27,7 @@ from basalt_cert.numerics.bounded.aten.calls import RULES, Call, dtype_name, ste
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.selection import decided
 from basalt_cert.numerics.bounded.value import Bounded, IsRandom, NoRule, constant, joined, stored
-from basalt_cert.numerics.formats import Array, storage
+from basalt_cert.numerics.formats import Array, name_of, storage
 
 _WHOLE_NUMBERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # These give a tensor that shares its argument's memory, though their schemas do not say so.
@@ -36,8 +36,13 @@ Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
 def to_tensor(array: Array) -> Any:
-    raw = np.array(array).view(storage(dtype_name(_WHOLE_NUMBERS[array.itemsize])))
-    return torch.from_numpy(raw).view(getattr(torch, array.dtype.name))
+    return tensor_on(np.array(array))
+
+
+def tensor_on(array: Array) -> Any:
+    """It shares the array's memory."""
+    raw = array.view(storage(dtype_name(_WHOLE_NUMBERS[array.itemsize])))
+    return torch.from_numpy(raw).view(getattr(torch, name_of(array.dtype)))
 
 
 def to_array(tensor: Any) -> Array:
