@@ -107,8 +107,9 @@ def _pieces(library: Library, x: Any) -> list[Any]:
 
 
 def _projected(library: Library, x: Any, vectors: Any) -> Any:
+    """On the host, pieces that fit the cache are quicker than the whole, even where none is widened."""
     dtype = library.dtype(vectors)
-    if library.dtype(x) == dtype:
+    if library.dtype(x) == dtype and library.device(x) != "cpu":
         return x @ vectors
     return library.xp.concatenate([library.cast(piece, dtype) @ vectors for piece in _pieces(library, x)], -2)
 
