@@ -1,6 +1,7 @@
 """The references of PyTorch's calls: their own ATen steps, or a function of the user's."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce, wraps
 from typing import Any
@@ -75,8 +76,10 @@ def _require_one_answer(call: Recorded) -> None:
         raise NoExpectation("libraries interpolate bytes in fixed point, each in its own way")
     if name.startswith("as_strided"):
         raise NoExpectation("its result depends on how its argument lies in memory")
-    if name.startswith("grid_sampler") and call.dtype in ("float16", "bfloat16"):
+    if name.startswith(("grid_sampler", "fractional_max_pool")) and call.dtype in ("float16", "bfloat16"):
         raise NoExpectation("in 16 bits, its coordinates may round to another pixel")
+    if name in ("_pdist_backward", "_cdist_backward") and math.inf in call.steps[0].args:
+        raise NoExpectation("it finds the furthest coordinate by the very bits of a rounded distance")
 
 
 def reference_of(call: Recorded, outputs: Sequence[int]) -> Callable[..., list[Any]]:

@@ -85,6 +85,31 @@ def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = 
     return functional.rms_norm(input, normalized_shape, weight, eps)
 
 
+def _for_each(name: str, **given: Any) -> list[Any]:
+    """An optimiser's op on lists, as the like op on each tensor, which has an error rule."""
+    count = max(len(arg) for arg in given.values() if isinstance(arg, list))
+    results = []
+    for place in range(count):
+        own = {
+            key: arg[place] if isinstance(arg, list) or key == "scalars" else arg
+            for key, arg in given.items()
+        }
+        results.append(_for_one(name, own))
+    return results
+
+
+def _for_one(name: str, own: dict[str, Any]) -> Any:
+    if name == "norm":
+        return torch.linalg.vector_norm(own["self"], own.get("ord", 2), dtype=own.get("dtype"))
+    options = {key: own.pop(key) for key in ("alpha", "value") if key in own}
+    if name.startswith("addc") and "scalars" in own:
+        options["value"] = own.pop("scalars")
+    first, *others = own.values()
+    return getattr(first, name)(*others, **options) if torch.is_tensor(first) else first ** others[0]
+
+
+_ON_LISTS = """add sub mul div addcmul addcdiv lerp pow neg abs sign sqrt rsqrt reciprocal exp log max norm
+    clamp_min clamp_max"""
 _ATTENTIONS = ("flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 STEPS: dict[str, Callable[..., Any]] = {
     **{f"_scaled_dot_product_{kind}": _attention for kind in (*_ATTENTIONS, "fused_attention_overrideable")},
@@ -94,6 +119,9 @@ STEPS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_backward": partial(_attention_gradients, is_lower_right=True),
     "_native_multi_head_attention": _self_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
+    **{f"_foreach_{op}{end}": partial(_for_each, op + end) for op in _ON_LISTS.split() for end in ("", "_")},
+    "_foreach_maximum_": partial(_for_each, "clamp_min_"),
+    "_foreach_copy_": partial(_for_each, "copy_"),
     "_fused_rms_norm": _rms_norm,
     "_grouped_mm": grouped_product,  # which has no kernel in float64
     **dict.fromkeys(("cudnn_batch_norm", "miopen_batch_norm"), _batch_norm),

@@ -23,9 +23,10 @@ _MOST_STEPS = 150  # of a graph; past that the error rules say nothing, and take
 _POSITIONS = ("aten.argmax", "aten.argmin")
 
 
-def _expect_position(step: Step, x: Array, *_: Array) -> Expected:
+def _expect_position(step: Step, *arrays: Array) -> Expected:
     """Any of the places that tie, as 16-bit logits often do."""
     given = dict(zip(("self", "dim", "keepdim"), step.args, strict=False)) | step.options
+    x = arrays[given["self"]["value"]]  # An `out` may come before it.
     values, axis = wide(x) if is_real(x) else x, given.get("dim") if x.ndim else None
     find = np.argmax if "argmax" in step.op else np.argmin
     first = np.asarray(find(values, axis, keepdims=bool(given.get("keepdim"))))
@@ -140,5 +141,8 @@ class ProgramCall:
             raise NoExpectation(self.recorded.obstacle)
         standard = self.standard(Behaviour())
         expected = Expectation(()) if self.is_large else standard.expectation(self.args)
-        is_sharp = self.is_large or standard.is_sharp(expected, self.args)
+        # A cast is never blunt, though one of -Inf to a whole number, as T5 makes, may give anything.
+        is_sharp = (
+            self.is_large or self.recorded.op == "aten._to_copy" or standard.is_sharp(expected, self.args)
+        )
         return Trial((Attempt(self.args),), (expected,), is_sharp, digest=digest_of(self.args))

@@ -328,7 +328,8 @@ TIED = """
 import torch
 class Model(torch.nn.Module):
     def forward(self, x):
-        return x.argmax(-1), x.argmin(), x.argmax(0, keepdim=True)
+        given = torch.argmax(x, 1, out=torch.zeros(1, dtype=torch.long))
+        return x.argmax(-1), x.argmin(), x.argmax(0, keepdim=True), given
 def get_inputs():
     return [torch.tensor([[1.0, 3, 2, 3, 1]]).bfloat16()]
 """
@@ -356,3 +357,44 @@ torch.arange(8.0).exp()
 """
     result = run_program(kcert, source)
     assert (model_of(result)["calls"], model_of(result)["judged"]) == (2, 2)
+
+
+def test_a_call_in_which_rounding_picks_the_cells_is_neither_accused_nor_passed(kcert):
+    source = """
+import torch
+torch.manual_seed(0)
+x = torch.randn(5, 5, requires_grad=True)
+(torch.pdist(x, torch.inf).sum() + torch.cdist(x, x + 1, torch.inf).sum()).backward()
+torch.nn.functional.fractional_max_pool2d(torch.randn(8, 2, 6, 67).bfloat16(), 4, (3, 33))
+"""
+    result = run_program(kcert, source)
+    assert result.status == 3
+    unjudged = {reason.partition(":")[0] for reason in model_of(result)["unjudged"]}
+    assert unjudged == {"aten._pdist_backward", "aten._cdist_backward", "aten.fractional_max_pool2d"}
+
+
+ORDINARY_STEPS = {
+    "gradients clipped in bfloat16": """
+x = torch.randn(40).bfloat16().requires_grad_()
+x.grad = torch.randn(40).bfloat16()
+torch.nn.utils.clip_grad_norm_([x], 0.1)
+torch.optim.Adam([x], amsgrad=True, foreach=True).step()
+""",
+    "a position bucket of T5": "torch.zeros(1, 1).log().long(), torch.rand(9).mul(9).long()",
+    "a norm whose two samples cancel": """
+for _ in range(40):
+    row, norm = torch.randn(16), torch.nn.LayerNorm(16)
+    norm(torch.randn(2, 64, 16)).backward(torch.stack([row, -0.999 * row])[:, None].repeat(1, 64, 1))
+""",
+}
+
+
+@pytest.mark.parametrize("steps", ORDINARY_STEPS.values(), ids=ORDINARY_STEPS)
+def test_what_ordinary_models_do_passes(kcert, steps):
+    assert run_program(kcert, f"import torch\ntorch.manual_seed(0)\n{steps}").status == 0
+
+
+def test_a_wrong_norm_of_gradients_is_named(kcert):
+    planted = PLANTED.format("_foreach_norm.Scalar", "lambda xs, *_, **__: [1.05 * x.norm() for x in xs]")
+    source = f"import torch\n{planted}\n{ORDINARY_STEPS['gradients clipped in bfloat16']}"
+    assert list(wrong_ops(run_program(kcert, source))) == ["aten._foreach_norm"]

@@ -172,6 +172,8 @@ def run_step(op: Any, args: list[Any], options: dict[str, Any], held: list[str],
         # A weight is what is left of a coordinate, which rounds at the size of its axis.
         longest = max(n for each in filter(is_real, tree_leaves([args, result])) for n in each.shape)
         _rounded(result, held, lambda y, _: rounding.cancelled(y, longest * np.abs(finite(y)).max()))
+    if rounding.inputs is not Inputs.ORDINARY and _is_linear_in_a_gradient(op, args):
+        _add_errors_of_sums(call, args, result, rounding)
     if plain_name(op) in _RUNNING_SUMS and rounding.inputs is not Inputs.ORDINARY:
         terms = max(terms, terms**2 // 16)  # Equal terms round alike, so their errors add up.
     if plain_name(op) in _NORMS and result[2].numel() == args[0].numel():
@@ -181,6 +183,23 @@ def run_step(op: Any, args: list[Any], options: dict[str, Any], held: list[str],
         size *= max((float(each.abs().max()) for each in weights), default=1)
         _rounded(result[0], held, lambda y, _: rounding.cancelled(y, size))
     return _rounded(result, held, lambda y, dtype: rounding.fused(y, terms, dtype))
+
+
+def _is_linear_in_a_gradient(op: Any, args: list[Any]) -> bool:
+    is_backward = plain_name(op).endswith("_backward") and op._schema.arguments[0].name.startswith("grad")
+    return bool(is_backward and is_real(args[0]) and not op._schema.is_mutable)
+
+
+def _add_errors_of_sums(call: Callable[..., Any], args: list[Any], result: Any, rounding: Rounding) -> None:
+    """A result with fewer cells than the gradient sums over it. In a program, all those sums may cancel."""
+    parts, gradient = tree_leaves(result), values_of(args[0])
+    counts = [gradient.size // y.numel() if is_real(y) and y.numel() else 0 for y in parts]
+    if max(counts) < 2:
+        return
+    noise = torch.from_numpy(np.asarray(rounding.moved(gradient, 1.0) - gradient))
+    for y, error, terms in zip(parts, tree_leaves(call(noise, *args[1:])), counts, strict=True):
+        if terms > 1:  # To the size that `Rounding.summed` gives.
+            y += error * (2 * terms**0.75 * rounding.how.accumulator.u)
 
 
 def _terms_in(args: list[Any], result: Any) -> int:
