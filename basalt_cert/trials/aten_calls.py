@@ -20,7 +20,9 @@ from basalt_cert.trials.limits import NoExpectation
 from basalt_cert.trials.recorded import Recorded, Step
 
 # How many results are the answer. The others are kept for the backward pass, in no set form.
-_ANSWERS = {"_linalg_det": 1, "_linalg_slogdet": 2, "_ctc_loss": 1}
+_ANSWERS = {"_linalg_slogdet": 2} | dict.fromkeys(
+    ("_linalg_det", "_ctc_loss", "embedding_bag", "_embedding_bag", "_embedding_bag_forward_only"), 1
+)
 _FACTORISATIONS = ("_linalg_svd", "_linalg_eigh", "linalg_qr", "geqrf")
 
 
@@ -68,7 +70,7 @@ def _with_complex_numbers(call: Recorded, tensors: Sequence[Any]) -> list[Any]:
 
 def _require_one_answer(call: Recorded) -> None:
     name = call.op.removeprefix("aten.")
-    if name in _FACTORISATIONS and len(call.results) > 1:
+    if name in _FACTORISATIONS and len(call.results) > 1 and len(call.steps) == 1:
         raise NoExpectation("the signs of its vectors are free")
     if name in ("linalg_eig", "linalg_eigvals", "_linalg_eigvals"):
         raise NoExpectation("the order of its eigenvalues is free")

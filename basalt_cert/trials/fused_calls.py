@@ -3,7 +3,7 @@
 Arguments arrive by the names in the op's schema, which differ from one attention kernel to the next.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 
 from basalt_cert.numerics.bounded.aten.composed import grouped_product
+from basalt_cert.trials import optimiser_calls
 
 
 def _hiding(mask: Any) -> Any:
@@ -85,31 +86,32 @@ def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = 
     return functional.rms_norm(input, normalized_shape, weight, eps)
 
 
-def _for_each(name: str, **given: Any) -> list[Any]:
-    """An optimiser's op on lists, as the like op on each tensor, which has an error rule."""
-    count = max(len(arg) for arg in given.values() if isinstance(arg, list))
-    results = []
-    for place in range(count):
-        own = {
-            key: arg[place] if isinstance(arg, list) or key == "scalars" else arg
-            for key, arg in given.items()
-        }
-        results.append(_for_one(name, own))
-    return results
+def _lstm(x: Any, h: Any, c: Any, weights: Sequence[Any], reverse: bool, has_biases: bool) -> list[Any]:
+    """One layer in one direction, with time as the first axis."""
+    inputs, outputs = x @ weights[0].T, []
+    inputs = inputs + weights[2] + weights[3] if has_biases else inputs
+    for step in inputs.flip(0) if reverse else inputs:
+        admit, keep, new, emit = (step + h @ weights[1].T).chunk(4, -1)
+        c = keep.sigmoid() * c + admit.sigmoid() * new.tanh()
+        h = emit.sigmoid() * c.tanh()
+        outputs.append(h)
+    return [torch.stack(outputs[::-1] if reverse else outputs), h, c]
 
 
-def _for_one(name: str, own: dict[str, Any]) -> Any:
-    if name == "norm":
-        return torch.linalg.vector_norm(own["self"], own.get("ord", 2), dtype=own.get("dtype"))
-    options = {key: own.pop(key) for key in ("alpha", "value") if key in own}
-    if name.startswith("addc") and "scalars" in own:
-        options["value"] = own.pop("scalars")
-    first, *others = own.values()
-    return getattr(first, name)(*others, **options) if torch.is_tensor(first) else first ** others[0]
+def _lstm_layer(input: Any, hx_: Any, cx_: Any, reverse: bool, has_biases: bool, **given: Any) -> Any:
+    return _lstm(input, hx_, cx_, [given[f"weight{n}"] for n in range(4)], reverse, has_biases)
 
 
-_ON_LISTS = """add sub mul div addcmul addcdiv lerp pow neg abs sign sqrt rsqrt reciprocal exp log max norm
-    clamp_min clamp_max"""
+def _lstm_layer_gradients(reverse: bool, has_biases: bool, **given: Any) -> Any:
+    names = ("input", "weight1", "weight2", "weight3", "weight4", "hx_", "cx_tmp")
+    x, *weights, h, c = leaves = [given[name].detach().requires_grad_() for name in names]
+    with torch.enable_grad():
+        results = _lstm(x, h, c, weights, reverse, has_biases)
+        pairs = zip(results, (given[name] for name in ("grad_output", "grad_hy", "grad_cy")), strict=True)
+        used, gradients = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
+        return torch.autograd.grad(used, leaves, gradients, allow_unused=True)
+
+
 _ATTENTIONS = ("flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 STEPS: dict[str, Callable[..., Any]] = {
     **{f"_scaled_dot_product_{kind}": _attention for kind in (*_ATTENTIONS, "fused_attention_overrideable")},
@@ -119,10 +121,10 @@ STEPS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_backward": partial(_attention_gradients, is_lower_right=True),
     "_native_multi_head_attention": _self_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
-    **{f"_foreach_{op}{end}": partial(_for_each, op + end) for op in _ON_LISTS.split() for end in ("", "_")},
-    "_foreach_maximum_": partial(_for_each, "clamp_min_"),
-    "_foreach_copy_": partial(_for_each, "copy_"),
+    "mkldnn_rnn_layer": _lstm_layer,
+    "mkldnn_rnn_layer_backward": _lstm_layer_gradients,
     "_fused_rms_norm": _rms_norm,
     "_grouped_mm": grouped_product,  # which has no kernel in float64
     **dict.fromkeys(("cudnn_batch_norm", "miopen_batch_norm"), _batch_norm),
+    **optimiser_calls.STEPS,
 }

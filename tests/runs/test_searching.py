@@ -168,3 +168,13 @@ def test_a_compiled_op_meets_special_values_compiled(kcert):
     """
     options = (*RUN, "--stack=torch:compile", "--op=aten.neg", "--dtype=float32")
     assert ("C-EXC-01", "aten.neg", "float32") in kcert(*options, **planted(kcert, drops_nan)).checks("fail")
+
+
+def test_a_sample_whose_work_grows_as_a_power_of_its_length_is_given_up():
+    from basalt_cert.devices.host import host_device
+    from basalt_cert.stacks.model import StackSpec
+    from basalt_cert.worker.op_sets.aten import calls_of
+    from basalt_cert.worker.protocol import RunOwnOp
+
+    order = RunOwnOp(StackSpec("torch"), host_device(), "aten.combinations", "float32", "standard", 77)
+    assert 0 < max(len(each.data) for call in calls_of(order) for each in call.arrays) <= 32 << 20

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from itertools import filterfalse, islice
@@ -35,6 +35,7 @@ VALUES, STABILITY, SHAPES, SPECIALS = "C-PRC-01", "C-PRC-02", "C-CMP-03", "C-EXC
 _SAMPLES = {"quick": 4, "standard": 16, "thorough": 200}
 _LONG = 67  # a vector's lanes several times over, and a tail
 _FAR = 1 << 17  # elements, past which the work is shared among threads
+_MOST_ELEMENTS = 1 << 22
 _OF_ANY_VALUES = ("cumsum", "cummax", "cummin", "max", "min", "aminmax", "clamp", "where", "sort", "topk")
 _OF_STRUCTURED_VALUES = re.compile("linalg|cholesky|^lu|solve|det|scatter|put|index|unpool|sorted|segment")
 Run: TypeAlias = Callable[[], Any]
@@ -52,6 +53,17 @@ def _by_name() -> dict[str, list[Any]]:
     return dict(found)
 
 
+class _SampleWatcher(Watcher):
+    def check_sources(self, tensors: Sequence[Any]) -> None:
+        """Samples are made out of its sight."""
+
+    def wants(self, op: object, tensors: Sequence[Any]) -> bool:
+        """A lengthened sample is given up if its work grows as a power of its length, as in combinations."""
+        if any(not x.is_nested and x.numel() > _MOST_ELEMENTS for x in tensors):
+            raise MemoryError
+        return super().wants(op, tensors)
+
+
 def names() -> list[str]:
     return sorted(_by_name())
 
@@ -60,10 +72,8 @@ def calls_of(order: RunOwnOp) -> Iterator[Recorded]:
     device, dtype = order.device.framework_name("torch"), getattr(torch, order.dtype)
     kind, is_compiled = torch.device(device).type, order.spec.mode == "compile"
     calls: list[Any] = []
-    watcher = Watcher(
-        calls.append
-    )  # One for all, since a compiled graph reports to the one that saw it first.
-    watcher.check_sources = lambda tensors: None  # type: ignore[method-assign]
+    # One for all, since a compiled graph reports to the one that saw it first.
+    watcher = _SampleWatcher(calls.append)
     for info in (info for info in _by_name()[order.op] if info.supports_dtype(dtype, kind)):
         has_gradients = info.supports_autograd and dtype in info.supported_backward_dtypes(kind)
         torch.manual_seed(order.seed)

@@ -74,10 +74,12 @@ def _holds_no_values(x: Any) -> bool:
 
 
 def _is_bookkeeping(tensors: Sequence[Any]) -> bool:
-    """PyTorch's distributed code writes sizes and indices through pointers."""
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-    caller = next(name for name in files if not name.startswith(_OWN_FOLDER))
-    return not any(x.is_floating_point() for x in tensors) and caller.startswith(_DISTRIBUTED)
+    """PyTorch's distributed code and its `ctc_loss` write sizes and indices through pointers."""
+    callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
+    caller = next(each for each in callers if not each.co_filename.startswith(_OWN_FOLDER))
+    if caller is torch.nn.functional.ctc_loss.__code__:
+        return all(x.ndim == 1 for x in tensors)
+    return caller.co_filename.startswith(_DISTRIBUTED) and not any(x.is_floating_point() for x in tensors)
 
 
 class Watcher:
@@ -234,6 +236,8 @@ class _Call:
             )
         elif op is aten.topk.default and args[4:] == (False,) and outputs[0].ndim:
             outputs = _ranked(args[2], args[3], *outputs)
+        elif op is aten.mkldnn_rnn_layer.default:
+            outputs = outputs[:3]  # Its workspace holds any bits at all.
         elif _is_by_experts(op, args):
             outputs = [outputs[0][: int(args[2][-1])]]
         found = evidence.report(name, module, evidence.after(outputs), outputs)
@@ -252,6 +256,8 @@ def _as_judged(op: Any, args: Sequence[Any]) -> Sequence[Any]:
     """Arguments that ask for the same, without what is open or what the call does not touch."""
     if op is aten.topk.default:
         return args[:4]
+    if op is aten.mkldnn_rnn_layer_backward.default:
+        return [*args[:-1], None]
     if _is_by_experts(op, args):  # Rows past the last group's end are never written.
         return [args[0][: int(args[2][-1])], *args[1:]]
     if op is aten.embedding.default and args[1].numel():

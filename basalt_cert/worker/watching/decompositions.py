@@ -1,4 +1,4 @@
-"""Calls that are no plain ATen op on dense tensors, as steps that are: quantised ones, and custom ones."""
+"""Calls that are no plain ATen op on dense tensors, as steps that are: quantised ones, custom ones, QR."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -57,6 +57,13 @@ def _whole_numbers(result: Any) -> list[Any]:
     return [result.int_repr()]
 
 
+def _with_positive_diagonal(factors: Sequence[Any]) -> list[Any]:
+    """That settles the signs of a QR factorisation, which are up to the kernel."""
+    q, r = factors
+    signs = r.diagonal(0, -2, -1).sign()
+    return [q * signs[..., None, :], r * signs[..., None]]
+
+
 def plain_form(op: Any, args: Sequence[Any], options: dict[str, Any]) -> PlainForm | None:
     match str(op):
         case "aten.quantize_per_tensor.default" | "aten.quantize_per_tensor.tensor_qparams":
@@ -67,6 +74,8 @@ def plain_form(op: Any, args: Sequence[Any], options: dict[str, Any]) -> PlainFo
             return PlainForm(_quantised, [x, *scaling, _WHOLE[dtype]], _whole_numbers)
         case "aten.dequantize.self" if args[0].is_quantized:
             return PlainForm(_dequantised, _parts(args[0]))
+        case "aten.linalg_qr.default" if len(args) == 1 and args[0].is_floating_point():
+            return PlainForm(lambda x: _with_positive_diagonal(op(x)), args, _with_positive_diagonal)
         case "quantized.linear_dynamic.default":
             weight, bias = torch.ops.quantized.linear_unpack(args[1])
             return PlainForm(_dynamic_linear, [args[0], *_parts(weight), bias, 127 if any(args[2:]) else 255])

@@ -71,16 +71,21 @@ def _launch(watcher: Watcher, name: str, given: dict[str, Any], run: Callable[[]
     return result
 
 
+def _is_being_recorded() -> bool:
+    """By a compiler or a tracer, which would take our own calls for the program's."""
+    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
 def _follow_modules(watcher: Watcher, hooks: ExitStack) -> None:
     def enter(module: Any, _: Any) -> None:
-        if torch.compiler.is_compiling():
+        if _is_being_recorded():
             return
         if len(watcher.modules) == 1 and module not in watcher.names:
             name_modules(watcher, module)
         watcher.modules.append(watcher.names.get(module, watcher.modules[-1]))
 
     def leave(module: Any, _: Any, result: Any) -> None:
-        if torch.compiler.is_compiling():
+        if _is_being_recorded():
             return
         if len(watcher.modules) == 2 and not watcher.is_paused:
             watcher.check_sources(tensors_in(result))
