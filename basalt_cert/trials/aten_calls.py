@@ -68,6 +68,10 @@ def _with_complex_numbers(call: Recorded, tensors: Sequence[Any]) -> list[Any]:
     ]
 
 
+def _is_fraction(arg: Any) -> bool:
+    return isinstance(arg, float) and not arg.is_integer()
+
+
 def _require_one_answer(call: Recorded) -> None:
     name = call.op.removeprefix("aten.")
     if name in _FACTORISATIONS and len(call.results) > 1 and len(call.steps) == 1:
@@ -76,6 +80,8 @@ def _require_one_answer(call: Recorded) -> None:
         raise NoExpectation("the order of its eigenvalues is free")
     if "upsample" in name and "nearest" not in name and call.dtype == "uint8":
         raise NoExpectation("libraries interpolate bytes in fixed point, each in its own way")
+    if name == "linspace" and "int" in call.dtype and any(map(_is_fraction, call.steps[0].args)):
+        raise NoExpectation("its ends may be cut to whole numbers before the steps or after")
     if name.startswith("as_strided"):
         raise NoExpectation("its result depends on how its argument lies in memory")
     if name.startswith(("grid_sampler", "fractional_max_pool")) and call.dtype in ("float16", "bfloat16"):

@@ -178,3 +178,12 @@ def test_a_sample_whose_work_grows_as_a_power_of_its_length_is_given_up():
 
     order = RunOwnOp(StackSpec("torch"), host_device(), "aten.combinations", "float32", "standard", 77)
     assert 0 < max(len(each.data) for call in calls_of(order) for each in call.arrays) <= 32 << 20
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"), [("masked_prod", "complex64"), ("linspace", "uint8"), ("cdist", "float32")]
+)
+def test_overflow_cut_ends_and_an_empty_batch_accuse_nobody(kcert, op, dtype):
+    options = "--stack=torch", f"--op=aten.{op}", f"--dtype={dtype}", "--level=standard", "--seed=77"
+    result = kcert(*RUN, *options)
+    assert (result.checks("fail"), bool(result.checks("pass"))) == ({}, True)

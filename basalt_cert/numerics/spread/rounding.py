@@ -156,9 +156,10 @@ class Rounding:
         self.steps.append((y.size, 1))
         if held is FLOAT16 or self.inputs is Inputs.HOSTILE:
             y = self._shifted(y, self.how.underflow(held) * (y != 0))
-        if self.inputs is not Inputs.HOSTILE:
+        # A complex product that overflows gives Inf or NaN, as its terms happen to meet.
+        if self.inputs is not Inputs.HOSTILE and y.dtype.kind != "c":
             return y
-        return np.where((np.abs(y) > held.largest) & np.isfinite(y), np.nan, y)
+        return np.where((np.abs(y) > held.largest) & np.isfinite(y), y * np.nan, y)
 
     def added(self, y: Array, term: Array | float, dtype: str) -> Array:
         """`term` is one of the two. Grouped otherwise, a kernel rounds at their size, even if they cancel."""

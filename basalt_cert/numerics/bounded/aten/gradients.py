@@ -25,6 +25,8 @@ def _slopes(differences: Any, distances: Any, p: float) -> Any:
 
 
 def _distances(dy: Any, a: Any, b: Any, p: float, distances: Any) -> Any:
+    if not dy.numel():
+        return torch.zeros_like(a)
     return (dy.unsqueeze(-1) * _slopes(a.unsqueeze(-2) - b.unsqueeze(-3), distances, p)).sum(-2)
 
 
