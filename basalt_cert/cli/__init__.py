@@ -110,13 +110,19 @@ def _interrupt_once(number: int, _: object) -> None:
     raise KeyboardInterrupt
 
 
+def _spare_the_last_collection() -> None:
+    """Python would search every object for cycles as it exits. Triton needs that, or it reports leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     # Schedulers and closed terminals end us with these. Unwind as for Ctrl-C, so that no worker is left.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), _interrupt_once)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its threads spin while NumPy is imported
-    atexit.register(gc.freeze)  # Python would search every object for cycles as it exits.
+    atexit.register(_spare_the_last_collection)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

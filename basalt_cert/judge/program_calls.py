@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from basalt_cert.judge.findings import CompletedCall
+from basalt_cert.errors import describe
+from basalt_cert.judge.findings import CompletedCall, Fault
 from basalt_cert.judge.values import compare
 from basalt_cert.judge.verdict import Ending, Judgement, judge
 from basalt_cert.numerics.declarations import Behaviour
@@ -28,6 +29,10 @@ def judge_call(
             _require_sound_rule(call, result, behaviour)
     except NoExpectation as reason:
         return Judgement(call, Ending.WITHHELD, reason=str(reason))
+    except (
+        Exception
+    ) as error:  # Programs make any call at all, and one must not cost the verdict on the rest.
+        return Judgement(call, Ending.WITHHELD, reason=f"kcert could not follow it ({describe(error)[:120]})")
     if result.ending != Ending.FAILED and not result.is_sharp:
         return Judgement(call, Ending.VACUOUS, reason=result.reason or "its bound is as large as its result")
     return result
@@ -36,6 +41,8 @@ def judge_call(
 @np.errstate(all="ignore")
 def _require_sound_rule(call: ProgramCall, result: Judgement[ProgramCall], behaviour: Behaviour) -> None:
     """Nobody is accused unless a plain run in float64 agrees with the rule, as Good must for a contract."""
+    if result.finding.fault == Fault.MALFORMED and call.has_form_of_host:
+        raise NoExpectation("kcert's rule for it gives another shape or dtype than PyTorch does")
     if not (miss := result.finding.miss):
         return
     standard, args = call.standard(behaviour), miss.args or call.args

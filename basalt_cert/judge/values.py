@@ -154,7 +154,8 @@ def _resolution(
     """The smallest gain that, planted in every cell of this very result, up or down, would have failed it."""
     result, limits = results[place], expected.limits[place].given(results)
     size = np.where(limits.unjudged, 0.0, np.abs(finite(limits.value)))
-    is_zero = (np.abs(finite(limits.value)) <= 1e-6 * limits.bound).all()
+    sizes = np.abs(finite(limits.value))
+    is_zero = ((sizes <= 1e-6 * limits.bound) | (sizes < limits.format.tiny)).all()  # or it has underflowed
     if is_zero and standard.rounds_little(limits, args):
         return 0.0  # Such as the gradient of a bias that a norm takes off again.
     estimate = float(np.min(limits.bound / size, initial=math.inf, where=size > 0))

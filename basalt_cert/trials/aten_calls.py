@@ -20,8 +20,9 @@ from basalt_cert.trials.limits import NoExpectation
 from basalt_cert.trials.recorded import Recorded, Step
 
 # How many results are the answer. The others are kept for the backward pass, in no set form.
+_BAGS = ("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 _ANSWERS = {"_linalg_slogdet": 2} | dict.fromkeys(
-    ("_linalg_det", "_ctc_loss", "embedding_bag", "_embedding_bag", "_embedding_bag_forward_only"), 1
+    ("_linalg_det", "_ctc_loss", "_weight_norm_interface", *_BAGS), 1
 )
 _FACTORISATIONS = ("_linalg_svd", "_linalg_eigh", "linalg_qr", "geqrf")
 
@@ -127,15 +128,21 @@ def _is_tensor(arg: Any) -> bool:
     return isinstance(arg, dict) and "value" in arg
 
 
-def places_to_judge(call: Recorded, args: Sequence[Array]) -> list[int]:
-    """Of one op's results, those that the host gives too, in the same dtype and shape."""
+def has_form_of_host(call: Recorded, args: Sequence[Array]) -> list[bool]:
+    """By result, whether the host gives it too, in the same dtype and shape."""
     try:
         with torch.no_grad():
             values = run_steps(call, list(map(to_tensor, args)))
     except Exception as error:  # Such as an op that only this device has.
         raise NoExpectation(f"it cannot be followed on the host ({describe(error)[:120]})") from None
-    forms = [
-        None if (x := as_pairs(values[n])) is None else (f"{x.dtype}", tuple(x.shape)) for n in call.outputs
+    return [
+        (x := as_pairs(values[number])) is not None
+        and (f"{x.dtype}", x.shape) == (f"torch.{y.dtype}", y.shape)
+        for number, y in zip(call.outputs, call.results, strict=True)
     ]
-    answers = call.results[: _ANSWERS.get(call.op.removeprefix("aten."))]
-    return [n for n, y in enumerate(answers) if n == 0 or forms[n] == (f"torch.{y.dtype}", y.shape)]
+
+
+def places_to_judge(call: Recorded, args: Sequence[Array]) -> list[int]:
+    """Of one op's results."""
+    answers = has_form_of_host(call, args)[: _ANSWERS.get(call.op.removeprefix("aten."))]
+    return [place for place, is_alike in enumerate(answers) if place == 0 or is_alike]

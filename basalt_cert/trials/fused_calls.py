@@ -86,6 +86,13 @@ def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = 
     return functional.rms_norm(input, normalized_shape, weight, eps)
 
 
+def _glu_gradient(grad_output: Any, self: Any, dim: int) -> Any:
+    """Its steps show how `1 - gate` cancels."""
+    values, logits = self.chunk(2, dim)
+    gate = logits.sigmoid()
+    return torch.cat([gate * grad_output, (1 - gate) * gate * values * grad_output], dim)
+
+
 def _lstm(x: Any, h: Any, c: Any, weights: Sequence[Any], reverse: bool, has_biases: bool) -> list[Any]:
     """One layer in one direction, with time as the first axis."""
     inputs, outputs = x @ weights[0].T, []
@@ -121,6 +128,7 @@ STEPS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_backward": partial(_attention_gradients, is_lower_right=True),
     "_native_multi_head_attention": _self_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
+    "glu_backward": _glu_gradient,
     "mkldnn_rnn_layer": _lstm_layer,
     "mkldnn_rnn_layer_backward": _lstm_layer_gradients,
     "_fused_rms_norm": _rms_norm,

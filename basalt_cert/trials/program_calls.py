@@ -64,6 +64,16 @@ class ProgramCall:
         return places_to_judge(call, self.args)
 
     @property
+    def has_form_of_host(self) -> bool:
+        """Its results have the shapes and dtypes that PyTorch's own steps give on the host."""
+        if self.library != "aten":
+            return False
+        from basalt_cert.trials.aten_calls import has_form_of_host
+
+        alike = has_form_of_host(self.recorded, self.args)
+        return all(alike[place] for place in self.places)
+
+    @property
     def is_everyday(self) -> bool:
         """A mask's -Inf is, and a NaN or a +Inf is not."""
         return all((wide(arg) < np.inf).all() for arg in self.args if is_real(arg))
@@ -139,6 +149,8 @@ class ProgramCall:
         """Raises `NoExpectation`, with the reason why it cannot be judged."""
         if self.recorded.obstacle:
             raise NoExpectation(self.recorded.obstacle)
+        if not self.recorded.results:
+            raise NoExpectation("its results are empty")
         standard = self.standard(Behaviour())
         expected = Expectation(()) if self.is_large else standard.expectation(self.args)
         # A cast is never blunt, though one of -Inf to a whole number, as T5 makes, may give anything.

@@ -396,6 +396,13 @@ for size in (1, 100, 1, 1):
         loss = net(size * torch.randn(3, 4)).float().mean()
     scaler.scale(loss).backward(), scaler.step(optimiser), scaler.update()
 """,
+    "float16 with small gradients": """
+x = torch.randn(2, 8, 64, 4).half().requires_grad_()
+torch.nn.functional.glu(3 * x, 1).backward(torch.randn(2, 4, 64, 4).half())
+torch.nn.functional.avg_pool2d(x, 3, 1, 1).backward((1e-7 * torch.randn(x.shape)).half())
+torch.full((3,), 1e-7).half().masked_fill_(torch.tensor([True, False, False]), 0)
+torch._weight_norm(x.detach(), torch.ones(2, 1, 1, 1).half())
+""",
     "a traced module": "torch.jit.trace(torch.nn.Linear(4, 4), torch.randn(2, 4))(torch.randn(2, 4))",
     "a norm whose two samples cancel": """
 for _ in range(40):
@@ -407,10 +414,12 @@ for _ in range(40):
 
 @pytest.mark.parametrize("steps", ORDINARY_STEPS.values(), ids=ORDINARY_STEPS)
 def test_what_ordinary_models_do_passes(kcert, steps):
-    assert run_program(kcert, f"import torch\ntorch.manual_seed(0)\n{steps}").status == 0
+    result = run_program(kcert, f"import torch\ntorch.manual_seed(0)\n{steps}")
+    assert (result.status, "leaked" in result.err) == (0, False)
 
 
 WRONG_KERNELS = {
+    "glu_backward": ("lambda dy, x, dim: x.float()", "float16"),
     "_foreach_norm.Scalar": ("lambda xs, *_, **__: [1.05 * x.norm() for x in xs]", "gradients clipped"),
     "_amp_update_scale_": ("lambda scale, *_: scale", "a scaled loss"),
     "_amp_foreach_non_finite_check_and_unscale_": (

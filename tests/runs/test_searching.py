@@ -187,3 +187,8 @@ def test_overflow_cut_ends_and_an_empty_batch_accuse_nobody(kcert, op, dtype):
     options = "--stack=torch", f"--op=aten.{op}", f"--dtype={dtype}", "--level=standard", "--seed=77"
     result = kcert(*RUN, *options)
     assert (result.checks("fail"), bool(result.checks("pass"))) == ({}, True)
+
+
+def test_an_empty_result_costs_no_op_its_verdict(kcert):
+    result = kcert(*RUN, "--stack=onnxruntime", "--op=onnx.Resize", "--level=standard", "--seed=4242")
+    assert {op for _, op, _ in result.checks("pass")} == {"onnx.Resize"}

@@ -73,7 +73,7 @@ class Spread:
             gain = finite(
                 np.abs(slopes.sum(axes, keepdims=True)) / powers.sum(axes, keepdims=True) / gain_limits
             )
-            if (found := float((ratios := np.maximum(noise, gain)).max())) > worst:
+            if (found := float((ratios := np.maximum(noise, gain)).max(initial=0))) > worst:
                 worst, where = found, np.where(ratios == found, squares, 0) if found > 1 else where
         return Excess(worst, tuple(map(int, np.unravel_index(where.argmax(), z.shape))) if worst > 1 else ())
 

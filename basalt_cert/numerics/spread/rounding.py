@@ -198,6 +198,9 @@ class Rounding:
         partial_sums *= math.sqrt(drift) / terms**0.25
         partial_sums = max(partial_sums, may_sort * math.sqrt(terms) / 6)
         y = self._shifted(y, how.accumulator.u * (partial_sums * magnitude + drift * size))
+        if self.format_of(dtype) is FLOAT16 and self.inputs is Inputs.REAL:  # Each term may be lost.
+            lost = np.minimum(how.underflow(FLOAT16) * terms, magnitude)
+            y = self._biased(self._shifted(y, lost), lost / (magnitude + how.working.tiny))
         # Matrix units cut their operands and their sums short, which errs one way.
         bias: float | Array = how.step if how.operands != how.inputs else 0.0
         if how.operands != how.working:
