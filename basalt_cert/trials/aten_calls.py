@@ -24,6 +24,7 @@ _BAGS = ("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 _ANSWERS = {"_linalg_slogdet": 2} | dict.fromkeys(
     ("_linalg_det", "_ctc_loss", "_weight_norm_interface", *_BAGS), 1
 )
+_RESHAPES = ("aten.view.default", "aten._unsafe_view.default")
 _FACTORISATIONS = ("_linalg_svd", "_linalg_eigh", "linalg_qr", "geqrf")
 
 
@@ -40,7 +41,9 @@ def _restored(arg: Any, values: Sequence[Any]) -> Any:
 
 
 def _run_step(step: Step, values: list[Any]) -> list[Any]:
-    op, args = aten_op(step.op), _restored(step.args, values)
+    # An earlier step, such as attention, may lay its result out otherwise than the kernel did.
+    op = torch.ops.aten.reshape.default if step.op in _RESHAPES else aten_op(step.op)
+    args = _restored(step.args, values)
     options = {name: _restored(each, values) for name, each in step.options.items()}
     if steps := STEPS.get(op.overloadpacket.__name__):
         named = dict(zip((each.name for each in op._schema.arguments), args, strict=False))

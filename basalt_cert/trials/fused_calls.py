@@ -22,7 +22,11 @@ def _hiding(mask: Any) -> Any:
 
 
 def _attention(query: Any, key: Any, value: Any, **how: Any) -> Any:
-    mask, repeats = _hiding(how.get("attn_mask", how.get("attn_bias"))), query.shape[-3] // key.shape[-3]
+    given, repeats = how.get("attn_mask", how.get("attn_bias")), query.shape[-3] // key.shape[-3]
+    mask, is_padding = _hiding(given), None
+    if given is not None and how.get("zeroes_padding"):
+        is_padding = (given == -torch.inf).all(-1, keepdim=True)
+        mask = mask.masked_fill(is_padding, 0)
     key, value = (each.repeat_interleave(repeats, -3) if repeats > 1 else each for each in (key, value))
     scores = query @ key.mT * (query.shape[-1] ** -0.5 if how.get("scale") is None else how["scale"])
     scores = scores if mask is None else scores + mask
@@ -30,7 +34,8 @@ def _attention(query: Any, key: Any, value: Any, **how: Any) -> Any:
         first_hidden = 1 + (key.shape[-2] - query.shape[-2] if how.get("is_lower_right") else 0)
         hidden = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(first_hidden)
         scores = scores.masked_fill(hidden, -torch.inf)
-    return functional.dropout(scores.softmax(-1), how.get("dropout_p", 0.0)) @ value
+    attended = functional.dropout(scores.softmax(-1), how.get("dropout_p", 0.0)) @ value
+    return attended if is_padding is None else attended.masked_fill(is_padding, 0)
 
 
 def _attention_gradients(query: Any, key: Any, value: Any, **how: Any) -> Any:
@@ -40,6 +45,11 @@ def _attention_gradients(query: Any, key: Any, value: Any, **how: Any) -> Any:
         return torch.autograd.grad(
             _attention(*leaves, **how), leaves, how.get("grad_out", how.get("grad_out_"))
         )
+
+
+def _with_backward(kind: str, **how: bool) -> dict[str, Callable[..., Any]]:
+    name = f"_scaled_dot_product_{kind}"
+    return {name: partial(_attention, **how), f"{name}_backward": partial(_attention_gradients, **how)}
 
 
 def _self_attention(
@@ -119,13 +129,14 @@ def _lstm_layer_gradients(reverse: bool, has_biases: bool, **given: Any) -> Any:
         return torch.autograd.grad(used, leaves, gradients, allow_unused=True)
 
 
-_ATTENTIONS = ("flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 STEPS: dict[str, Callable[..., Any]] = {
-    **{f"_scaled_dot_product_{kind}": _attention for kind in (*_ATTENTIONS, "fused_attention_overrideable")},
-    **{f"_scaled_dot_product_{kind}_backward": _attention_gradients for kind in _ATTENTIONS},
+    "_scaled_dot_product_fused_attention_overrideable": _attention,
+    **_with_backward("efficient_attention"),
+    **_with_backward("cudnn_attention"),
+    # This one gives 0 for a query that sees no key, as one in the padding does.
+    **_with_backward("flash_attention_for_cpu", zeroes_padding=True),
     # On a card, this one kernel ends its causal mask at the lower right.
-    "_scaled_dot_product_flash_attention": partial(_attention, is_lower_right=True),
-    "_scaled_dot_product_flash_attention_backward": partial(_attention_gradients, is_lower_right=True),
+    **_with_backward("flash_attention", is_lower_right=True),
     "_native_multi_head_attention": _self_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
     "glu_backward": _glu_gradient,

@@ -403,6 +403,16 @@ torch.nn.functional.avg_pool2d(x, 3, 1, 1).backward((1e-7 * torch.randn(x.shape)
 torch.full((3,), 1e-7).half().masked_fill_(torch.tensor([True, False, False]), 0)
 torch._weight_norm(x.detach(), torch.ones(2, 1, 1, 1).half())
 """,
+    "a compiled loss of padded attention whose heads are joined": """
+sees = torch.ones(9, 9).tril().bool()
+sees[:, :3] = False
+def attend(x):
+    heads = x.view(2, 9, 4, 8).transpose(1, 2)
+    heads = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, sees)
+    return heads.transpose(1, 2).view(2, 9, 32).square().mean()
+x = torch.randn(2, 9, 32, requires_grad=True)
+torch.compile(attend, backend="aot_eager")(x).backward()
+""",
     "a traced module": "torch.jit.trace(torch.nn.Linear(4, 4), torch.randn(2, 4))(torch.randn(2, 4))",
     "a norm whose two samples cancel": """
 for _ in range(40):

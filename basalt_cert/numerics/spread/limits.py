@@ -58,7 +58,9 @@ class Spread:
 
     @property
     def least_gain(self) -> float:
-        return min((float(limits.min()) for limits in self.gain_limits), default=math.inf)
+        if not self.gain_limits:  # A single cell, such as a loss, has no parts.
+            return float((self.cell_limit / np.abs(self.value)).min(initial=math.inf))
+        return min(float(limits.min()) for limits in self.gain_limits)
 
     def excess(self, observed: Array) -> Excess:
         """NaN and Inf are for the worst-case limits to judge."""
