@@ -1,5 +1,8 @@
 """A library's own ops, generated programs, and inputs that need several things to meet."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -171,13 +174,17 @@ def test_a_compiled_op_meets_special_values_compiled(kcert):
 
 
 def test_a_sample_whose_work_grows_as_a_power_of_its_length_is_given_up():
-    from basalt_cert.devices.host import host_device
-    from basalt_cert.stacks.model import StackSpec
-    from basalt_cert.worker.op_sets.aten import calls_of
-    from basalt_cert.worker.protocol import RunOwnOp
+    source = """
+from basalt_cert.devices.host import host_device
+from basalt_cert.stacks.model import StackSpec
+from basalt_cert.worker.op_sets.aten import calls_of
+from basalt_cert.worker.protocol import RunOwnOp
 
-    order = RunOwnOp(StackSpec("torch"), host_device(), "aten.combinations", "float32", "standard", 77)
-    assert 0 < max(len(each.data) for call in calls_of(order) for each in call.arrays) <= 32 << 20
+order = RunOwnOp(StackSpec("torch"), host_device(), "aten.combinations", "float32", "standard", 77)
+print(max(len(each.data) for call in calls_of(order) for each in call.arrays))
+"""
+    # Apart from the other tests, since importing PyTorch's samples changes its settings.
+    assert 0 < int(subprocess.check_output([sys.executable, "-c", source])) <= 32 << 20
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from basalt_cert.user_files import UserFile, run_file
 def kernel_of(solution: UserFile, form: Form, device: Device) -> Kernel:
     problem = run_file(Path(form.problem))
     # Left on, it would make `Model` itself fail on a GPU. A problem can declare it.
-    torch.backends.cudnn.allow_tf32 = False
+    torch._C._set_cudnn_allow_tf32(False)  # PyTorch's own test classes lock the public switch.
 
     @cache
     def model(weights: str) -> Any:
