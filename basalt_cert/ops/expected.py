@@ -13,6 +13,7 @@ from basalt_cert.numerics.formats import BFLOAT16, FLOAT32, FORMATS, Array, fini
 from basalt_cert.numerics.spread.limits import deviation
 from basalt_cert.numerics.spread.rounding import scale_of_rows
 from basalt_cert.ops.model import Args, Op, Trait
+from basalt_cert.ops.parameters import with_a_parameter_off
 from basalt_cert.ops.references import Replays, replays, run_plain, several, traced
 
 _REWRITE_ROUNDINGS = 1024  # of the working format; an eighth of one rounding to 11 bits
@@ -143,27 +144,12 @@ def _dtypes(op: Op, how: Arithmetic, held: str) -> tuple[str, ...]:
     return (held,)
 
 
-class _PoweredInFloat32(float):
-    def __pow__(self, exponent: Any, modulus: None = None) -> Any:
-        return float(self) ** exponent * (1 - _POW_ULPS * FLOAT32.u)
-
-
 def _with_rounded_parameters(op: Op, how: Arithmetic, args: Args, results: Results) -> Results:
-    """Python works out 1 - 0.999**step in double precision, but a kernel may do so in float32."""
-    has_exponent = any(type(arg) is int for arg in args)
-    for place, arg in enumerate(args):
-        if (
-            how.working == FLOAT32
-            and type(arg) is float
-            and 0.5 < abs(arg) < 1.5
-            and float(np.float32(arg)) != arg
-        ):
-            for nudged in (arg * (1 - 2 * FLOAT32.u), *[_PoweredInFloat32(arg)] * has_exponent):
-                others = _true_values(op, how, (*args[:place], nudged, *args[place + 1 :]))
-                results = tuple(
-                    replace(each, roundoff=each.roundoff + np.abs(finite(other - each.value)))
-                    for each, other in zip(results, others, strict=True)
-                )
+    for nudged in with_a_parameter_off(how, args, _POW_ULPS):
+        results = tuple(
+            replace(each, roundoff=each.roundoff + np.abs(finite(other - each.value)))
+            for each, other in zip(results, _true_values(op, how, nudged), strict=True)
+        )
     return results
 
 

@@ -16,10 +16,11 @@ from basalt_cert.numerics.bounded.namespaces import keeping_replayed_arrays, tra
 from basalt_cert.numerics.bounded.tracked import Tracked, as_bounded
 from basalt_cert.numerics.bounded.value import Bounded, Trace, stored, tracing
 from basalt_cert.numerics.declarations import Arithmetic
-from basalt_cert.numerics.formats import FLOAT32, Array, is_real, name_of, wide
+from basalt_cert.numerics.formats import FLOAT32, Array, finite, is_real, name_of, wide
 from basalt_cert.numerics.spread.arrays import Replayed, opaque, replayed, rounding_as
 from basalt_cert.numerics.spread.rounding import Inputs, Rounding, repeats_in
 from basalt_cert.ops.model import Args, Op
+from basalt_cert.ops.parameters import with_a_parameter_off
 
 REFERENCE_SECONDS = ContextVar("seconds", default=0.0)  # that a user's reference may take; 0 for no limit
 _CELLS_A_LIMIT, _HEAVY = 1 << 18, 20  # Large calls and heavy references get more time.
@@ -119,7 +120,11 @@ def replays(op: Op, how: Arithmetic, args: Args, count: int, inputs: Inputs = In
         for rounding in (first, *turns):
             with _time_limit(op, args):
                 runs.append(run(op, args, rounding))
-    (truth, dtypes), *others = runs
+        (truth, dtypes), *others = runs
+        for nudged in with_a_parameter_off(how, args, 2) if count else ():
+            with _time_limit(op, args):
+                moved, _ = run(op, nudged, Rounding(how, 0, inputs, first.is_backward))
+            _share_out(truth, moved, [results for results, _ in others])
     # A choice that goes another way may change a result's shape. Nothing can then be said of it.
     rounded = [
         [
@@ -129,6 +134,14 @@ def replays(op: Op, how: Arithmetic, args: Args, count: int, inputs: Inputs = In
         for place, true in enumerate(truth)
     ]
     return Replays(truth, dtypes, rounded, turns[0].steps if turns else [])
+
+
+def _share_out(truth: list[Array], moved: list[Array], turns: list[list[Array]]) -> None:
+    """Adds to each turn what half a rounding of a parameter does, one way and then the other."""
+    for place, (true, other) in enumerate(zip(truth, moved, strict=True)):
+        for turn, results in enumerate(turns):
+            if is_real(true) and true.shape == other.shape == results[place].shape:
+                results[place] = np.asarray(results[place] + (-1) ** turn * finite(other - true) / 4)
 
 
 def _replay_on_arrays(op: Op, args: Args, rounding: Rounding) -> tuple[list[Array], list[str]]:

@@ -116,3 +116,16 @@ def test_float64_is_judged_as_sharply_as_it_computes():
     assert assert_conforms(np.exp, **options).resolution < 1e-12
     with pytest.raises(AssertionError, match="does not conform"):
         assert_conforms(lambda x: np.exp(x.astype("f4")).astype("f8"), **options)
+
+
+def test_a_kernel_may_work_out_its_bias_correction_in_float32():
+    def update(m, beta, step):
+        return m / (1 - beta**step) ** 0.5
+
+    def in_float32(m, beta, step, gain=1):
+        return gain * m / (1 - torch.tensor(beta) ** step).sqrt()
+
+    options = {"reference": update, "args": (torch.randn(64, 64), 0.999, 1), "level": "quick", "seed": 1}
+    assert_conforms(in_float32, **options)
+    with pytest.raises(AssertionError, match="does not conform"):
+        assert_conforms(lambda m, beta, step: in_float32(m, beta, step, 1.0005), **options)

@@ -5,6 +5,7 @@ Below, u is the roundoff of the dtype in which the reference holds a step, and w
     an input                 w, so that a kernel may scale, fold or merge its operands first
     a step                   u of its result; for a sum of two, u of both terms
     a constant               u, the same wherever it is used
+    a parameter near 1       w, and so much in its powers, before Python works out such as 1 - beta**step
     a math function          u, and at least 8 w; an exponent may also be a difference of running sums
     a factor or a term       the roundoff of the dtype under test, as matrix units take it
     a sum of K terms         the accumulator's roundoff, times (2 sum|t| + sqrt(K) |sum t|); sqrt(K) / 6
