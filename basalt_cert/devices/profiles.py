@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Annotated
 
@@ -43,9 +44,17 @@ class Cited(Struct, frozen=True, forbid_unknown_fields=True):
                 not self.backends or {each.partition(":")[0] for each in device.ids} & set(self.backends),
                 not self.vendors or vendor_of(device) in self.vendors,
                 not self.architectures or any(fnmatchcase(architecture, each) for each in self.architectures),
-                *(_is_among(versions.get(library, ""), wanted) for library, wanted in self.versions.items()),
+                *(
+                    _is_among(_version(library, versions), wanted)
+                    for library, wanted in self.versions.items()
+                ),
             )
         )
+
+
+def _version(library: str, known: Mapping[str, str]) -> str:
+    """As the stack gives it, or else as installed, since no stack names a compiler underneath it."""
+    return known.get(library) or next((found.version for found in distributions(name=library)), "")
 
 
 def _is_among(version: str, wanted: str) -> bool:

@@ -37,6 +37,7 @@ DECLARABLE_FUNCTIONS = (
     "cos",
     "sqrt",
     "rsqrt",
+    "reciprocal",  # and with it every division
 )
 
 

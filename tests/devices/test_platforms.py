@@ -46,6 +46,7 @@ MI250 = card("torch-cuda:0", "AMD Instinct MI250X", "AMD", "gfx90a:sramecc+")
 MAC = card("torch-mps:0", "MPS device", "Apple")
 XPU = card("torch-xpu:0", "Intel(R) Data Center GPU Max", "Intel")
 TPU = card("jax-tpu:0", "TPU v4", "Google", "TPU v4")
+TRILLIUM = card("jax-tpu:0", "TPU v6 lite", "Google", "TPU v6 lite")
 ASCEND = card("torch-npu:0", "Ascend910B", "Huawei")
 TRAINIUM = card("jax-neuron:0", "NC_v2", "AWS")
 # What each library lists, how many accelerators that is, and what each framework then calls the first.
@@ -109,6 +110,28 @@ def off_by_ulps(function, ulps):
     return kernel
 
 
+def rough_softmax(exp_ulps, reciprocal_ulps):
+    def kernel(x):
+        e = off_by_ulps(np.exp, exp_ulps)(x - x.max(-1, keepdims=True))
+        return e * off_by_ulps(np.reciprocal, reciprocal_ulps)(e.sum(-1, keepdims=True))
+
+    return kernel
+
+
+def rough_gelu_tanh(x):
+    return x / 2 * (1 + off_by_ulps(np.tanh, 1300)(F32(0.7978845608) * (x + F32(0.044715) * x**3)))
+
+
+def rough_variance(x):
+    count = np.array(x.shape[-1], F32)
+    return x.astype(np.float64).var(-1).astype(F32) * (count * off_by_ulps(np.reciprocal, 190)(count))
+
+
+def rough_rms_norm(x, weight, eps):
+    size = np.sqrt(np.mean(x.astype(np.float64) ** 2, -1, keepdims=True) + eps)
+    return x * off_by_ulps(np.reciprocal, 190)(size) * weight
+
+
 def any_order(kernel):
     dice = np.random.default_rng(0)
 
@@ -136,6 +159,12 @@ def gradients_through_bfloat16(a, b, dy):
 ARITHMETIC = {  # the device, its stack, the op, its dtype, the contract that shows it, and the imitation
     "a TPU's log": (TPU, "jax", "log", "float32", "C-PRC-01", off_by_ulps(np.log, 4000)),
     "a TPU's exp": (TPU, "jax", "exp", "float32", "C-PRC-01", off_by_ulps(np.exp, 110)),
+    "a TPU's tanh": (TPU, "jax", "tanh", "float32", "C-PRC-01", off_by_ulps(np.tanh, 1300)),
+    "a TPU's GELU": (TPU, "jax", "gelu_tanh", "float32", "C-PRC-01", rough_gelu_tanh),
+    "a TPU's softmax": (TPU, "jax", "softmax", "float32", "C-PRC-01", rough_softmax(110, 190)),
+    "a TPU's variance": (TPU, "jax", "variance", "float32", "C-PRC-01", rough_variance),
+    "a TPU's norm": (TPU, "jax", "rmsnorm", "float32", "C-PRC-01", rough_rms_norm),
+    "a late TPU's exp": (TRILLIUM, "jax", "exp", "float32", "C-PRC-01", off_by_ulps(np.exp, 60)),
     "MI200 backwards": (MI250, "torch", "matmul_backward", "float16", "C-PRC-01", gradients_through_bfloat16),
     "hipBLAS atomics": (MI250, "torch", "matmul", "float32", "C-ORD-02", any_order(np.matmul)),
     "oneDNN on XPU": (XPU, "torch", "matmul", "float32", "C-ORD-02", any_order(np.matmul)),
@@ -181,7 +210,7 @@ def test_documented_arithmetic_is_declared_and_a_fault_is_still_caught(name):
         results = honest(*args)
         return tuple(each * 2 for each in results) if isinstance(results, tuple) else results * 2
 
-    declared = cited_declarations(device, library, {})
+    declared = cited_declarations(device, library, {"neuronx-cc": "2.21.33363.0"})
     assert found_in(honest, declared) == []
     assert found_in(honest, ())
     assert found_in(faulty, declared, "C-PRC-01")
@@ -199,6 +228,32 @@ def test_a_stack_file_can_declare_a_functions_accuracy():
         assert_conforms(kernel, declares={"ulps": {"tanh": 3000}}, **options)
     with pytest.raises(ValueError, match="'log'"):
         assert_conforms(kernel, declares={"ulps": {"lgo": 3}}, **options)
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_a_rough_division_passes_only_where_it_is_declared(library):
+    def reference(x):
+        return x / (1 + x * x)
+
+    def kernel(x):
+        inverse = off_by_ulps(np.reciprocal, 190)(np.asarray(1 + x * x))
+        return x * library.asarray(inverse)
+
+    x = library.asarray(np.random.default_rng(0).normal(size=(8, 64)).astype(F32))
+    options = {"reference": reference, "args": (x,), "contracts": "C-PRC-01", "level": "quick"}
+    assert_conforms(kernel, declares={"ulps": {"reciprocal": 198}}, **options)
+    with pytest.raises(AssertionError):
+        assert_conforms(kernel, declares={"ulps": {"exp": 198}}, **options)
+
+
+@pytest.mark.parametrize(("compiler", "casts"), [("2.21.33363.0", True), ("2.22.12471.0", False)])
+def test_trainium_may_cast_products_only_with_a_compiler_that_does(compiler, casts, tmp_path, monkeypatch):
+    installed = tmp_path / f"neuronx_cc-{compiler}.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text(f"Name: neuronx-cc\nVersion: {compiler}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    declared = cited_declarations(TRAINIUM, "jax", {})
+    assert any(each.key == "input_precision" for each in declared) == casts
 
 
 def test_rocm_gets_no_bad_index_unless_it_is_asked_for():

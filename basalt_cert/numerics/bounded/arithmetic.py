@@ -21,8 +21,8 @@ from basalt_cert.numerics.formats import FORMATS, Array, finite, storage
 
 
 def division_error() -> float:
-    """OpenCL's 2.5 ULP, which also covers a reciprocal and a product."""
-    return 5 * working().u
+    """OpenCL's 2.5 ULP, which also covers a reciprocal and a product, and what is declared."""
+    return 5 * working().u + trace().how.declared_error("reciprocal")
 
 
 def wrapped(value: Array, dtype: str) -> Array:

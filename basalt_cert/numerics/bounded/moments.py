@@ -48,7 +48,8 @@ def variance(x: Bounded, correction: float = 0) -> Bounded:
         return computed("variance", spread.value * np.nan, x.dtype, np.inf)
     factor = count / (count - correction)
     value = np.where(infinite, np.inf, spread.value * factor)
-    return computed("variance", value, x.dtype, spread.error * factor + unknown, either(nan_ok, infinite))
+    error = (spread.error + trace().how.declared_error("reciprocal") * finite(spread.value)) * factor
+    return computed("variance", value, x.dtype, error + unknown, either(nan_ok, infinite))
 
 
 def _normalised(x: Bounded, error: Array, eps: float, centred: bool) -> tuple[_Estimate, _Estimate]:
@@ -59,7 +60,8 @@ def _normalised(x: Bounded, error: Array, eps: float, centred: bool) -> tuple[_E
     most = (np.maximum(spread.value - spread.error, 0) + eps) ** -0.5
     most = np.where(np.isinf(spread.error), np.inf, np.where(np.isnan(most), 0.0, most))
     # Adding eps, a root (3 ULP) and a division (2.5 ULP).
-    scale_error = most - finite(scale) + most * (12 * working().u + 2 * how.step)
+    declared = how.declared_error("sqrt", "rsqrt") + how.declared_error("reciprocal")
+    scale_error = most - finite(scale) + most * (12 * working().u + 2 * how.step + declared)
     size = np.abs(finite(deviations.value))
     error = deviations.error * (most + scale_error) + size * (scale_error + 2 * how.step * most) + how.floor
     return _Estimate(deviations.value * scale, error), _Estimate(scale, scale_error)

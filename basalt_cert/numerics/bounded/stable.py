@@ -80,7 +80,7 @@ def probabilities(x: Array, error: Array) -> tuple[Array, Array]:
         # The largest logit has weight 1 however wrong it is, so long as no other can overtake it.
         least = np.where((row_total(w.high > 0) == 1) & (w.exact == 1), 1.0, least)
     # After the sum: its rounding, a reciprocal (2.5 ULP) and a product.
-    relative = w.summing(5) + 3 * how.step
+    relative = w.summing(5) + 3 * how.step + how.declared_error("reciprocal")
     # In exp(x - logsumexp(x)), the logarithm rounds at the size of the peak, or is lost beside it.
     relative = relative + np.minimum(working().u * np.abs(w.peak), finite(np.log(row_total(w.exact))))
     bound = np.maximum(most - value, value - least) + most * relative + 4 * how.floor
@@ -144,7 +144,8 @@ def softmax_gradient(p: Bounded, g: Bounded) -> Bounded:
     how = trace().how
     (p_error, unknown_p, nan_p), (g_error, unknown_g, nan_g) = row_operand(p), row_operand(g)
     size, summing = g.extent, how.summing(ROUNDINGS_PER_TERM * p.shape[-1] + g.terms + 8)
-    relative, centre = summing + 6 * how.step, row_total(p.size * size)
+    relative = summing + 6 * how.step + 2 * how.declared_error("reciprocal")
+    centre = row_total(p.size * size)
     moved = relative * (size + centre) + row_total(p_error * size) + g_error + row_total(p.size * g_error)
     error = p_error * (size + centre) + (p.size + p_error) * moved
     # Differentiating through the maximum sends it a sum that should cancel to zero. An online softmax
@@ -158,24 +159,24 @@ def softmax_gradient(p: Bounded, g: Bounded) -> Bounded:
     )
 
 
-def _gated(name: str, x: Bounded, gate: Array) -> Bounded:
+def _gated(name: str, x: Bounded, gate: Array, function: str) -> Bounded:
     """GELU in either form. The bound is absolute, since 1 + erf and 1 + tanh cancel below zero."""
     how, error = trace().how, error_array(x)
     if x.stored:  # A flushed value may be zero and nothing else, which the judge sees to.
         error = np.where(how.inputs.is_subnormal(x.value), x.errors, error)
-    own = (x.size + error) * (how.function(*ERF_ULPS, "erf") / 4 + 4 * how.step) + 2 * how.inputs.least
+    gate_error = max(how.function(*ERF_ULPS) / 4, how.declared_error(function) / 2)
+    own = (x.size + error) * (gate_error + 4 * how.step) + 2 * how.inputs.least
     value = np.where(x.value == -np.inf, 0.0, x.value * gate)
     return computed(name, value, x.dtype, GELU_SLOPE * error + own, either(x.nan_ok, np.isinf(x.value)))
 
 
 def gelu(x: Bounded) -> Bounded:
-    return _gated("gelu", x, erfc(-x.value / math.sqrt(2)) / 2)
+    return _gated("gelu", x, erfc(-x.value / math.sqrt(2)) / 2, "erf")
 
 
 def gelu_tanh(x: Bounded) -> Bounded:
-    return _gated(
-        "gelu_tanh", x, 1 / (1 + np.exp(-math.sqrt(8 / math.pi) * (x.value + 0.044715 * x.value**3)))
-    )
+    gate = 1 / (1 + np.exp(-math.sqrt(8 / math.pi) * (x.value + 0.044715 * x.value**3)))
+    return _gated("gelu_tanh", x, gate, "tanh")
 
 
 def logaddexp(a: Bounded, b: Bounded, dtype: str) -> Bounded:

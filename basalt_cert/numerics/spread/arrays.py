@@ -165,6 +165,8 @@ def _elementwise(ufunc: Any, held: str, given: list[Any], options: dict[str, Any
         return y
     if ufunc in (np.add, np.subtract):
         return rounding.added(np.asarray(y), given[0], held)
+    if ufunc in (np.divide, np.reciprocal):
+        return rounding.quotient(np.asarray(y), held)
     if ufunc in _ARITHMETIC:
         return rounding.step(np.asarray(y), held)
     return rounding.function(np.asarray(y), np.asarray(given[0]), held, ufunc.__name__)

@@ -152,7 +152,8 @@ def run_step(op: Any, args: list[Any], options: dict[str, Any], held: list[str],
     if kind in (Kind.ADD, Kind.ARITHMETIC):
         given = [rounding.constant(each, held[0]) if type(each) is float else each for each in args]
         if kind is Kind.ARITHMETIC:
-            return _rounded(call(*given), held, rounding.step)
+            divides = plain_name(op) in ("div", "reciprocal")
+            return _rounded(call(*given), held, rounding.quotient if divides else rounding.step)
         term = np.array(values_of(args[0]))
         return _rounded(call(*given), held, lambda y, dtype: rounding.added(y, term, dtype))
     if kind is Kind.FUNCTION:

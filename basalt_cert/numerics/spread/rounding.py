@@ -144,6 +144,12 @@ class Rounding:
     def step(self, y: Array, dtype: str, roundings: float = 1) -> Array:
         return self._in_range(self.moved(y, roundings * self.unit(dtype)), dtype) if self.turn else y
 
+    def quotient(self, y: Array, dtype: str) -> Array:
+        declared = self.how.declared_error("reciprocal")
+        if self.turn and declared:
+            y = self._biased(self.moved(y, declared), declared)
+        return self.step(y, dtype)
+
     def narrowed(self, x: Array, dtype: str) -> Array:
         """A cast. A program's equal values, such as those of its padding, all round the same way."""
         if not self.turn or self.inputs is not Inputs.REAL or x.dtype != np.float64:
