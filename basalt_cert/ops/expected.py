@@ -145,7 +145,7 @@ def _dtypes(op: Op, how: Arithmetic, held: str) -> tuple[str, ...]:
 
 
 def _with_rounded_parameters(op: Op, how: Arithmetic, args: Args, results: Results) -> Results:
-    for nudged in with_a_parameter_off(how, args, _POW_ULPS):
+    for nudged in with_a_parameter_off(op, how, args, _POW_ULPS):
         results = tuple(
             replace(each, roundoff=each.roundoff + np.abs(finite(other - each.value)))
             for each, other in zip(results, _true_values(op, how, nudged), strict=True)

@@ -121,7 +121,7 @@ def replays(op: Op, how: Arithmetic, args: Args, count: int, inputs: Inputs = In
             with _time_limit(op, args):
                 runs.append(run(op, args, rounding))
         (truth, dtypes), *others = runs
-        for nudged in with_a_parameter_off(how, args, 2) if count else ():
+        for nudged in with_a_parameter_off(op, how, args, 2) if count else ():
             with _time_limit(op, args):
                 moved, _ = run(op, nudged, Rounding(how, 0, inputs, first.is_backward))
             _share_out(truth, moved, [results for results, _ in others])

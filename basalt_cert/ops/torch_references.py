@@ -72,7 +72,7 @@ def run_bounded(op: Op, args: Args) -> list[Bounded]:
     return [shadows.read(part) for part in results]
 
 
-@lru_cache(4)
+@lru_cache(8)
 def _tapes(op: Op, form: tuple[object, ...]) -> list[Tape]:
     """Holds the tape for arguments of that form, if there is one."""
     return []

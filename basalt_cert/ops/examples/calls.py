@@ -22,6 +22,15 @@ def dtype_of(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 
 
+@dataclass(frozen=True)
+class Altered:
+    """Stands for a call's number, where one of the call's `numbers` is to have another value."""
+
+    number: int
+    place: int
+    value: float
+
+
 class Call:
     """One set of arguments. An array that stands in it twice is one operand."""
 
@@ -66,12 +75,26 @@ class Call:
             return list(map(on_host, self.given))
         return [on_host(x[tuple(slice(None if step else 1) for step in x.stride())]) for x in self.given]
 
-    def make(self, function: Callable[..., Any], operands: Sequence[Any], is_reference: bool) -> Any:
+    @cached_property
+    def numbers(self) -> list[Any]:
+        """Those among its arguments, or one step inside them, as in `betas=(0.9, 0.999)`."""
+        return [leaf for path, leaf in walk(self._value) if len(path) <= 3 and type(leaf) in (int, float)]
+
+    def make(
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Any],
+        is_reference: bool,
+        altered: Altered | None = None,
+    ) -> Any:
         laid_out = list(operands)
         if self.kind == "torch":
             laid_out = [_like(*pair, is_reference) for pair in zip(operands, self.given, strict=True)]
         devices = [type(each)("cpu") if is_reference else each for each in self._devices]
-        args, kwargs = with_others(self._value, [*self.given, *self._devices], laid_out + devices, self._kept)
+        old, new = [*self.given, *self._devices], laid_out + devices
+        if altered:
+            old, new = [*old, self.numbers[altered.place]], [*new, altered.value]
+        args, kwargs = with_others(self._value, old, new, self._kept)
         result = function(*args, **kwargs)
         for operand, copy in zip(operands, laid_out, strict=True):
             if copy is not operand and copy.shape == operand.shape and not operand.requires_grad:
@@ -126,9 +149,10 @@ class Example:
         return self._calls[number]
 
     def raw_result(self, function: Callable[..., Any], flat: Sequence[Any], is_reference: bool) -> Any:
-        *operands, number = flat
+        *operands, last = flat
+        number, altered = (last.number, last) if isinstance(last, Altered) else (last, None)
         with self.drawing(number, is_reference):
-            return self.call(number).make(function, operands, is_reference)
+            return self.call(number).make(function, operands, is_reference, altered)
 
     def flat(self, function: Callable[..., Any], is_reference: bool = False) -> Callable[..., list[Any]]:
         """It takes the operands and the call's number, and returns the arrays of the result in one order."""
