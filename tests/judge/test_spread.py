@@ -1,5 +1,7 @@
 """Faults that a worst-case bound lets through are caught, and honest rewrites are not accused."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -129,3 +131,60 @@ def test_a_kernel_may_work_out_its_bias_correction_in_float32():
     assert_conforms(in_float32, **options)
     with pytest.raises(AssertionError, match="does not conform"):
         assert_conforms(lambda m, beta, step: in_float32(m, beta, step, 1.0005), **options)
+
+
+@pytest.mark.parametrize("library", ["numpy", "jax.numpy", "torch"])
+def test_so_may_one_whose_betas_come_in_a_tuple(library):
+    xp = importlib.import_module(library)
+
+    def update(m, *, betas, step):
+        return m * (1 - betas[0]) / (1 - betas[1] ** step)
+
+    def in_float32(m, *, betas, step, gain=1):
+        first, second = np.float32(betas)
+        return gain * m * float(1 - first) / float(1 - second**step)
+
+    m = xp.asarray(np.random.default_rng(0).normal(size=(64, 64)).astype("f4"))
+    m = m.requires_grad_() if library == "torch" else m
+    options = {"reference": update, "args": (m,), "kwargs": {"betas": (0.9, 0.999), "step": 2}}
+    if library == "jax.numpy":  # XLA flushes on every processor.
+        options["declares"] = {"subnormals": "flush"}
+    assert_conforms(in_float32, **options, level="quick", seed=1)
+    with pytest.raises(AssertionError, match="does not conform"):
+        assert_conforms(lambda m, **more: in_float32(m, **more, gain=1.001), **options, level="quick", seed=1)
+
+
+PLACES = torch.tensor([3, 0, 3, 5, 3, 1, 7, 0])
+WRITES = {
+    "scatter": lambda x, at: torch.zeros_like(x).scatter(0, at[:, None].expand_as(x), x),
+    "index_copy": lambda x, at: torch.zeros_like(x).index_copy(0, at, x),
+    "index_put": lambda x, at: torch.zeros_like(x).index_put((at,), x),
+    "under a mask": lambda x, at: torch.zeros_like(x).index_put(
+        (at[:, None], torch.arange(16) % 2 == 0), x[:, :8]
+    ),
+    "put": lambda x, at: torch.zeros_like(x).put(at[:, None] * 16 + torch.arange(16), x),
+    "unpool": lambda x, at: F.max_unpool1d(x.T, at.expand(16, 8), 1),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_any_of_several_writes_to_a_cell_may_stay(write):
+    def written(x, order, gain=1):
+        return WRITES[write](gain * x[order] * 1.25, PLACES[order]).tanh()
+
+    x = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
+    options = {"reference": lambda x: written(x, torch.arange(8)), "args": (x,), "level": "quick", "seed": 1}
+    assert_conforms(lambda x: written(x, torch.tensor([7, 0, 4, 1, 2, 3, 5, 6])), **options)
+    with pytest.raises(AssertionError, match="does not conform"):
+        assert_conforms(lambda x: written(x, torch.arange(8), 1.001), **options)
+
+
+def test_writes_to_one_cell_may_not_be_added_up():
+    def added(x):
+        return torch.zeros_like(x).index_add(0, PLACES, x)
+
+    x = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(AssertionError, match="does not conform"):
+        assert_conforms(
+            added, reference=lambda x: WRITES["index_copy"](x, PLACES), args=(x,), level="quick", seed=1
+        )

@@ -1,5 +1,6 @@
 """ATen's ops that pick, place and scatter cells. Each is run again on labels, to see where the cells go."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from basalt_cert.numerics.bounded import arithmetic, selection, sums
 from basalt_cert.numerics.bounded.aten.calls import Call, rule
+from basalt_cert.numerics.bounded.aten.collisions import gaps_to_other_writes
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored, trace, working
 from basalt_cert.numerics.formats import Array
@@ -91,12 +93,23 @@ def _placed(result: Bounded, named: dict[str, Any]) -> Bounded:
     return result
 
 
+def _with_any_write_kept(result: Bounded, name: str, args: tuple[Any, ...]) -> Bounded:
+    tensors = tree_map_only(Bounded, lambda x: torch.from_numpy(np.array(x.value)), args)
+    gaps = gaps_to_other_writes(name, tensors, result.value)
+    if not gaps.any():
+        return result
+    # The write that stays brings its own error.
+    worst = max(x.errors.max(initial=0) for x in args[1:] if isinstance(x, Bounded))
+    return replace(result, error=np.where(gaps > 0, gaps + worst, result.errors))
+
+
 @rule("scatter", "index_copy", "index_fill", "masked_scatter")
 def _put(call: Call, *args: Any, **options: Any) -> Bounded:
     if "reduce" in options:
         raise NoRule("aten.scatter with reduce=")
     named = _named(call, args, options)
-    return _placed(_gathered(call, *_moved(call, named)), named)
+    result = _gathered(call, *_moved(call, named))
+    return _placed(_with_any_write_kept(result, _plain_form(call).__name__, args), named)
 
 
 @rule("index_put", "_index_put_impl", "_unsafe_index_put")
@@ -114,7 +127,11 @@ def _index_put(
         changed.flat[cells] = arrays[1]
         return changed
 
-    result = sums.added_into(x, cells, terms) if accumulate else joined(assigned, [x, terms], call.dtype)
+    if accumulate:
+        result = sums.added_into(x, cells, terms)
+    else:
+        result = joined(assigned, [x, terms], call.dtype)
+        result = _with_any_write_kept(result, "index_put", (x, indices, values))
     return _placed(result, {"indices": indices})
 
 
