@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from basalt_cert.numerics.bounded.aten.calls import outputs_of, written_by
-from basalt_cert.numerics.bounded.aten.collisions import MAY_COLLIDE, gaps_to_other_writes
+from basalt_cert.numerics.bounded.aten.collisions import MAY_COLLIDE, gaps_of_call
 from basalt_cert.numerics.formats import FORMATS, FP8_DTYPES, Array, finite
 from basalt_cert.numerics.spread.rounding import Inputs, Rounding, is_mask
 
@@ -128,17 +128,16 @@ def _rounded(result: Any, held: list[str], change: Callable[[Array, str], Array]
 def run_step(op: Any, args: list[Any], options: dict[str, Any], held: list[str], rounding: Rounding) -> Any:
     """`held` has the dtype in which the reference holds each result, and then that of the last operand."""
     result = _rounded_step(op, args, options, held, rounding)
-    if (
-        rounding.turn
-        and plain_name(op) in MAY_COLLIDE
-        and "reduce" not in options
-        and result.is_floating_point()
-    ):
-        values = values_of(result)
-        gaps = gaps_to_other_writes(plain_name(op), args, values)
-        np.add(values, gaps * (-1) ** rounding.turn, out=values, where=gaps > 0)
-        values[np.isinf(gaps)] = np.nan if rounding.turn % 2 else 0  # The turns then agree on nothing.
+    may_collide = plain_name(op) in MAY_COLLIDE and "reduce" not in options
+    if rounding.turn and may_collide and result.is_floating_point():
+        _keep_another_write(plain_name(op), args, values_of(result), rounding.turn)
     return result
+
+
+def _keep_another_write(name: str, args: list[Any], values: Array, turn: int) -> None:
+    if (gaps := gaps_of_call(name, args, values)) is not None:
+        np.add(values, gaps * (-1) ** turn, out=values, where=gaps > 0)
+        values[np.isinf(gaps)] = np.nan if turn % 2 else 0  # The turns then agree on nothing.
 
 
 def _rounded_step(

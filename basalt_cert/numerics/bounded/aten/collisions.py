@@ -29,15 +29,21 @@ def _writes(name: str, args: Sequence[Any], cells: Any) -> tuple[Any, Any] | Non
     return None
 
 
+def gaps_of_call(name: str, args: Sequence[Any], result: Array) -> Array | None:
+    """`gaps_to_other_writes`, for a call of an op that `MAY_COLLIDE`."""
+    if not (writes := _writes(name, args, torch.arange(result.size).view(result.shape))):
+        return None
+    cells, written = torch.broadcast_tensors(*writes)
+    return gaps_to_other_writes(cells.numpy(), written.numpy(), result)
+
+
 @np.errstate(invalid="ignore")
-def gaps_to_other_writes(name: str, args: Sequence[Any], result: Array) -> Array:
-    """For each cell of the result, how far from it the furthest write to that cell lies."""
-    gaps = np.zeros(result.shape)
-    if writes := _writes(name, args, torch.arange(result.size).view(result.shape)):
-        cells, written = (each.numpy().ravel() for each in torch.broadcast_tensors(*writes))
-        if np.bincount(cells).max(initial=0) > 1:
-            kept, written = result.ravel()[cells].astype(np.float64), written.astype(np.float64)
-            is_alike = (kept == written) | (np.isnan(kept) & np.isnan(written))
-            apart = np.nan_to_num(np.abs(kept - written), nan=np.inf, posinf=np.inf)
-            np.maximum.at(gaps.reshape(-1), cells, np.where(is_alike, 0, apart))
+def gaps_to_other_writes(cells: Array, written: Array, result: Array) -> Array | None:
+    """For each cell of the result, how far from it the furthest write to it lies. None if none has two."""
+    if np.bincount(cells.ravel()).max(initial=0) < 2:
+        return None
+    kept, gaps = result.take(cells).astype(np.float64), np.zeros(result.shape)
+    is_alike = (kept == written) | (np.isnan(kept) & np.isnan(written))
+    apart = np.nan_to_num(np.abs(kept - written), nan=np.inf, posinf=np.inf)
+    np.maximum.at(gaps.reshape(-1), cells, np.where(is_alike, 0, apart))
     return gaps

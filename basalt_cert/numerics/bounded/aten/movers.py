@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from basalt_cert.numerics.bounded import arithmetic, selection, sums
 from basalt_cert.numerics.bounded.aten.calls import Call, rule
-from basalt_cert.numerics.bounded.aten.collisions import gaps_to_other_writes
+from basalt_cert.numerics.bounded.aten.collisions import MAY_COLLIDE, gaps_of_call, gaps_to_other_writes
 from basalt_cert.numerics.bounded.casts import cast
 from basalt_cert.numerics.bounded.value import Bounded, NoRule, constant, joined, stored, trace, working
 from basalt_cert.numerics.formats import Array
@@ -93,13 +93,10 @@ def _placed(result: Bounded, named: dict[str, Any]) -> Bounded:
     return result
 
 
-def _with_any_write_kept(result: Bounded, name: str, args: tuple[Any, ...]) -> Bounded:
-    tensors = tree_map_only(Bounded, lambda x: torch.from_numpy(np.array(x.value)), args)
-    gaps = gaps_to_other_writes(name, tensors, result.value)
-    if not gaps.any():
+def _with_any_write_kept(result: Bounded, gaps: Array | None, source: Bounded) -> Bounded:
+    if gaps is None or not gaps.any():
         return result
-    # The write that stays brings its own error.
-    worst = max(x.errors.max(initial=0) for x in args[1:] if isinstance(x, Bounded))
+    worst = source.errors.max(initial=0)  # The write that stays brings its own error.
     return replace(result, error=np.where(gaps > 0, gaps + worst, result.errors))
 
 
@@ -109,7 +106,11 @@ def _put(call: Call, *args: Any, **options: Any) -> Bounded:
         raise NoRule("aten.scatter with reduce=")
     named = _named(call, args, options)
     result = _gathered(call, *_moved(call, named))
-    return _placed(_with_any_write_kept(result, _plain_form(call).__name__, args), named)
+    if (name := _plain_form(call).__name__) in MAY_COLLIDE and isinstance(args[-1], Bounded):
+        _, dim, index, source = args
+        tensors = None, dim, _index(index), torch.from_numpy(np.array(source.value))
+        result = _with_any_write_kept(result, gaps_of_call(name, tensors, result.value), source)
+    return _placed(result, named)
 
 
 @rule("index_put", "_index_put_impl", "_unsafe_index_put")
@@ -131,7 +132,7 @@ def _index_put(
         result = sums.added_into(x, cells, terms)
     else:
         result = joined(assigned, [x, terms], call.dtype)
-        result = _with_any_write_kept(result, "index_put", (x, indices, values))
+        result = _with_any_write_kept(result, gaps_to_other_writes(cells, terms.value, result.value), values)
     return _placed(result, {"indices": indices})
 
 
