@@ -24,6 +24,7 @@ SLOW_FILES = (
     "main_job",
     "stand_in",
     "programs",
+    "ordinary_steps",
     "own_ops",
     "triton_examples",
     "models",

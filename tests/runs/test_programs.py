@@ -1,12 +1,11 @@
-"""Programs that know nothing of kcert, and ONNX files."""
+"""Programs that know nothing of kcert."""
 
 import subprocess
 import sys
 
-import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
+
+from tests.runs.programs import PLANTED, model_of, run_program, wrong_ops
 
 TRAIN = """
 import sys, threading, torch
@@ -28,7 +27,6 @@ for step in range(int(sys.argv[2])):
 thread = threading.Thread(target=lambda: torch.ones(9).cumsum(0))
 thread.start(), thread.join()
 """
-PLANTED = 'library = torch.library.Library("aten", "IMPL"); library.impl("{}", {}, "CPU")'
 FAULTS = {
     "aten.gelu_backward": ("gelu_backward", "lambda dy, x, **_: dy * torch.sigmoid(1.702 * x)"),
     "aten._fused_adamw_": (
@@ -36,25 +34,6 @@ FAULTS = {
         "lambda ps, gs, *_, **__: [p.sub_(g, alpha=1e-3) for p, g in zip(ps, gs)] and None",
     ),
 }
-
-
-def run_program(kcert, source, *options, args=(), given="", **variables):
-    kcert.write("train.py", source)
-    command = [sys.executable, "train.py", *args]
-    reading = subprocess.Popen(["echo", given], stdout=subprocess.PIPE)
-    with reading:
-        return kcert(
-            "run", "--device=cpu", "--json", *options, "--", *command, stdin=reading.stdout, **variables
-        )
-
-
-def model_of(result):
-    [model] = result.predicate["models"]
-    return model
-
-
-def wrong_ops(result):
-    return {check["op"]: check for check in model_of(result)["checks"] if check["verdict"] == "fail"}
 
 
 def test_a_training_run_is_judged_whole_and_computes_what_it_would_have(kcert):
@@ -244,86 +223,6 @@ def test_compare_names_the_first_call_and_the_first_choice(kcert, browser):
     assert "have the same bits" in kcert("compare", a, a).out
 
 
-def save_net(folder):
-    rng = np.random.default_rng(0)
-    weights = {"w": (6, 3, 3, 3), "b": (6,), "head": (6, 300)}
-    graph = helper.make_graph(
-        [
-            helper.make_node("Conv", ["image", "w", "b"], ["c"], "stem", strides=[4, 4]),
-            helper.make_node("Relu", ["c"], ["r"]),
-            helper.make_node("ReduceMean", ["r"], ["m"], axes=[2, 3], keepdims=0),
-            helper.make_node("MatMul", ["m", "head"], ["logits"]),
-            helper.make_node("Softmax", ["logits"], ["y"]),
-        ],
-        "net",
-        [helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 3, "h", "w"])],
-        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["batch", 300])],
-        [
-            numpy_helper.from_array(rng.standard_normal(shape, "float32") / 4, name)
-            for name, shape in weights.items()
-        ],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10)
-    onnx.save(model, folder / "net.onnx", save_as_external_data=True, location="net.data")
-
-
-def test_an_onnx_file_is_judged_node_by_node_and_whole_on_both_runtimes(kcert):
-    save_net(kcert.folder)
-    result = kcert(
-        "run",
-        "--device=cpu",
-        "--model=net.onnx",
-        "--stack=onnxruntime",
-        "--stack=openvino:accuracy",
-        "--no-audit",
-        "--json",
-    )
-    assert result.status == 0, result.predicate["models"]
-    assert [(m["runtime"], m["judged"]) for m in result.predicate["models"]] == [
-        ("onnxruntime", 6),
-        ("openvino:accuracy", 6),
-    ]
-    (kcert.folder / "net.onnx").write_text("not a model")
-    assert kcert("run", "--device=cpu", "--model=net.onnx").is_refusal("net.onnx", "no ONNX model")
-
-
-NORM = """<ir_version: 10, opset_import: ["" : 18]>
-norm (float[2, 3, 4, 16] x) => (float[2, 3, 8, 8] y) <float two = {2}, float[4] scales = {1, 1, 2, 0.5}> {
-    squares = Pow (x, two)
-    mean = ReduceMean (squares)
-    size = Sqrt (mean)
-    unit = Div (x, size)
-    y = Resize (unit, , scales)
-}"""
-
-
-def test_an_onnx_graphs_exponents_and_scales_do_not_round(kcert):
-    onnx.save(onnx.parser.parse_model(NORM), kcert.folder / "norm.onnx")
-    result = kcert("run", "--device=cpu", "--model=norm.onnx", "--no-audit", "--json")
-    assert (result.status, result.predicate["models"][0]["judged"]) == (0, 6)
-
-
-def test_a_wrong_fusion_is_laid_to_the_optimised_graph_alone(kcert):
-    save_net(kcert.folder)
-    kcert.write(
-        "site/sitecustomize.py",
-        """
-        import onnx, onnxruntime
-        session = onnxruntime.InferenceSession
-
-        def fusing(data, *args, **options):
-            model = onnx.load_from_string(data)
-            for node in model.graph.node[1:]:
-                node.op_type = node.op_type.replace("Relu", "LeakyRelu")
-            return session(model.SerializeToString(), *args, **options)
-
-        onnxruntime.InferenceSession = fusing
-        """,
-    )
-    result = kcert("run", "--device=cpu", "--model=net.onnx", "--no-audit", "--json", PYTHONPATH="site")
-    assert (result.status, set(wrong_ops(result))) == (1, {"onnx.optimised"})
-
-
 TIED = """
 import torch
 class Model(torch.nn.Module):
@@ -371,88 +270,3 @@ torch.nn.functional.fractional_max_pool2d(torch.randn(8, 2, 6, 67).bfloat16(), 4
     assert result.status == 3
     unjudged = {reason.partition(":")[0] for reason in model_of(result)["unjudged"]}
     assert unjudged == {"aten._pdist_backward", "aten._cdist_backward", "aten.fractional_max_pool2d"}
-
-
-ORDINARY_STEPS = {
-    "gradients clipped in bfloat16": """
-x = torch.randn(40).bfloat16().requires_grad_()
-x.grad = torch.randn(40).bfloat16()
-torch.nn.utils.clip_grad_norm_([x], 0.1)
-torch.optim.Adam([x], amsgrad=True, foreach=True).step()
-""",
-    "a position bucket of T5": "torch.zeros(1, 1).log().long(), torch.rand(9).mul(9).long()",
-    "layers with kernels of their own": """
-lstm, bags = torch.nn.LSTM(8, 6, bidirectional=True), torch.nn.EmbeddingBag(20, 8)
-torch.nn.init.orthogonal_(lstm.weight_hh_l0)
-scores = lstm(bags(torch.randint(20, (18, 5))).view(9, 2, 8))[0].log_softmax(-1)
-torch.nn.functional.ctc_loss(scores, torch.randint(1, 12, (2, 3)), [9, 8], [3, 2]).backward()
-""",
-    "a scaled loss, which overflows once": """
-net, scaler = torch.nn.Linear(4, 4), torch.amp.GradScaler("cpu", 2.0**16, growth_interval=2)
-optimiser = torch.optim.SGD(net.parameters())
-for size in (1, 100, 1, 1):
-    optimiser.zero_grad()
-    with torch.autocast("cpu", torch.float16):
-        loss = net(size * torch.randn(3, 4)).float().mean()
-    scaler.scale(loss).backward(), scaler.step(optimiser), scaler.update()
-""",
-    "float16 with small gradients": """
-x = torch.randn(2, 8, 64, 4).half().requires_grad_()
-torch.nn.functional.glu(3 * x, 1).backward(torch.randn(2, 4, 64, 4).half())
-torch.nn.functional.avg_pool2d(x, 3, 1, 1).backward((1e-7 * torch.randn(x.shape)).half())
-torch.full((3,), 1e-7).half().masked_fill_(torch.tensor([True, False, False]), 0)
-torch._weight_norm(x.detach(), torch.ones(2, 1, 1, 1).half())
-""",
-    "a compiled loss of padded attention whose heads are joined": """
-sees = torch.ones(9, 9).tril().bool()
-sees[:, :3] = False
-def attend(x):
-    heads = x.view(2, 9, 4, 8).transpose(1, 2)
-    heads = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, sees)
-    return heads.transpose(1, 2).view(2, 9, 32).square().mean()
-x = torch.randn(2, 9, 32, requires_grad=True)
-torch.compile(attend, backend="aot_eager")(x).backward()
-""",
-    "a traced module": "torch.jit.trace(torch.nn.Linear(4, 4), torch.randn(2, 4))(torch.randn(2, 4))",
-    "a norm whose two samples cancel": """
-for _ in range(40):
-    row, norm = torch.randn(16), torch.nn.LayerNorm(16)
-    norm(torch.randn(2, 64, 16)).backward(torch.stack([row, -0.999 * row])[:, None].repeat(1, 64, 1))
-""",
-}
-
-
-@pytest.mark.parametrize("steps", ORDINARY_STEPS.values(), ids=ORDINARY_STEPS)
-def test_what_ordinary_models_do_passes(kcert, steps):
-    result = run_program(kcert, f"import torch\ntorch.manual_seed(0)\n{steps}")
-    assert (result.status, "leaked" in result.err) == (0, False)
-
-
-WRONG_KERNELS = {
-    "glu_backward": ("lambda dy, x, dim: x.float()", "float16"),
-    "_foreach_norm.Scalar": ("lambda xs, *_, **__: [1.05 * x.norm() for x in xs]", "gradients clipped"),
-    "_amp_update_scale_": ("lambda scale, *_: scale", "a scaled loss"),
-    "_amp_foreach_non_finite_check_and_unscale_": (
-        "lambda gs, found, inverse: [g.mul_(inverse) for g in gs] and None",
-        "a scaled loss",
-    ),
-    "mkldnn_rnn_layer": (
-        "lambda *args: stock(*args[:7], False, *args[8:])",
-        "layers",
-    ),
-}
-
-
-@pytest.mark.parametrize("op", WRONG_KERNELS)
-def test_a_fault_in_those_steps_is_named(kcert, op):
-    kernel, start = WRONG_KERNELS[op]
-    [steps] = (steps for name, steps in ORDINARY_STEPS.items() if name.startswith(start))
-    source = f"""
-import torch
-from functools import partial
-keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-stock = partial(torch.library.get_kernel("aten::mkldnn_rnn_layer", "CPU").call_boxed, keys)
-{PLANTED.format(op, kernel)}
-torch.manual_seed(0)
-{steps}"""
-    assert f"aten.{op.partition('.')[0]}" in wrong_ops(run_program(kcert, source))
