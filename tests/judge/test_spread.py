@@ -1,6 +1,7 @@
 """Faults that a worst-case bound lets through are caught, and honest rewrites are not accused."""
 
 import importlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -152,6 +153,33 @@ def test_so_may_one_whose_betas_come_in_a_tuple(library):
     assert_conforms(in_float32, **options, level="quick", seed=1)
     with pytest.raises(AssertionError, match="does not conform"):
         assert_conforms(lambda m, **more: in_float32(m, **more, gain=1.001), **options, level="quick", seed=1)
+
+
+@pytest.mark.parametrize("beta", [{}, {"beta": 0.9995}], ids=["a default", "a partial"])
+def test_so_may_one_whose_beta_is_not_passed(beta):
+    def update(m, step, beta=0.999):
+        return m / (1 - beta**step)
+
+    def in_float32(m, step, beta=0.999, gain=1):
+        return gain * m / (1 - torch.tensor(beta) ** step)
+
+    m = torch.randn(64, 64, generator=torch.Generator().manual_seed(0))
+    options = {"reference": partial(update, **beta), "args": (m, 1), "level": "quick", "seed": 1}
+    assert_conforms(partial(in_float32, **beta), **options)
+    with pytest.raises(AssertionError, match="does not conform"):
+        assert_conforms(partial(in_float32, **beta, gain=1.002), **options)
+
+
+def test_a_jitted_reference_keeps_its_other_defaults():
+    jax = importlib.import_module("jax")
+
+    @jax.jit
+    def decayed(x, decay=0.999, axis=-1):
+        return (decay * x).sum(axis)
+
+    x = jax.numpy.asarray(np.random.default_rng(0).normal(size=(8, 64)).astype("f4"))
+    options = {"args": (x,), "declares": {"subnormals": "flush"}, "level": "quick", "seed": 1}
+    assert assert_conforms(decayed, reference=decayed, **options).resolution < 1e-4
 
 
 PLACES = torch.tensor([3, 0, 3, 5, 3, 1, 7, 0])

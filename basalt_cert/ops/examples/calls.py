@@ -34,13 +34,17 @@ class Altered:
 class Call:
     """One set of arguments. An array that stands in it twice is one operand."""
 
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], parameters: Sequence[str]) -> None:
+    def __init__(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], parameters: Sequence[inspect.Parameter]
+    ) -> None:
         self._value = list(args), dict(kwargs)
+        self._defaults = _default_numbers(parameters, len(args))
+        names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         found: dict[int, tuple[str, Any]] = {}
         self._kept, self._devices = list[Any](), list[Any]()
         for (_, key, *rest), leaf in (each for each in walk(self._value) if len(each[0]) > 1):
             if isinstance(key, int):
-                key = parameters[key] if key < len(parameters) else f"arg{key}"
+                key = names[key] if key < len(names) else f"arg{key}"
             if kind_of(leaf) and dtype_of(leaf) in (*FORMATS, *_WHOLE):
                 found.setdefault(id(leaf), (_identifier((key, *rest)), leaf))
             elif type(leaf).__name__ == "device":
@@ -77,8 +81,18 @@ class Call:
 
     @cached_property
     def numbers(self) -> list[Any]:
-        """Those among its arguments, or one step inside them, as in `betas=(0.9, 0.999)`."""
-        return [leaf for path, leaf in walk(self._value) if len(path) <= 3 and type(leaf) in (int, float)]
+        """Those among its arguments and defaults, or one step inside them, as in `betas=(0.9, 0.999)`."""
+        args, kwargs = self._value
+        leaves = walk((args, self._defaults | kwargs))
+        return [leaf for path, leaf in leaves if len(path) <= 3 and type(leaf) in (int, float)]
+
+    def _defaults_with(self, number: float) -> dict[str, Any]:
+        """No other is passed, since `jax.jit` would trace such as an axis."""
+        return {
+            name: each
+            for name, each in self._defaults.items()
+            if any(leaf is number for _, leaf in walk(each))
+        }
 
     def make(
         self,
@@ -91,10 +105,11 @@ class Call:
         if self.kind == "torch":
             laid_out = [_like(*pair, is_reference) for pair in zip(operands, self.given, strict=True)]
         devices = [type(each)("cpu") if is_reference else each for each in self._devices]
-        old, new = [*self.given, *self._devices], laid_out + devices
+        (args, kwargs), old, new = self._value, [*self.given, *self._devices], laid_out + devices
         if altered:
-            old, new = [*old, self.numbers[altered.place]], [*new, altered.value]
-        args, kwargs = with_others(self._value, old, new, self._kept)
+            number = self.numbers[altered.place]
+            old, new, kwargs = [*old, number], [*new, altered.value], self._defaults_with(number) | kwargs
+        args, kwargs = with_others((args, kwargs), old, new, self._kept)
         result = function(*args, **kwargs)
         for operand, copy in zip(operands, laid_out, strict=True):
             if copy is not operand and copy.shape == operand.shape and not operand.requires_grad:
@@ -196,10 +211,20 @@ def _in_order(parts: list[Any], unordered: Sequence[int]) -> list[Any]:
     return [each.gather(-1, order) if n in unordered else each for n, each in enumerate(parts)]
 
 
-def _parameters(function: Callable[..., Any]) -> list[str]:
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     with suppress(ValueError, TypeError):
-        found = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        return [
-            each.name for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-        ]
+        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     return []
+
+
+def _default_numbers(parameters: Sequence[inspect.Parameter], positional: int) -> dict[str, Any]:
+    """Of the parameters that a keyword can still fill, those whose default is a number or a tuple of them."""
+    return {
+        each.name: each.default
+        for place, each in enumerate(parameters)
+        if each.kind == each.KEYWORD_ONLY or (each.kind == each.POSITIONAL_OR_KEYWORD and place >= positional)
+        if all(
+            type(part) in (int, float)
+            for part in (each.default if type(each.default) is tuple else [each.default])
+        )
+    }
